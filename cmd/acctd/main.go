@@ -1,0 +1,56 @@
+// Acctd tells what each rank of a job really used. Run "acctd help" for its commands.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+)
+
+func main() {
+	os.Exit(execute(context.Background(), os.Args, os.Stdin, os.Stdout, os.Stderr))
+}
+
+// exitError ends acctd with a given status. It prints nothing if it has no cause.
+type exitError struct {
+	status int
+	cause  error
+}
+
+func (e exitError) Error() string {
+	if e.cause == nil {
+		return fmt.Sprintf("exit status %d", e.status)
+	}
+	return e.cause.Error()
+}
+
+func (e exitError) Unwrap() error { return e.cause }
+
+// failureStatus is the annotation by which a command that passes on its program's status asks for
+// 125 when it fails itself.
+const failureStatus = "passes-status-on"
+
+// execute runs one command line, the program's name included, and returns the exit status.
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := newRoot()
+	root.SetArgs(args[1:])
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	exit := exitError{1, err}
+	if _, passesOn := cmd.Annotations[failureStatus]; passesOn {
+		exit.status = 125
+	}
+	errors.As(err, &exit)
+	if exit.cause != nil {
+		fmt.Fprintln(stderr, "acctd:", strings.Join(strings.Fields(err.Error()), " "))
+	}
+	return exit.status
+}

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+// globals holds the flags that every command takes. Each is empty unless the user gave it.
+type globals struct {
+	stateDir   string
+	configPath string
+	socket     string
+}
+
+func newRoot() *cobra.Command {
+	var g globals
+	root := &cobra.Command{
+		Use:   "acctd",
+		Short: "Tell what each rank of a job really used",
+		Example: `  acctd run -n 4 -- ./solve   # run four ranks and show what each used
+  acctd tasks                 # show the records again
+  acctd doctor                # see how well this host can measure`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+	})
+	flags := root.PersistentFlags()
+	flags.StringVar(&g.stateDir, "state-dir", os.Getenv("ACCTD_STATE_DIR"), "`directory` that holds the records (ACCTD_STATE_DIR)")
+	flags.StringVar(&g.configPath, "config", os.Getenv("ACCTD_CONFIG"), "configuration `file` (ACCTD_CONFIG)")
+	flags.StringVar(&g.socket, "socket", os.Getenv("ACCTD_SOCKET"), "`path` of the daemon's socket (ACCTD_SOCKET)")
+	for _, command := range []func(*globals) *cobra.Command{
+		newVersion,
+	} {
+		root.AddCommand(command(&g))
+	}
+	return root
+}

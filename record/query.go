@@ -1,0 +1,21 @@
+package record
+
+// Query selects records. A record must match every field that is set; the zero Query selects all.
+type Query struct {
+	// Jobs selects the newest run of each job, with all its attempts. The newest is found for each
+	// cluster, uid and origin apart, so that one user's claim to an id cannot hide another's job.
+	Jobs []Selector `json:"jobs,omitempty"`
+	// Duplicates selects every run of Jobs.
+	Duplicates bool     `json:"duplicates,omitempty"`
+	UIDs       []uint32 `json:"uids,omitempty"`
+	// Since and Until select what was running at some time between them.
+	Since Time `json:"since,omitzero"`
+	Until Time `json:"until,omitzero"`
+	// Running selects unfinished records.
+	Running bool `json:"running,omitempty"`
+}
+
+// Selector names a job, or a step of it. Since ids may hold dots, it is the text that a user typed:
+// "a.b" selects the job "a.b" if there is one, and else step "b" of job "a". A job id without a
+// suffix also selects the members of its array ("123_4") or heterogeneous job ("123+1").
+type Selector string
