@@ -1,0 +1,52 @@
+package listing
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+type jsonEncoder[T any] struct {
+	out     io.Writer
+	line    bytes.Buffer
+	marshal *json.Encoder
+}
+
+func newJSON[T any](out io.Writer) *jsonEncoder[T] {
+	e := &jsonEncoder[T]{out: out}
+	e.marshal = json.NewEncoder(&e.line)
+	return e
+}
+
+func (e *jsonEncoder[T]) encode(row *T) error {
+	e.line.Reset()
+	if err := e.marshal.Encode(row); err != nil {
+		return err
+	}
+	_, err := e.out.Write(escapeControls(e.line.Bytes()))
+	return err
+}
+
+func (*jsonEncoder[T]) finish() error { return nil }
+
+// escapeControls escapes what JSON allows in a string but a terminal would obey, such as U+009B.
+func escapeControls(line []byte) []byte {
+	missed := func(c rune) bool { return c >= 0x7f && isControl(c) }
+	if !bytes.ContainsFunc(line, missed) {
+		return line
+	}
+	var escaped []byte
+	for _, c := range string(line) {
+		if !missed(c) {
+			escaped = utf8.AppendRune(escaped, c)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, c) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return escaped
+}

@@ -1,0 +1,79 @@
+// Package listing writes tasks, steps and jobs as a table, JSON Lines or CSV, in constant memory.
+package listing
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"iter"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Format is the shape of a listing.
+type Format int
+
+// The formats.
+const (
+	Table Format = iota // for people; prints nothing if there are no records
+	JSON                // JSON Lines
+	CSV                 // with the JSON keys as its header
+)
+
+// Tasks writes one row for each task.
+func Tasks(w io.Writer, format Format, tasks iter.Seq2[record.Task, error]) error {
+	return list(w, format, tasks, taskLayout())
+}
+
+// Steps writes one row for each step and node.
+func Steps(w io.Writer, format Format, steps iter.Seq2[record.Step, error]) error {
+	return list(w, format, steps, stepLayout())
+}
+
+// Jobs writes one row for each job and node.
+func Jobs(w io.Writer, format Format, jobs iter.Seq2[record.Job, error]) error {
+	return list(w, format, jobs, jobLayout())
+}
+
+// Of returns records that are already in memory as the sequence that a listing takes.
+func Of[T any](records []T) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for i := range records {
+			if !yield(records[i], nil) {
+				return
+			}
+		}
+	}
+}
+
+// encoder writes the records of one listing.
+type encoder[T any] interface {
+	encode(*T) error
+	finish() error
+}
+
+func list[T any](w io.Writer, format Format, records iter.Seq2[T, error], layout layout[T]) error {
+	out := bufio.NewWriterSize(w, 64<<10)
+	var rows encoder[T]
+	switch format {
+	case JSON:
+		rows = newJSON[T](out)
+	case CSV:
+		rows = newCSV[T](out, IsTerminal(w))
+	default:
+		rows = newTable(out, layout, wantsColour(w))
+	}
+	var current T // one variable for all rows, since it escapes
+	for row, err := range records {
+		if err != nil {
+			// What was read before the failure is still true.
+			_, _ = rows.finish(), out.Flush()
+			return err
+		}
+		current = row
+		if err := rows.encode(&current); err != nil {
+			return err
+		}
+	}
+	return errors.Join(rows.finish(), out.Flush())
+}
