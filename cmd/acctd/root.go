@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/acctd/acctd/internal/config"
 )
 
 // globals holds the flags that every command takes. Each is empty unless the user gave it.
@@ -12,6 +14,8 @@ type globals struct {
 	stateDir   string
 	configPath string
 	socket     string
+
+	loaded *config.Config // see config
 }
 
 func newRoot() *cobra.Command {

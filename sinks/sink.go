@@ -1,0 +1,66 @@
+// Package sinks delivers what a node's store holds to servers, at least once and in order.
+//
+// Each sink has a durable cursor into the store and a goroutine of its own, so an outage costs only
+// time, and one sink's trouble touches no other. The backends are the subpackages sqldb and influx.
+package sinks
+
+import (
+	"context"
+	"errors"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Sink writes to one server. Making one does no I/O, and calls on it never overlap.
+// Its errors hold no secret.
+type Sink interface {
+	// Takes says which half of a [Batch] the sink is given.
+	Takes() Content
+	// Write returns nil once the server has all of the batch. Any part of it may have been written
+	// before, and may be written again. After an error that wraps [ErrRejected] the batch is offered
+	// in halves, until what the server refuses is alone and can be set aside. After any other error
+	// it is offered again later. Write returns soon after ctx ends and keeps no reference to the batch.
+	Write(ctx context.Context, batch Batch) error
+	// Check tries the server without storing a record. Its error says what is wrong, such as the
+	// address, the credentials or a missing database, and what to do about it.
+	Check(ctx context.Context) error
+	// Rest closes the connections. It is called when there has been nothing to write for a while, and
+	// at the end. A later Write or Check connects again.
+	Rest()
+}
+
+// ErrRejected marks an error that the content of a batch caused, so that the same batch can never
+// succeed. Trouble with the address, the credentials or the server's health is not a rejection.
+var ErrRejected = errors.New("rejected")
+
+// Content is what a sink takes.
+type Content int
+
+// The kinds of content.
+const (
+	Records Content = iota + 1 // tasks, steps and the thinned histories of finished tasks
+	Samples                    // every sample
+)
+
+// Batch is what a sink is given at one time. No id occurs twice among its records.
+type Batch struct {
+	Tasks     []record.Task
+	Steps     []record.Step
+	Histories []record.History
+
+	Samples []Sample // oldest first
+}
+
+// Len returns the number of items in the batch.
+func (b Batch) Len() int { return len(b.Tasks) + len(b.Steps) + len(b.Histories) + len(b.Samples) }
+
+// Sample is one sample of a task, or of a whole step on one node.
+type Sample struct {
+	record.StepKey
+	Name  string // of the step
+	Total bool   // of the whole step, and so without an id or a rank
+	record.TaskSample
+	// Before is the task's previous sample, whichever batch or process delivered it. Its time is
+	// unknown if this is the first.
+	Before record.Sample
+}
