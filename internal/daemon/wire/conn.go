@@ -1,0 +1,150 @@
+// Package wire is the daemon's socket protocol: its framing and its messages. See docs/protocol.md.
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// MaxFiles is the most descriptors that one line can carry.
+const MaxFiles = 4
+
+// Conn reads and writes lines, and the descriptors that travel with them.
+type Conn struct {
+	*net.UnixConn
+	maxLine int
+	buffer  []byte // what has been read; buffer[taken:] is still to be returned
+	taken   int
+	files   Files
+}
+
+// NewConn returns a Conn that refuses to read a line of more than maxLine bytes.
+func NewConn(conn *net.UnixConn, maxLine int) *Conn { return &Conn{UnixConn: conn, maxLine: maxLine} }
+
+// Files is the descriptors that came with a line.
+type Files []*os.File
+
+// Close closes them all.
+func (f Files) Close() {
+	for _, file := range f {
+		_ = file.Close()
+	}
+}
+
+// ReadLine returns the next line, which is valid until the next call, and its descriptors, which
+// the caller must close. A line that broke a limit gives an [*Error], and nothing can follow it.
+func (c *Conn) ReadLine() ([]byte, Files, error) {
+	for searched := 0; ; {
+		unread := c.buffer[c.taken:]
+		end := bytes.IndexByte(unread[searched:], '\n')
+		if length := searched + end; end >= 0 && length <= c.maxLine {
+			c.taken += length + 1
+			// A read ends with the message that bore descriptors, so they belong to its last line.
+			if c.taken < len(c.buffer) {
+				return unread[:length], nil, nil
+			}
+			files := c.files
+			c.files = nil
+			return unread[:length], files, nil
+		}
+		if len(unread) > c.maxLine {
+			return nil, nil, Errorf(Limit, "a line is longer than %d bytes", c.maxLine)
+		}
+		searched = len(unread)
+		if err := c.fill(); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+func (c *Conn) fill() error {
+	if c.taken > 0 {
+		c.buffer, c.taken = c.buffer[:copy(c.buffer, c.buffer[c.taken:])], 0
+	}
+	c.buffer = slices.Grow(c.buffer, min(max(1024, c.maxLine/1024), 64<<10))
+	control := make([]byte, unix.CmsgSpace(4*MaxFiles))
+	n, controlBytes, flags, _, err := c.ReadMsgUnix(c.buffer[len(c.buffer):cap(c.buffer)], control)
+	if err != nil {
+		return err
+	}
+	c.buffer = c.buffer[:len(c.buffer)+n]
+	messages, _ := unix.ParseSocketControlMessage(control[:controlBytes]) // the kernel wrote them
+	for i := range messages {
+		fds, _ := unix.ParseUnixRights(&messages[i])
+		for _, fd := range fds {
+			c.files = append(c.files, os.NewFile(uintptr(fd), "passed descriptor"))
+		}
+	}
+	switch {
+	case flags&unix.MSG_CTRUNC != 0 || len(c.files) > MaxFiles:
+		return Errorf(Limit, "a line carries more than %d descriptors, or more than this process may open", MaxFiles)
+	case n == 0:
+		return io.EOF
+	}
+	return nil
+}
+
+// WriteLine sends a line, which must end in a newline, with the given descriptors.
+func (c *Conn) WriteLine(line []byte, fds ...int) error {
+	sent := 0
+	if len(fds) > 0 {
+		var err error
+		if sent, _, err = c.WriteMsgUnix(line, unix.UnixRights(fds...), nil); err != nil || sent == len(line) {
+			return err
+		}
+	}
+	_, err := c.Write(line[sent:])
+	return err
+}
+
+// Close closes the connection and the descriptors that no line has claimed.
+func (c *Conn) Close() error {
+	c.files.Close()
+	c.files = nil
+	return c.UnixConn.Close()
+}
+
+// Peer is the process at the other end of a connection, as it was when it connected or listened.
+type Peer struct {
+	PID      int // 0 if it is outside our PID namespace
+	UID, GID uint32
+}
+
+// Peer asks the kernel who is at the other end.
+func (c *Conn) Peer() (peer Peer, err error) {
+	err = c.control(func(fd int) error {
+		cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if err == nil {
+			peer = Peer{int(cred.Pid), cred.Uid, cred.Gid}
+		}
+		return err
+	})
+	return peer, err
+}
+
+// HungUp reports whether the other end has closed the connection.
+func (c *Conn) HungUp() bool {
+	var state [1]unix.PollFd
+	err := c.control(func(fd int) error {
+		state[0].Fd = int32(fd)
+		_, err := unix.Poll(state[:], 0)
+		return err
+	})
+	return err == nil && state[0].Revents&unix.POLLHUP != 0
+}
+
+func (c *Conn) control(use func(fd int) error) error {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	err = raw.Control(func(fd uintptr) { useErr = use(int(fd)) })
+	return errors.Join(err, useErr)
+}
