@@ -64,3 +64,14 @@ type Sample struct {
 	// unknown if this is the first.
 	Before record.Sample
 }
+
+// PartialError says that the server stored a batch except for some items that it refuses for good.
+// They are counted as set aside without being searched for.
+type PartialError struct {
+	Refused int
+	Cause   error
+}
+
+func (e PartialError) Error() string { return e.Cause.Error() }
+
+func (e PartialError) Unwrap() error { return e.Cause }
