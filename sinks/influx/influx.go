@@ -79,7 +79,7 @@ func New(options Options) (*Sink, error) {
 	service := apihttp.NewService(strings.TrimRight(base.String(), "/")+"/", authorization,
 		apihttp.DefaultOptions().SetHTTPDoer(server).SetApplicationName("acctd"))
 	// Milliseconds are what a sample has, and InfluxDB 1.6 would misread "us".
-	writeOptions := write.DefaultOptions().SetPrecision(time.Millisecond).SetUseGZip(options.Gzip)
+	writeOptions := write.DefaultOptions().SetPrecision(time.Millisecond)
 	return &Sink{
 		options: options,
 		server:  server,
@@ -150,5 +150,5 @@ func (s *Sink) Check(ctx context.Context) error {
 // Rest implements [sinks.Sink].
 func (s *Sink) Rest() {
 	s.server.client.CloseIdleConnections()
-	s.lines = nil
+	s.lines, s.server.compressor = nil, nil
 }

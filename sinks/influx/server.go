@@ -1,10 +1,13 @@
 package influx
 
 import (
+	"bytes"
+	"compress/gzip"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -17,6 +20,8 @@ import (
 type server struct {
 	client      *http.Client
 	legacyQuery string // for /write; empty for /api/v2/write
+	gzip        bool
+	compressor  *gzip.Writer // large, so it is kept between writes
 }
 
 func newServer(options Options) (*server, error) {
@@ -32,7 +37,7 @@ func newServer(options Options) (*server, error) {
 			return nil, errors.New("ca_file holds no certificate in PEM format")
 		}
 	}
-	s := &server{client: &http.Client{
+	s := &server{gzip: options.Gzip, client: &http.Client{
 		Transport: transport,
 		// A redirected POST becomes a GET, whose success would pass for delivery.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -54,6 +59,11 @@ func (s *server) Do(request *http.Request) (*http.Response, error) {
 		request.URL.RawPath, request.URL.RawQuery = "", s.legacyQuery
 	}
 	request.Header.Set("Content-Type", "text/plain; charset=utf-8")
+	if s.gzip {
+		if err := s.compress(request); err != nil {
+			return nil, err
+		}
+	}
 	response, err := s.client.Do(request)
 	if err != nil {
 		return nil, explain(err)
@@ -63,6 +73,21 @@ func (s *server) Do(request *http.Request) (*http.Response, error) {
 	}
 	defer response.Body.Close()
 	return nil, newRefusal(response, s.legacyQuery != "")
+}
+
+// compress replaces the library's gzip, which makes a new compressor for each write and streams the
+// body, so that an early answer such as 401 shows as a broken pipe.
+func (s *server) compress(request *http.Request) error {
+	if s.compressor == nil {
+		s.compressor, _ = gzip.NewWriterLevel(nil, gzip.BestSpeed) // fails only for a bad level
+	}
+	var body bytes.Buffer
+	s.compressor.Reset(&body)
+	_, err := io.Copy(s.compressor, request.Body)
+	err = errors.Join(err, s.compressor.Close())
+	request.Body, request.GetBody, request.ContentLength = io.NopCloser(&body), nil, int64(body.Len())
+	request.Header.Set("Content-Encoding", "gzip")
+	return err
 }
 
 // isPage reports whether the answer is a web page, as a login portal or another service would give.
