@@ -25,6 +25,7 @@ type Config struct {
 	StateDir string `toml:"state_dir"` // empty for the default
 	Socket   string `toml:"socket"`    // empty for the default
 	Sinks    []Sink `toml:"sink"`
+	Daemon
 
 	// Path is the file that was read. It is empty if there was none.
 	Path string `toml:"-"`
@@ -34,7 +35,7 @@ type Config struct {
 
 // defaults returns the values of the keys that a file leaves out.
 func defaults() Config {
-	return Config{Cluster: "local", Node: hostName()}
+	return Config{Cluster: "local", Node: hostName(), Daemon: daemonDefaults()}
 }
 
 // check returns the first fault among the values, made by [at]. Relative paths start at dir.
@@ -46,6 +47,9 @@ func (c *Config) check(dir string) error {
 		return at("node", err)
 	}
 	resolve(dir, &c.StateDir, &c.Socket)
+	if err := c.Daemon.check(dir); err != nil {
+		return err
+	}
 	return checkSinks(c.Sinks, dir)
 }
 

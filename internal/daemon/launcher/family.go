@@ -1,0 +1,96 @@
+package launcher
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/prometheus/procfs"
+)
+
+const (
+	maxDepth   = 32
+	forkNoExec = 0x40 // PF_FORKNOEXEC
+)
+
+// process is the rank's wrapper or one of its ancestors. What cannot be read of it is empty.
+type process struct {
+	root    string
+	pid     int
+	depth   int // 0 for the wrapper, 1 for its parent
+	stat    func() procfs.ProcStat
+	args    func() []string
+	environ func() environment
+	parent  func() *process // nil at the top
+}
+
+func readFamily(root string, pid int, env environment) *process {
+	self := newProcess(root, pid, 0)
+	self.environ = func() environment { return env }
+	return self
+}
+
+func newProcess(root string, pid, depth int) *process {
+	p := &process{root: root, pid: pid, depth: depth}
+	p.stat = lazily(p, procfs.Proc.Stat)
+	p.args = lazily(p, procfs.Proc.CmdLine)
+	p.environ = lazily(p, func(proc procfs.Proc) (environment, error) {
+		environ, err := proc.Environ()
+		return parseEnviron(environ), err
+	})
+	p.parent = sync.OnceValue(func() *process {
+		if p.stat().PPID == 0 || depth == maxDepth {
+			return nil
+		}
+		return newProcess(root, p.stat().PPID, depth+1)
+	})
+	return p
+}
+
+func lazily[T any](p *process, read func(procfs.Proc) (T, error)) func() T {
+	return sync.OnceValue(func() (value T) {
+		if fs, err := procfs.NewFS(p.root); err == nil {
+			if proc, err := fs.Proc(p.pid); err == nil {
+				value, _ = read(proc)
+			}
+		}
+		return value
+	})
+}
+
+// firstAncestor returns the nearest ancestor that matches, or else the furthest that can be seen.
+func (p *process) firstAncestor(matches func(*process) bool) *process {
+	for p.parent() != nil {
+		if p = p.parent(); matches(p) {
+			break
+		}
+	}
+	return p
+}
+
+// isSubshell reports whether p is a mere fork of its parent, as in "( acctd exec ...; echo ) &".
+func (p *process) isSubshell() bool {
+	return p.stat().Flags&forkNoExec != 0 && p.parent() != nil && slices.Equal(p.args(), p.parent().args())
+}
+
+func (p *process) pastSubshells() *process {
+	for p.isSubshell() {
+		p = p.parent()
+	}
+	return p
+}
+
+// wraps reports whether p is a program such as timeout or sudo that was given the command of inner.
+func (p *process) wraps(inner *process) bool {
+	outer, command := p.args(), inner.args()
+	return len(command) > 1 && len(outer) >= len(command) && slices.Equal(outer[len(outer)-len(command)+1:], command[1:])
+}
+
+// identity tells p from every other process that any node ever ran.
+func (p *process) identity() string {
+	boot, _ := os.ReadFile(filepath.Join(p.root, "sys/kernel/random/boot_id"))
+	namespace, _ := os.Readlink(filepath.Join(p.root, "self/ns/pid"))
+	return fmt.Sprintf("%s %s %d %d", boot, namespace, p.pid, p.stat().Starttime)
+}
