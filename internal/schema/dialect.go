@@ -1,0 +1,85 @@
+// Package schema is the one set of tables and queries for task and step records, in the SQL of a
+// node's store and of the cluster's database.
+package schema
+
+import (
+	_ "embed"
+	"strconv"
+	"strings"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Dialect is a kind of database.
+type Dialect int
+
+// The dialects.
+const (
+	SQLite Dialect = iota
+	PostgreSQL
+	MariaDB
+)
+
+//go:embed records_v1.sql
+var recordsV1 string
+
+// RecordsV1 returns the statements that make version 1 of the tasks and steps tables.
+func (d Dialect) RecordsV1() []string { return d.Statements(recordsV1) }
+
+// Statements splits a script at semicolons that end a line, and spells out the types in braces.
+func (d Dialect) Statements(script string) []string {
+	var types *strings.Replacer
+	switch d {
+	case SQLite:
+		// A row's place in the table is its place in the sinks' feed.
+		types = strings.NewReplacer("{identity}", "seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE",
+			"{id}", "TEXT", "{text}", "TEXT", "{key}", "BLOB", "{time}", "INTEGER", "{options}", "")
+	case PostgreSQL:
+		types = strings.NewReplacer("{identity}", `id VARCHAR(64) COLLATE "C" PRIMARY KEY`,
+			"{id}", `VARCHAR(64) COLLATE "C"`, "{text}", "TEXT", "{key}", "BYTEA", "{time}", "TIMESTAMPTZ(3)", "{options}", "")
+	case MariaDB:
+		types = strings.NewReplacer("{identity}", "id VARCHAR(64) PRIMARY KEY",
+			"{id}", "VARCHAR(64)", "{text}", "MEDIUMTEXT", "{key}", "VARBINARY(512)", "{time}", "DATETIME(3)",
+			"{options}", "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin")
+	}
+	return strings.Split(strings.TrimSuffix(types.Replace(script), ";\n"), ";\n")
+}
+
+// Bind turns the question marks of a statement into the dialect's placeholders. Values never stand
+// in a statement's text, so every question mark is one.
+func (d Dialect) Bind(statement string) string {
+	if d != PostgreSQL {
+		return statement
+	}
+	var bound strings.Builder
+	for n, part := range strings.Split(statement, "?") {
+		if n > 0 {
+			bound.WriteString("$" + strconv.Itoa(n))
+		}
+		bound.WriteString(part)
+	}
+	return bound.String()
+}
+
+// Marks returns a list of n placeholders in parentheses.
+func Marks(n int) string { return "(?" + strings.Repeat(",?", n-1) + ")" }
+
+// Time returns an instant as an argument: milliseconds for SQLite, and a timestamp for the servers.
+func (d Dialect) Time(t record.Time) any {
+	switch {
+	case !t.Known():
+		return nil
+	case d == SQLite:
+		return t.UnixMilli().Or(0)
+	default:
+		return t.Time()
+	}
+}
+
+// text replaces what the servers refuse to hold, lest a stray byte in a name cost the record.
+func (d Dialect) text(s string) string {
+	if d == SQLite {
+		return s
+	}
+	return strings.ReplaceAll(strings.ToValidUTF8(s, "\uFFFD"), "\x00", "\uFFFD")
+}

@@ -1,0 +1,147 @@
+package schema
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/acctd/acctd/record"
+)
+
+// maxMemberDigits is the longest index of an array or heterogeneous job: 32 bits in decimal.
+const maxMemberDigits = 10
+
+// Runs holds the start of some runs. The attempt in its keys is 0.
+type Runs map[record.JobKey]record.Time
+
+// Add notes that a record of a run began at start.
+func (r Runs) Add(key record.JobKey, start record.Time) {
+	key.Attempt = 0
+	r[key] = r[key].Min(start)
+}
+
+// readings returns the ways to read a selector, the longest job id first.
+func readings(selector record.Selector) (jobs, steps []string) {
+	text := string(selector)
+	for end := len(text); end > 0; end = strings.LastIndexByte(text[:end], '.') {
+		job, step := text[:end], strings.TrimPrefix(text[end:], ".")
+		if record.CheckID("job", job) == nil && (step != "" || end == len(text)) {
+			jobs, steps = append(jobs, job), append(steps, step)
+		}
+	}
+	return jobs, steps
+}
+
+// Candidates returns the job ids that selectors may mean.
+func Candidates(selectors []record.Selector) []record.Selector {
+	var all []record.Selector
+	for _, selector := range selectors {
+		jobs, _ := readings(selector)
+		for _, job := range jobs {
+			all = append(all, record.Selector(job))
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// parent returns 123 for 123_4 and 123+1, and any other id as it is.
+func parent(job string) string {
+	stem := strings.TrimRight(job, "0123456789")
+	digits := len(job) - len(stem)
+	if digits == 0 || digits > maxMemberDigits || len(stem) < 2 || !strings.ContainsAny(stem[len(stem)-1:], "_+") {
+		return job
+	}
+	if stem = stem[:len(stem)-1]; parent(stem) != stem {
+		return job
+	}
+	return stem
+}
+
+// Plan is a query whose selectors have been resolved.
+type Plan struct {
+	record.Query
+	steps map[record.JobKey][]string // by run; "" stands for all steps
+}
+
+// NewPlan resolves a query, given all runs of its [Candidates] and of their members.
+func NewPlan(q record.Query, runs Runs) Plan {
+	newest := map[record.JobKey]record.JobKey{}
+	named := map[string][]record.JobKey{}
+	for run, start := range runs {
+		named[run.Job] = append(named[run.Job], run)
+		if p := parent(run.Job); p != run.Job {
+			named[p] = append(named[p], run)
+		}
+		rival, ok := newest[scope(run)]
+		if !ok || cmp.Or(cmp.Compare(start.UnixMilli().Or(0), runs[rival].UnixMilli().Or(0)), cmp.Compare(run.Run, rival.Run)) > 0 {
+			newest[scope(run)] = run
+		}
+	}
+	plan := Plan{q, map[record.JobKey][]string{}}
+	for _, selector := range q.Jobs {
+		jobs, steps := readings(selector)
+		i := slices.IndexFunc(jobs, func(job string) bool { return len(named[job]) > 0 })
+		if i < 0 {
+			continue
+		}
+		for _, run := range named[jobs[i]] {
+			if q.Duplicates || newest[scope(run)] == run {
+				plan.steps[run] = append(plan.steps[run], steps[i])
+			}
+		}
+	}
+	return plan
+}
+
+// scope returns what the runs that compete to be newest have in common.
+func scope(run record.JobKey) record.JobKey {
+	run.Run = ""
+	return run
+}
+
+// Selects reports whether the plan's selectors cover a step.
+func (p Plan) Selects(key *record.StepKey) bool {
+	if len(p.Jobs) == 0 {
+		return true
+	}
+	run := key.JobKey
+	run.Attempt = 0
+	return slices.ContainsFunc(p.steps[run], func(step string) bool { return step == "" || step == key.Step })
+}
+
+// span is a range of sort keys, with the steps that are wanted in it, if not all.
+type span struct {
+	from, to []byte
+	steps    []string
+}
+
+// spans returns rising ranges that hold all that the plan selects. The members of an array share
+// one, which spares a query for each.
+func (p Plan) spans() []span {
+	if len(p.Jobs) == 0 {
+		return []span{{from: []byte{0}, to: []byte{0xff}}}
+	}
+	var spans []span
+	var previous string
+	for _, run := range slices.SortedFunc(maps.Keys(p.steps), record.JobKey.Compare) {
+		prefix := runPrefix(run)
+		if stem := len(parent(run.Job)) + 1; len(run.Job) != len(previous) || stem > len(run.Job) || run.Job[:stem] != previous[:stem] {
+			spans = append(spans, span{from: prefix})
+		}
+		last := &spans[len(spans)-1]
+		last.to, previous = Past(prefix), run.Job
+		for _, step := range p.steps[run] {
+			if !slices.Contains(last.steps, step) {
+				last.steps = append(last.steps, step)
+			}
+		}
+	}
+	for i := range spans {
+		if slices.Contains(spans[i].steps, "") {
+			spans[i].steps = nil
+		}
+	}
+	return spans
+}

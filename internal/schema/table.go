@@ -1,0 +1,95 @@
+package schema
+
+import (
+	"database/sql"
+	"fmt"
+	"strings"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Table turns records into rows and back. It holds a scratch record, so it serves one goroutine.
+type Table[T any] struct {
+	name    string
+	row     T
+	cells   []cell // point into row
+	targets []any
+	key     func(*T) []byte
+	stepKey func(*T) *record.StepKey
+}
+
+// Name returns the table's name.
+func (t *Table[T]) Name() string { return t.name }
+
+// Columns returns the columns that [Table.Scan] reads, with commas between them.
+func (t *Table[T]) Columns() string { return strings.Join(t.names(), ",") }
+
+func (t *Table[T]) names() []string {
+	names := make([]string, len(t.cells))
+	for i := range t.cells {
+		names[i] = t.cells[i].name
+	}
+	return names
+}
+
+// Scan reads a row that holds one column of the caller's, then [Table.Columns].
+func (t *Table[T]) Scan(rows *sql.Rows, first any) (T, error) {
+	if t.targets == nil {
+		t.targets = make([]any, 1+len(t.cells))
+		for i := range t.cells {
+			t.targets[1+i] = &t.cells[i]
+		}
+	}
+	t.targets[0] = first
+	err := rows.Scan(t.targets...)
+	return t.row, err
+}
+
+// AppendValues appends the arguments for one row of [Table.Upsert]. For SQLite, the caller puts the
+// row's sequence number before them.
+func (t *Table[T]) AppendValues(args []any, d Dialect, row *T) []any {
+	t.row = *row
+	args = append(args, t.key(row))
+	for i := range t.cells {
+		args = append(args, t.cells[i].value(d))
+	}
+	return args
+}
+
+// Written returns the columns that [Table.AppendValues] fills.
+func (t *Table[T]) Written() []string { return append([]string{"sort_key"}, t.names()...) }
+
+// Insert returns a statement that adds rows, with no rule for an id that is there already.
+func (t *Table[T]) Insert(d Dialect, rows int) string {
+	columns := t.Written()
+	if d == SQLite {
+		columns = append([]string{"seq"}, columns...)
+	}
+	marks := Marks(len(columns))
+	return fmt.Sprintf("INSERT INTO %s (%s) VALUES %s%s", t.name, strings.Join(columns, ","), marks, strings.Repeat(","+marks, rows-1))
+}
+
+// Upsert returns a statement that writes rows by [Table.OnConflict].
+func (t *Table[T]) Upsert(d Dialect, rows int) string { return t.Insert(d, rows) + t.OnConflict(d) }
+
+// OnConflict returns the end of an insert that makes it idempotent and indifferent to order:
+// RUNNING never replaces a final row, and an identical row changes nothing.
+func (t *Table[T]) OnConflict(d Dialect) string {
+	columns := t.Written()
+	if d == MariaDB {
+		// Assignments see those before them, so the state comes last. An identical row is no write.
+		for i, c := range columns {
+			columns[i] = fmt.Sprintf("%s=IF(state='RUNNING' OR VALUES(state)<>'RUNNING',VALUES(%[1]s),%[1]s)", c)
+		}
+		return " ON DUPLICATE KEY UPDATE " + strings.Join(columns, ",")
+	}
+	names := strings.Join(columns, ",")
+	stored := t.name + "." + strings.Join(columns, ","+t.name+".")
+	offered := "excluded." + strings.Join(columns, ",excluded.")
+	set := fmt.Sprintf("(%s)=(%s)", names, offered)
+	if d == SQLite {
+		set += ",seq=excluded.seq"
+	}
+	return fmt.Sprintf(" ON CONFLICT (id) DO UPDATE SET %s WHERE (%s.state='RUNNING' OR excluded.state<>'RUNNING') AND (%s) IS DISTINCT FROM (%s)",
+		set, t.name, stored, offered)
+}

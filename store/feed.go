@@ -1,0 +1,264 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store/internal/blob"
+)
+
+// Kind is what a feed carries.
+type Kind string
+
+// The kinds of feed.
+const (
+	Records Kind = "records" // each task and step again whenever it has changed
+	Polls   Kind = "polls"   // every poll, in the order of commits
+)
+
+// Position is a place in a feed. Later places are greater.
+type Position int64
+
+// Feed is one sink's durable cursor. What it has not passed is neither pruned nor, within the
+// backlog limit, thinned. Status may be called at any time; the other methods serve one goroutine.
+type Feed struct {
+	store   *Store
+	kind    Kind
+	name    string
+	lock    *os.File
+	touched atomic.Int64 // Unix seconds
+}
+
+// Feed registers a sink, which starts with all that the store holds, and returns its feed. It never
+// waits. A sink that nobody registers or reads for eight days no longer holds anything back.
+func (s *Store) Feed(sink string, kind Kind) (*Feed, error) {
+	if kind != Records && kind != Polls {
+		return nil, fmt.Errorf("%q is not a kind of feed", kind)
+	}
+	f := &Feed{store: s, kind: kind, name: url.PathEscape(sink) + "." + string(kind)}
+	return f, f.register()
+}
+
+func (f *Feed) path() string { return filepath.Join(f.store.dir, feedsDir, f.name) }
+
+func (f *Feed) register() error {
+	now := time.Now()
+	if now.Unix()-f.touched.Load() < 3600 {
+		return nil
+	}
+	err := os.MkdirAll(filepath.Dir(f.path()), 0o700)
+	if err == nil && os.Chtimes(f.path(), now, now) != nil {
+		err = os.WriteFile(f.path(), nil, 0o600)
+	}
+	if err == nil {
+		f.touched.Store(now.Unix())
+	}
+	return explain(f.store.w.path, err)
+}
+
+// TryLock claims the feed for this Feed, and reports false if another has it, in any process. Hold
+// it from Next to Advance. It ends with Unlock or with the process.
+func (f *Feed) TryLock() (bool, error) {
+	err := f.register()
+	if err == nil && f.lock == nil {
+		f.lock, err = tryLock(f.path())
+		err = explain(f.store.w.path, err)
+	}
+	return f.lock != nil, err
+}
+
+// Unlock gives up the claim, if there is one.
+func (f *Feed) Unlock() {
+	if f.lock != nil {
+		unlock(f.lock)
+		f.lock = nil
+	}
+}
+
+// Changes is a stretch of a feed.
+type Changes struct {
+	Batch
+	Histories []record.History // of the finished tasks in the batch
+	Memo      []byte           // as last given to Advance
+	// From is the cursor, and To the position to advance it to. They are equal if nothing waits.
+	From, To Position
+}
+
+// Next returns what follows the cursor, and does not move it. The limit counts records, or samples;
+// one poll may exceed it. No id comes twice among the records.
+func (f *Feed) Next(ctx context.Context, limit int) (Changes, error) {
+	if err := f.register(); err != nil {
+		return Changes{}, err
+	}
+	var c Changes
+	err := f.store.db.get(ctx, "SELECT COALESCE(f.seq,0), h."+string(f.kind)+", f.memo FROM heads h LEFT JOIN feeds f ON f.name=?",
+		[]any{f.name}, &c.From, &c.To, &c.Memo)
+	switch {
+	case err != nil, c.From == c.To:
+	case f.kind == Polls:
+		err = f.nextPolls(ctx, max(limit, 1), &c)
+	default:
+		err = f.nextRecords(ctx, max(limit, 1), &c)
+	}
+	return c, err
+}
+
+func (f *Feed) nextPolls(ctx context.Context, limit int, c *Changes) error {
+	head := c.To
+	return f.store.db.query(ctx, "SELECT seq, samples, data FROM polls WHERE seq>? AND seq<=? ORDER BY seq", []any{c.From, head}, func(rows *sql.Rows) error {
+		c.Polls, c.To = nil, head
+		var last Position
+		total := 0
+		return eachRow(rows, func(rows *sql.Rows) error {
+			var seq Position
+			var samples int
+			var data sql.RawBytes
+			if err := rows.Scan(&seq, &samples, &data); err != nil {
+				return err
+			}
+			if total += samples; total > limit && last != 0 {
+				c.To = last
+				return errEnough
+			}
+			last = seq
+			// An unreadable poll must not hold up all that follow it.
+			if poll := (record.Poll{}); blob.ReadPoll(&poll, data) == nil {
+				c.Polls = append(c.Polls, poll)
+			}
+			return nil
+		})
+	})
+}
+
+// nextRecords needs no snapshot: a row that changes meanwhile moves past To, and comes later.
+func (f *Feed) nextRecords(ctx context.Context, limit int, c *Changes) (err error) {
+	db := f.store.db
+	err = db.get(ctx, `SELECT seq FROM tasks WHERE seq>?1 AND seq<=?2 UNION ALL SELECT seq FROM steps WHERE seq>?1 AND seq<=?2
+		ORDER BY seq LIMIT 1 OFFSET ?3`, []any{c.From, c.To, limit - 1}, &c.To)
+	if err != nil {
+		return err
+	}
+	if c.Tasks, err = changed(ctx, db, schema.Tasks(), c); err != nil {
+		return err
+	}
+	if c.Steps, err = changed(ctx, db, schema.Steps(), c); err != nil {
+		return err
+	}
+	c.Histories, err = db.historiesOf(ctx, c.Tasks)
+	return err
+}
+
+func changed[T any](ctx context.Context, db *database, table *schema.Table[T], c *Changes) (all []T, err error) {
+	statement := "SELECT seq," + table.Columns() + " FROM " + table.Name() + " WHERE seq>? AND seq<=? ORDER BY seq"
+	err = db.query(ctx, statement, []any{c.From, c.To}, func(rows *sql.Rows) error {
+		var seq int64
+		all = nil
+		return eachRow(rows, func(rows *sql.Rows) error {
+			row, err := table.Scan(rows, &seq)
+			all = append(all, row)
+			return err
+		})
+	})
+	return all, err
+}
+
+// feedSamples is the length of the histories in a feed, which end up in a database for all nodes.
+const feedSamples = 128
+
+func (d *database) historiesOf(ctx context.Context, tasks []record.Task) ([]record.History, error) {
+	var all []record.History
+	for i := range tasks {
+		if t := &tasks[i]; t.State.Final() {
+			all = append(all, record.History{ID: t.ID, StepKey: t.StepKey, Rank: t.Rank})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b record.History) int { return cmp.Or(a.Compare(b.JobKey), cmp.Compare(a.Step, b.Step)) })
+	h := historian{db: d, lenient: true}
+	for some := range slices.Chunk(all, schema.HistoryRows) {
+		if err := h.fill(ctx, some); err != nil {
+			return nil, err
+		}
+		for i := range some {
+			if len(some[i].Samples) > feedSamples {
+				some[i].Samples = slices.Clone(schema.Thin(some[i].Samples, feedSamples))
+			}
+		}
+	}
+	return slices.DeleteFunc(all, func(h record.History) bool { return len(h.Samples) == 0 }), nil
+}
+
+// Rejection is an item that a server refused for good.
+type Rejection struct {
+	ID     string // of the record, or of the sample's task
+	Reason string
+}
+
+// keptRejections bounds the reasons that are kept for samples. Those for records are all kept,
+// since they save the records from pruning.
+const keptRejections = 100
+
+// Advance moves the cursor, never backwards, and with it stores the sink's own memo and what it set
+// aside. A power cut may undo it, so that the sink is given the same again.
+func (f *Feed) Advance(ctx context.Context, to Position, memo []byte, setAside []Rejection) error {
+	w := f.store.w
+	return w.write(ctx, false, func() error {
+		if err := w.exec(addFeed, f.name); err != nil {
+			return err
+		}
+		for _, r := range setAside {
+			if err := w.exec("REPLACE INTO set_aside VALUES (?,?,?)", f.name, r.ID, r.Reason); err != nil {
+				return err
+			}
+		}
+		if f.kind == Polls && len(setAside) > 0 {
+			err := w.exec("DELETE FROM set_aside WHERE rowid IN (SELECT rowid FROM set_aside WHERE feed=? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+				f.name, keptRejections)
+			if err != nil {
+				return err
+			}
+		}
+		return w.exec("UPDATE feeds SET seq=MAX(seq,?), memo=?, set_aside=set_aside+? WHERE name=?", int64(to), memo, len(setAside), f.name)
+	})
+}
+
+// FeedStatus is how a feed stands.
+type FeedStatus struct {
+	Cursor, Head Position
+	Backlog      int64     // records or samples that wait
+	SetAside     int64     // those that the server refused
+	Dropped      int64     // samples that the backlog limit cost
+	LastRejected Rejection // zero if there has been none
+}
+
+// Positions returns the cursor and the newest position, at less cost than Status.
+func (f *Feed) Positions(ctx context.Context) (cursor, head Position, err error) {
+	err = f.store.db.get(ctx, "SELECT COALESCE(f.seq,0), h."+string(f.kind)+" FROM heads h LEFT JOIN feeds f ON f.name=?", []any{f.name}, &cursor, &head)
+	return cursor, head, err
+}
+
+// Status counts the backlog. It needs no lock.
+func (f *Feed) Status(ctx context.Context) (FeedStatus, error) {
+	backlog := "(SELECT COUNT(*) FROM tasks WHERE seq>COALESCE(f.seq,0))+(SELECT COUNT(*) FROM steps WHERE seq>COALESCE(f.seq,0))"
+	if f.kind == Polls {
+		backlog = "(SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>COALESCE(f.seq,0))"
+	}
+	var s FeedStatus
+	err := f.store.db.get(ctx, "SELECT COALESCE(f.seq,0), h."+string(f.kind)+", "+backlog+
+		", COALESCE(f.set_aside,0), COALESCE(f.dropped,0) FROM heads h LEFT JOIN feeds f ON f.name=?",
+		[]any{f.name}, &s.Cursor, &s.Head, &s.Backlog, &s.SetAside, &s.Dropped)
+	if err == nil && s.SetAside > 0 {
+		err = f.store.db.get(ctx, "SELECT id, reason FROM set_aside WHERE feed=? ORDER BY rowid DESC LIMIT 1",
+			[]any{f.name}, &s.LastRejected.ID, &s.LastRejected.Reason)
+	}
+	return s, err
+}

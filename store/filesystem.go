@@ -1,0 +1,101 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	zfsMagic = 0x2fc12fc1
+	// exportsPath is where the NFS server lists what it exports now.
+	exportsPath = "/var/lib/nfs/etab"
+)
+
+// isLocal reports whether dir is on a disk or in the memory of this host. What is not known to be
+// local is taken to be a network file system.
+func isLocal(dir string) bool {
+	var stat unix.Statfs_t
+	if unix.Statfs(dir, &stat) != nil {
+		return false
+	}
+	switch uint32(stat.Type) {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, zfsMagic,
+		unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
+		return true
+	}
+	return false
+}
+
+// isPrivate reports whether only this host can reach dir. SQLite's write-ahead log needs that, as
+// its readers share memory with its writer. A head node's /home is local, and exported.
+func isPrivate(dir string) bool {
+	exports, _ := os.ReadFile(exportsPath) // most hosts have none
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = resolved
+	}
+	return isLocal(dir) && !isExported(dir, string(exports))
+}
+
+func isExported(dir, exports string) bool {
+	for line := range strings.Lines(exports) {
+		export, _, _ := strings.Cut(strings.TrimSpace(line), "\t")
+		if plain, err := strconv.Unquote(`"` + export + `"`); err == nil { // a space is \040
+			export = plain
+		}
+		if export != "" && strings.HasPrefix(dir+"/", strings.TrimSuffix(export, "/")+"/") {
+			return true
+		}
+	}
+	return false
+}
+
+// tryLock returns the file at path with an exclusive lock on it, or nil if another holds one.
+func tryLock(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		return file, nil
+	}
+	_ = file.Close()
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, nil
+	}
+	return nil, &os.PathError{Op: "lock", Path: path, Err: err}
+}
+
+// unlock does not rely on the close alone: a child between fork and exec shares the lock.
+func unlock(file *os.File) {
+	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
+	_ = file.Close()
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := file.Sync(); !errors.Is(err, unix.EINVAL) { // some file systems cannot sync a directory
+		return err
+	}
+	return nil
+}
+
+// pause waits a moment for another process.
+func pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(5 * time.Millisecond):
+		return nil
+	}
+}

@@ -1,0 +1,55 @@
+package store
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Jobs streams one row for each attempt of a job on each node, summed from the selected steps. It
+// holds the steps of one attempt at a time.
+func Jobs(ctx context.Context, r Reader, q record.Query) iter.Seq2[record.Job, error] {
+	return func(yield func(record.Job, error) bool) {
+		// A job is selected whole, also if only one of its steps is running or in the time range.
+		whole := q
+		whole.Since, whole.Until, whole.Running = record.Time{}, record.Time{}, false
+		attempt := attempt{}
+		var key record.JobKey
+		for step, err := range r.Steps(ctx, whole) {
+			if err != nil {
+				yield(record.Job{}, err)
+				return
+			}
+			if step.JobKey != key && !attempt.flush(q, yield) {
+				return
+			}
+			key = step.JobKey
+			attempt[step.Node] = append(attempt[step.Node], step)
+		}
+		attempt.flush(q, yield)
+	}
+}
+
+// attempt holds the steps of one attempt, by node.
+type attempt map[string][]record.Step
+
+func (a attempt) flush(q record.Query, yield func(record.Job, error) bool) bool {
+	for _, node := range slices.Sorted(maps.Keys(a)) {
+		if job := record.SumSteps(a[node]); matches(&job.Outcome, q) && !yield(job, nil) {
+			return false
+		}
+	}
+	clear(a)
+	return true
+}
+
+func matches(o *record.Outcome, q record.Query) bool {
+	if !o.State.Final() {
+		return o.Start.Min(q.Until) == o.Start
+	}
+	last := o.End.Max(o.Start)
+	return !q.Running && last.Max(q.Since) == last && o.Start.Min(q.Until) == o.Start
+}

@@ -1,0 +1,223 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"hash/fnv"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store/internal/blob"
+)
+
+// A poll is stored as one row of a log, which costs the same for one task or a hundred, and is what
+// sinks are fed from. Once delivered, a step's polls are folded, many at a time, into a history for
+// each task. A poll's position is the count of bytes logged up to its end.
+const (
+	maxSamples          = 512 // in a history
+	defaultBacklogBytes = 256 << 20
+
+	foldAfterMS   = 120_000 // how long polls gather, so that rewriting a history pays
+	foldBytes     = 8 << 20 // the most that one fold reads, and that gathers however young it is
+	foldTasks     = 4096    // a commit starts no further fold once it has rewritten this many histories
+	recheckMS     = 10_000
+	recheckBytes  = 1 << 20
+	foldBusyLimit = time.Second
+)
+
+// SetBacklogLimit bounds the bytes of samples that wait for a sink. Past it the oldest are thinned
+// into histories undelivered, and counted as dropped. The default is 256 MiB.
+func (s *Store) SetBacklogLimit(bytes int64) {
+	s.w.turn <- struct{}{}
+	defer func() { <-s.w.turn }()
+	s.backlogLimit = cmp.Or(bytes, defaultBacklogBytes)
+}
+
+// stepHash finds a step's polls. Steps that share one are folded together, which does no harm.
+func stepHash(key *record.StepKey) int64 {
+	hash := fnv.New64a()
+	hash.Write(schema.StepPrefix(key))
+	return int64(hash.Sum64())
+}
+
+// logPolls appends to the log. If it is time to look for polls to fold, it returns the time of the
+// last poll: the samples' own clock spares this one a clock of its own.
+func (s *Store) logPolls(polls []record.Poll, head *int64) (foldAtMS int64, err error) {
+	var data []byte
+	before := *head
+	for i := range polls {
+		poll := &polls[i]
+		at, samples := poll.Total.At, len(poll.Tasks)
+		if at.Known() {
+			samples++
+		} else if samples > 0 {
+			at = poll.Tasks[0].At
+		} else {
+			continue
+		}
+		data = blob.AppendPoll(slices.Grow(data[:0], 128+40*samples), poll)
+		*head += int64(len(data))
+		foldAtMS = at.UnixMilli().Or(0)
+		err := s.w.exec("INSERT INTO polls VALUES (?,?,?,?,?)", *head, stepHash(&poll.StepKey), foldAtMS, int64(samples), data)
+		if err != nil {
+			return 0, err
+		}
+	}
+	stride := min(recheckBytes, s.backlogLimit/16+1)
+	if wait := s.nextFoldMS - foldAtMS; wait > 0 && wait <= foldAfterMS && *head/stride == before/stride {
+		return 0, nil
+	}
+	return foldAtMS, nil
+}
+
+// foldSoon folds in a transaction of its own, so that its trouble never fails a commit. What it
+// cannot do now stays in the log, and a fault that lasts shows in the next commit or prune.
+func (s *Store) foldSoon(ctx context.Context, nowMS int64) {
+	ctx, cancel := context.WithTimeout(ctx, foldBusyLimit)
+	defer cancel()
+	_ = s.w.write(ctx, false, func() error {
+		s.nextFoldMS = nowMS + recheckMS
+		_, err := s.fold(nowMS, foldAfterMS)
+		return err
+	})
+}
+
+// fold works from the old end of the log, on steps whose polls have gathered for ageMS, and reports
+// whether it left work for another call.
+func (s *Store) fold(nowMS, ageMS int64) (more bool, err error) {
+	var head heads
+	if err := s.w.get(getHeads, nil, &head.records, &head.polls); err != nil {
+		return false, err
+	}
+	delivered := int64(-1)
+	for folded := 0; folded < foldTasks; {
+		var seq, step, at int64
+		if err := s.w.get("SELECT seq, step, at FROM polls ORDER BY seq LIMIT 1", nil, &seq, &step, &at); err != nil || seq == 0 {
+			return false, err
+		}
+		// A poll from the future means that the clock was set back.
+		if max(nowMS-at, at-nowMS) < ageMS && head.polls-seq < min(foldBytes, s.backlogLimit) {
+			s.nextFoldMS = at + ageMS
+			return false, nil
+		}
+		if delivered < 0 {
+			if delivered, err = s.boundBacklog(head.polls); err != nil {
+				return false, err
+			}
+		}
+		if seq > delivered {
+			return false, nil
+		}
+		tasks, err := s.foldStep(step, delivered)
+		if err != nil {
+			return false, err
+		}
+		folded += tasks + 1
+	}
+	s.nextFoldMS = 0
+	return true, nil
+}
+
+// boundBacklog moves on the sinks that are too far behind, counts what they lose, and returns the
+// position that all have reached. It makes room for an eighth of the limit, lest every poll fold.
+func (s *Store) boundBacklog(head int64) (int64, error) {
+	cursors, err := s.cursors(Polls)
+	if err != nil {
+		return 0, err
+	}
+	delivered := head
+	for name, seq := range cursors {
+		if head-seq > s.backlogLimit {
+			from := seq
+			seq = head - s.backlogLimit + s.backlogLimit/8
+			err := s.w.exec(`UPDATE feeds SET seq=?1,
+				dropped=dropped+(SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>?2 AND seq<=?1) WHERE name=?3`, seq, from, name)
+			if err != nil {
+				return 0, err
+			}
+		}
+		delivered = min(delivered, seq)
+	}
+	return delivered, nil
+}
+
+// foldStep moves a step's oldest delivered polls into its tasks' histories, and returns how many it rewrote.
+func (s *Store) foldStep(step, delivered int64) (int, error) {
+	var fresh series
+	var last int64
+	size := 0
+	err := s.w.each("SELECT seq, data FROM polls WHERE step=? AND seq<=? ORDER BY seq", []any{step, delivered}, func(rows *sql.Rows) error {
+		var data sql.RawBytes
+		if err := rows.Scan(&last, &data); err != nil {
+			return err
+		}
+		_ = fresh.add(data) // an unreadable poll must not stop the log from draining
+		if size += len(data); size >= foldBytes {
+			return errEnough
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	var samples []record.Sample
+	var packed blob.History
+	for _, id := range slices.Sorted(maps.Keys(fresh.tasks)) {
+		var stored []byte
+		if err := s.w.get("SELECT data FROM histories WHERE task_id=?", []any{id}, &stored); err != nil {
+			return 0, err
+		}
+		samples, _ = blob.AppendSamples(samples[:0], stored) // keep what can be read
+		samples = fresh.after(samples, id)
+		packed.Reset()
+		packed.Add(samples...)
+		err := s.w.exec("INSERT INTO histories VALUES (?,?,?) ON CONFLICT DO UPDATE SET at=excluded.at, data=excluded.data",
+			id, samples[len(samples)-1].At.UnixMilli().Or(0), packed.Bytes())
+		if err != nil {
+			return 0, err
+		}
+	}
+	return len(fresh.tasks), s.w.exec("DELETE FROM polls WHERE step=? AND seq<=?", step, last)
+}
+
+// series sorts the samples in polls by task. It keeps them packed, and thins long ones as they grow.
+type series struct {
+	tasks   map[string]*blob.History
+	poll    record.Poll
+	scratch []record.Sample
+}
+
+func (s *series) add(data []byte) error {
+	if err := blob.ReadPoll(&s.poll, data); err != nil {
+		return err
+	}
+	if s.tasks == nil {
+		s.tasks = make(map[string]*blob.History, len(s.poll.Tasks))
+	}
+	for i := range s.poll.Tasks {
+		task := &s.poll.Tasks[i]
+		history := s.tasks[task.ID]
+		if history == nil {
+			history = new(blob.History)
+			s.tasks[task.ID] = history
+		}
+		if history.Add(task.Sample); history.Len() >= 4*maxSamples {
+			s.scratch = s.after(s.scratch[:0], task.ID)
+			history.Reset()
+			history.Add(s.scratch...)
+		}
+	}
+	return nil
+}
+
+// after returns the history that older samples and those of a task in s make together.
+func (s *series) after(older []record.Sample, id string) []record.Sample {
+	if history := s.tasks[id]; history != nil {
+		older, _ = blob.AppendSamples(slices.Grow(older, history.Len()), history.Bytes()) // these bytes never left memory
+	}
+	return schema.Thin(older, maxSamples)
+}

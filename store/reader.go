@@ -1,0 +1,118 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Reader streams records in the order of their Compare methods. A stream ends at its first error.
+// Streams may be nested. They are not snapshots, but no record comes twice.
+type Reader interface {
+	Tasks(context.Context, record.Query) iter.Seq2[record.Task, error]
+	Steps(context.Context, record.Query) iter.Seq2[record.Step, error]
+	// History streams the thinned histories of the selected tasks that have any, in the tasks' order.
+	History(context.Context, record.Query) iter.Seq2[record.History, error]
+	Close() error
+}
+
+const (
+	// maxKeptOpen is the most stores that stay open between pages. More are reopened for each.
+	maxKeptOpen = 32
+	// maxBufferedRows is shared by the pages of all stores.
+	maxBufferedRows = 16384
+)
+
+// OpenAll reads the stores of all nodes in a state directory as one. It creates and changes
+// nothing, and a missing directory is an empty one.
+func OpenAll(ctx context.Context, dir string) (Reader, error) {
+	paths, err := databasesIn(dir)
+	if err != nil {
+		return nil, err
+	}
+	idle := 1
+	if len(paths) > maxKeptOpen {
+		idle = 0
+	}
+	var all merged
+	for _, path := range paths {
+		db, err := openToRead(ctx, path, idle, min(max(maxBufferedRows/len(paths), 8), maxPageRows))
+		if err != nil {
+			_ = all.Close()
+			return nil, err
+		}
+		all = append(all, db)
+	}
+	return all, nil
+}
+
+func databasesIn(dir string) ([]string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("cannot read the state directory: %w", err)
+	}
+	var paths []string
+	for _, node := range nodes {
+		if node.Name() == "lost+found" {
+			continue
+		}
+		path := filepath.Join(dir, node.Name(), fileName)
+		if _, err := os.Stat(path); err == nil {
+			paths = append(paths, path)
+		} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
+			return nil, fmt.Errorf("cannot read the state directory: %w", err)
+		}
+	}
+	return paths, nil
+}
+
+func openToRead(ctx context.Context, path string, idle, pageRows int) (*database, error) {
+	if err := unix.Faccessat(unix.AT_FDCWD, path, unix.R_OK, unix.AT_EACCESS); err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", path, err)
+	}
+	log, err := os.Stat(path + "-wal")
+	logged := err == nil && log.Size() > 0
+	// On this host's disk, rw lets SQLite clear up after a crash and remove its side files again.
+	// Across a network that could undo a commit that another node has in progress.
+	mode := "rw"
+	if !isLocal(filepath.Dir(path)) {
+		if mode = "ro"; logged {
+			return nil, fmt.Errorf("%s has a write-ahead log, which only its own node can read; "+
+				"stop acctd there and run 'acctd flush' with this directory exported", path)
+		}
+	}
+	for {
+		db := newDatabase(path, mode, idle, pageRows)
+		var id, version int
+		err := db.get(ctx, versionQuery, nil, &id, &version)
+		if err == nil {
+			if err = explain(path, checkVersion(id, version, len(migrations()))); err == nil {
+				return db, nil
+			}
+		}
+		_ = db.Close()
+		// A snapshot or a full disk has no room for the side files. With no log, none are needed.
+		const immutable = "ro&immutable=1"
+		switch c := code(err); {
+		case mode == immutable, logged:
+			return nil, err
+		case c&0xff == sqlite3.SQLITE_CANTOPEN, c&0xff == sqlite3.SQLITE_READONLY, errors.Is(err, unix.ENOSPC):
+			mode = immutable
+		default:
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,96 @@
+// Package store keeps a node's records and samples in SQLite, and reads those of many nodes as one.
+//
+// Any number of processes on a node may share its store. Other nodes only read it.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/acctd/acctd/record"
+)
+
+const fileName = "acctd.db"
+
+// DefaultDir returns the state directory to use when none is given: /var/lib/acctd for root, and
+// acctd in the XDG state home for others.
+func DefaultDir() (string, error) {
+	if os.Geteuid() == 0 {
+		return "/var/lib/acctd", nil
+	}
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "acctd"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("no state directory: %w; give one with --state-dir", err)
+	}
+	return filepath.Join(home, ".local", "state", "acctd"), nil
+}
+
+// Store is one node's database. It is a [Reader], and safe for concurrent use.
+type Store struct {
+	merged
+	dir string
+	db  *database // for reading
+	w   *writer
+
+	// These belong to whoever has the writer's turn.
+	backlogLimit int64
+	nextFoldMS   int64
+
+	mu      sync.Mutex
+	changed chan struct{}
+}
+
+// Open opens the store of a node in the state directory dir, and makes it if there is none. Only
+// its owner can read it. Open waits for other processes only to create or migrate the database.
+func Open(ctx context.Context, dir, node string) (*Store, error) {
+	if err := record.CheckID("node name", node); err != nil {
+		return nil, err
+	}
+	if node == "." {
+		return nil, errors.New(`node name "." cannot name a directory`)
+	}
+	dir, err := filepath.Abs(filepath.Join(dir, node))
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(dir, fileName)
+	w, err := openWriter(ctx, path)
+	if err != nil {
+		return nil, explain(path, err)
+	}
+	db := newDatabase(path, "rw", 1, maxPageRows)
+	return &Store{merged: merged{db}, dir: dir, db: db, w: w, backlogLimit: defaultBacklogBytes}, nil
+}
+
+// Dir returns the node's own directory, where callers may keep files of theirs.
+func (s *Store) Dir() string { return s.dir }
+
+// Close closes the store, once a commit in progress has ended.
+func (s *Store) Close() error { return errors.Join(s.db.Close(), s.w.close()) }
+
+// Changed returns a channel that is closed at the next commit or import through this Store. Take it
+// before reading, so as to miss nothing. Other processes' commits do not close it.
+func (s *Store) Changed() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	return s.changed
+}
+
+func (s *Store) announce() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}
