@@ -1,0 +1,57 @@
+package top
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/acctd/acctd/internal/daemon/wire"
+	"github.com/acctd/acctd/record"
+)
+
+var start = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+
+// look returns a step in which rank N holds N+1 MiB, and every rank has used the given CPU time.
+func look(ranks int, after, cpu time.Duration) []wire.LiveStep {
+	step := wire.LiveStep{}
+	step.ID, step.Job, step.Step.Step, step.User, step.Name, step.Start = "s", "42", "0", "ann", "a\x1b[2Jb", record.At(start)
+	for rank := range int64(ranks) {
+		task := wire.LiveTask{ID: fmt.Sprint(rank), Rank: record.Known(rank), Start: step.Start}
+		task.CPUUserUS, task.CPUSystemUS = record.Known(cpu.Microseconds()), record.Known(0)
+		task.MaxRSSBytes, task.MaxRSSSource = record.Known(9<<20), record.Estimate
+		task.Now = record.Sample{At: record.At(start.Add(after)), RSSBytes: record.Known((rank + 1) << 20), CPUUserUS: task.CPUUserUS, CPUSystemUS: task.CPUSystemUS}
+		step.Running = append(step.Running, task)
+	}
+	return []wire.LiveStep{step}
+}
+
+func TestTable(t *testing.T) {
+	table := Table{Order: ByMemory}
+	got := strings.Join(table.Lines(look(5, 10*time.Second, 5*time.Second), start.Add(10*time.Second), 5), "\n")
+	const want = `JOB  STEP  RANK  USER  NAME        ELAPSED  CPU%  CPU TIME      RSS   MAX RSS  READ  WRITTEN  OOM
+42   0     all   ann   a\x1b[2Jb  00:00:10     -         -        -         -     -        -    -
+42   0     4     ann   a\x1b[2Jb  00:00:10    50     5.00s  5.0 MiB  ~9.0 MiB     -        -    -
+42   0     3     ann   a\x1b[2Jb  00:00:10    50     5.00s  4.0 MiB  ~9.0 MiB     -        -    -
+           +3`
+	if got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func TestCPUShareIsThatOfTheLastInterval(t *testing.T) {
+	var table Table
+	for _, c := range []struct {
+		after, cpu time.Duration
+		want       string
+	}{
+		{10 * time.Second, time.Second, "10"},
+		{11 * time.Second, 3 * time.Second, "200"},
+		{11 * time.Second, 3 * time.Second, "200"}, // no new sample yet
+		{12 * time.Second, 3 * time.Second, "0"},
+	} {
+		if got := strings.Fields(table.Lines(look(1, c.after, c.cpu), start, 0)[2])[6]; got != c.want {
+			t.Errorf("after %v: %s%%, want %s%%", c.after, got, c.want)
+		}
+	}
+}
