@@ -21,7 +21,8 @@ type Conn struct {
 	maxLine int
 	buffer  []byte // what has been read; buffer[taken:] is still to be returned
 	taken   int
-	files   Files
+	files   Files // of the line that starts at taken
+	later   Files // of the last line in the buffer, if that is another
 }
 
 // NewConn returns a Conn that refuses to read a line of more than maxLine bytes.
@@ -45,12 +46,9 @@ func (c *Conn) ReadLine() ([]byte, Files, error) {
 		end := bytes.IndexByte(unread[searched:], '\n')
 		if length := searched + end; end >= 0 && length <= c.maxLine {
 			c.taken += length + 1
-			// A read ends with the message that bore descriptors, so they belong to its last line.
-			if c.taken < len(c.buffer) {
-				return unread[:length], nil, nil
-			}
 			files := c.files
 			c.files = nil
+			c.assign()
 			return unread[:length], files, nil
 		}
 		if len(unread) > c.maxLine {
@@ -60,6 +58,14 @@ func (c *Conn) ReadLine() ([]byte, Files, error) {
 		if err := c.fill(); err != nil {
 			return nil, nil, err
 		}
+	}
+}
+
+// assign gives descriptors to the line whose turn it is, once that is the last one in the buffer.
+// The kernel ends a read within the message that bore them.
+func (c *Conn) assign() {
+	if len(c.later) > 0 && bytes.IndexByte(c.buffer[c.taken:len(c.buffer)-1], '\n') < 0 {
+		c.files, c.later = append(c.files, c.later...), nil
 	}
 }
 
@@ -78,14 +84,14 @@ func (c *Conn) fill() error {
 	for i := range messages {
 		fds, _ := unix.ParseUnixRights(&messages[i])
 		for _, fd := range fds {
-			c.files = append(c.files, os.NewFile(uintptr(fd), "passed descriptor"))
+			c.later = append(c.later, os.NewFile(uintptr(fd), "passed descriptor"))
 		}
 	}
-	switch {
-	case flags&unix.MSG_CTRUNC != 0 || len(c.files) > MaxFiles:
-		return Errorf(Limit, "a line carries more than %d descriptors, or more than this process may open", MaxFiles)
-	case n == 0:
+	if n == 0 {
 		return io.EOF
+	}
+	if c.assign(); flags&unix.MSG_CTRUNC != 0 || len(c.files) > MaxFiles {
+		return Errorf(Limit, "a line carries more than %d descriptors, or more than this process may open", MaxFiles)
 	}
 	return nil
 }
@@ -106,7 +112,7 @@ func (c *Conn) WriteLine(line []byte, fds ...int) error {
 // Close closes the connection and the descriptors that no line has claimed.
 func (c *Conn) Close() error {
 	c.files.Close()
-	c.files = nil
+	c.later.Close()
 	return c.UnixConn.Close()
 }
 
