@@ -1,0 +1,107 @@
+package sampler
+
+import "github.com/acctd/acctd/record"
+
+// window is the time between two readings of a memory cgroup.
+type window struct {
+	charged record.Int // the most that was charged at once: resident memory, page cache and kernel memory
+	kernel  record.Int // the most kernel memory
+	storage record.Int // the file data that the task has read or dirtied since its start
+	bounded bool       // the cgroup's own high-water mark is known to cover the window
+}
+
+// estimator works out peak resident memory from high-water marks that include other things.
+// docs/measuring.md explains the rules.
+type estimator struct {
+	before      memoryStat // at the start of the window
+	storage     int64      // likewise
+	largest     record.Int // the most resident memory that was read
+	guess       record.Int
+	maxKernel   int64
+	sawAnyMark  bool
+	lastBounded bool
+}
+
+func (e *estimator) add(w window, now *memoryStat, h *host) {
+	e.largest = e.largest.Max(now.resident())
+	if w.charged.Known() && now.resident().Known() {
+		e.guess = e.guess.Max(record.Known(max(e.explain(w, now, h), 0)))
+		e.sawAnyMark = true
+	}
+	e.before, e.storage, e.lastBounded = *now, max(e.storage, w.storage.Or(0)), w.bounded
+}
+
+// explain returns the resident memory that best explains the window's high-water mark.
+func (e *estimator) explain(w window, now *memoryStat, h *host) int64 {
+	before := &e.before
+	cacheBefore, cacheNow := before.cache().Or(0), now.cache().Or(0)
+	cache := max(cacheBefore, cacheNow)
+	kernel := w.kernel.Or(max(before.kernel.Or(0), now.kernel.Or(0)))
+	if !w.kernel.Known() && now.resident().Or(0) < w.charged.Or(0)/2 {
+		kernel += max(w.charged.Or(0)-cache, 0) / (h.pageBytes / 8) // page tables that have gone since
+	}
+	e.maxKernel = kernel
+	user := w.charged.Or(0) - kernel
+	plain := user - cache // right if the cache was at its fullest at the peak, and no fuller than we saw it
+	if !now.faults.Known() {
+		return plain
+	}
+	// What there would be if every page that was faulted in had stayed.
+	touched := before.resident().Or(0) + faultedBytes(now, h) - faultedBytes(before, h) +
+		max(now.shmem.Or(0)-before.shmem.Or(0), 0)
+	const slack = 2 << 20
+
+	if hidden, ok := e.hiddenCache(w, now, slack); ok {
+		return max(min(touched, plain), plain-hidden)
+	}
+	switch {
+	case cacheNow > cacheBefore+slack:
+		// If the faults alone account for the mark, the peak came before the cache did.
+		if early := user - cacheBefore; touched >= early-slack && touched <= early+kernel+slack {
+			return min(touched, early+kernel)
+		}
+	case cacheBefore > cacheNow+slack && touched < user-cacheNow:
+		return max(plain, touched) // the cache went, and its mark may hide a later peak
+	}
+	return plain
+}
+
+// hiddenCache reports whether page cache came and went within the window, and the most that it can
+// have added to the mark. Shared memory does the same to a cgroup's files, but needs no storage.
+func (e *estimator) hiddenCache(w window, now *memoryStat, slack int64) (int64, bool) {
+	before := &e.before
+	if storage, ok := w.storage.Get(); ok {
+		hidden := storage - e.storage - max(now.cache().Or(0)-before.cache().Or(0), 0)
+		return hidden, hidden > slack
+	}
+	const spareCharges = 128
+	unfaulted := now.charges.Or(0) - before.charges.Or(0) - (now.faults.Or(0) - before.faults.Or(0))
+	return maxNumber, now.charges.Known() && unfaulted > spareCharges
+}
+
+// faultedBytes is the most anonymous memory that a cgroup's page faults can have brought in. On v1,
+// which does not count huge faults, it can be too low.
+func faultedBytes(stat *memoryStat, h *host) int64 {
+	return min(stat.faults.Or(0), maxNumber/h.pageBytes)*h.pageBytes +
+		min(stat.hugeFaults.Or(0), maxNumber/h.hugePageBytes)*h.hugePageBytes
+}
+
+// peak returns the estimate and its bounds. Single is a guess at the peak of the largest process,
+// which finds what a later, larger page cache hides from the marks.
+func (e *estimator) peak(charged, single record.Int, h *host) record.Peak {
+	if !e.largest.Known() {
+		return record.Peak{}
+	}
+	guess := e.guess.Max(e.largest).Or(0)
+	hint := min(single.Or(0), charged.Or(maxNumber)-e.maxKernel)
+	if hint > guess+guess/50+1<<20 || !e.sawAnyMark {
+		guess = max(guess, hint)
+	}
+	peak := record.Peak{MaxRSSSource: record.Estimate, MaxRSSLowBytes: record.Known(max(e.largest.Or(0)-h.lagBytes(), 0))}
+	if e.lastBounded {
+		// The kernel raises the mark without a lock, so CPUs that race can leave it a batch short each.
+		peak.MaxRSSHighBytes = record.Known(max(charged.Or(0)+h.lagBytes()/2, e.largest.Or(0)))
+	}
+	peak.MaxRSSBytes = record.Known(guess).Min(peak.MaxRSSHighBytes)
+	return peak
+}

@@ -1,0 +1,86 @@
+package sampler
+
+import (
+	"syscall"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Exit is what a parent saw of a process that ended, and of all the children that it had reaped.
+// Any figure may be unknown.
+type Exit struct {
+	CPUUserUS   record.Int
+	CPUSystemUS record.Int
+	MaxRSSBytes record.Int
+	// InheritedRSSBytes is the most that MaxRSSBytes can owe to the launcher, whose peak a process
+	// keeps across exec.
+	InheritedRSSBytes record.Int
+	MinorFaults       record.Int
+	MajorFaults       record.Int
+	ReadBytes         record.Int // through system calls, from [ReadIO]
+	WriteBytes        record.Int
+	StorageBytes      record.Int // read from storage or dirtied for it, which tells page cache from tmpfs
+}
+
+// ExitOf returns the figures that wait4 reports. The caller adds ReadBytes, WriteBytes and InheritedRSSBytes.
+func ExitOf(usage *syscall.Rusage) Exit {
+	const block = 512
+	return Exit{
+		CPUUserUS:    record.Known(usage.Utime.Nano() / 1000),
+		CPUSystemUS:  record.Known(usage.Stime.Nano() / 1000),
+		MaxRSSBytes:  known(usage.Maxrss << 10),
+		MinorFaults:  known(usage.Minflt),
+		MajorFaults:  known(usage.Majflt),
+		StorageBytes: record.Known(known(usage.Inblock+usage.Oublock).Or(0) * block),
+	}
+}
+
+// known spares callers the integer types that differ between architectures.
+func known[T int | int32 | int64 | uint | uint64](n T) record.Int { return record.Known(int64(n)) }
+
+// ReadIO returns the bytes that a process and its reaped children moved through system calls. A parent
+// calls it on its zombie, since the counters go when the process is reaped.
+func ReadIO(pid int) (read, written record.Int) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return read, written
+	}
+	io, err := process.IO()
+	if err != nil {
+		return read, written
+	}
+	return known(io.RChar), known(io.WChar)
+}
+
+func (e Exit) counters() counters {
+	return counters{
+		userUS: e.CPUUserUS, systemUS: e.CPUSystemUS, majorFaults: e.MajorFaults,
+		read: e.ReadBytes, written: e.WriteBytes, storage: e.StorageBytes,
+	}
+}
+
+// counters are the figures of a process that pass to its parent when it is reaped.
+type counters struct {
+	userUS, systemUS, majorFaults record.Int
+	read, written, storage        record.Int
+}
+
+func (c counters) combine(d counters, op func(a, b record.Int) record.Int) counters {
+	return counters{
+		op(c.userUS, d.userUS), op(c.systemUS, d.systemUS), op(c.majorFaults, d.majorFaults),
+		op(c.read, d.read), op(c.written, d.written), op(c.storage, d.storage),
+	}
+}
+
+func (c counters) plus(d counters) counters { return c.combine(d, sumKnown) }
+func (c counters) max(d counters) counters  { return c.combine(d, record.Int.Max) }
+
+// sumKnown adds those of the numbers that are known.
+func sumKnown(a, b record.Int) record.Int {
+	if !a.Known() {
+		return b
+	}
+	return record.Known(a.Or(0) + b.Or(0))
+}

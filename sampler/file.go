@@ -1,0 +1,106 @@
+package sampler
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// buffer is room for any statistics file. The largest, memory.stat, is about 2 KiB.
+type buffer [16 << 10]byte
+
+// budget shares out the descriptors that meters may keep. Each task has a place reserved for its CPU
+// counter, since that is all that an idle task needs.
+type budget struct {
+	limit   int64
+	held    atomic.Int64
+	claimed atomic.Int64 // the reserved places, and the held files other than CPU counters
+}
+
+func (b *budget) take(reserved bool) bool {
+	if !reserved && !addWithin(&b.claimed, b.limit) {
+		return false
+	}
+	if addWithin(&b.held, b.limit) {
+		return true
+	}
+	if !reserved {
+		b.claimed.Add(-1)
+	}
+	return false
+}
+
+func (b *budget) give(reserved bool) {
+	b.held.Add(-1)
+	if !reserved {
+		b.claimed.Add(-1)
+	}
+}
+
+// overdrawn reports whether new tasks are waiting for their reserved places.
+func (b *budget) overdrawn() bool { return b.claimed.Load() > b.limit }
+
+func addWithin(n *atomic.Int64, limit int64) bool {
+	if n.Add(1) > limit {
+		n.Add(-1)
+		return false
+	}
+	return true
+}
+
+// file is a kernel file that is read again and again, through a held descriptor if the budget allows.
+type file struct {
+	fd       int32
+	held     bool
+	reserved bool // a CPU counter
+	eager    bool // held from its first use
+	opened   bool // it has existed
+	missing  bool // this kernel does not have it
+}
+
+// keep holds fd for the next read, or closes it. Most files wait for their second use, so a task that
+// only sleeps holds one descriptor.
+func (f *file) keep(fd int, b *budget) {
+	if (f.opened || f.eager) && b.take(f.reserved) {
+		f.fd, f.held = int32(fd), true
+	} else {
+		_ = unix.Close(fd)
+	}
+	f.opened = true
+}
+
+func (f *file) release(b *budget) {
+	if f.held {
+		_ = unix.Close(int(f.fd))
+		b.give(f.reserved)
+		f.held = false
+	}
+}
+
+// pread returns the start of a file. One call is enough: the kernel renders these files whole.
+func pread(fd int, into []byte) ([]byte, error) {
+	for {
+		n, err := unix.Pread(fd, into, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return into[:max(n, 0)], err
+		}
+	}
+}
+
+// openAt follows no symbolic link, since users can change a delegated cgroup under a root collector.
+func openAt(dir int, name string, flags int) (int, error) {
+	for {
+		fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return fd, err
+		}
+	}
+}
+
+// vanished reports whether err means that a cgroup or process is no more, as opposed to a passing
+// failure such as a lack of descriptors.
+func vanished(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ESRCH) ||
+		errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
+}

@@ -1,0 +1,76 @@
+package sampler
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/record"
+)
+
+// host is what meters need to know about the machine.
+type host struct {
+	procRoot      string
+	procfs        func() (procfs.FS, error)
+	self          int
+	pageBytes     int64
+	hugePageBytes int64
+	cpus          func() int64
+	hasSwap       func() bool
+
+	mutex      sync.Mutex
+	hugeFaults record.Int
+	hugeReadAt time.Time
+}
+
+func newHost(procRoot string) *host {
+	page := int64(os.Getpagesize())
+	return &host{
+		procRoot:      procRoot,
+		procfs:        sync.OnceValues(func() (procfs.FS, error) { return procfs.NewFS(procRoot) }),
+		self:          os.Getpid(),
+		pageBytes:     page,
+		hugePageBytes: page * (page / 8), // what one page of page-table entries maps
+		cpus:          sync.OnceValue(onlineCPUs),
+		hasSwap:       hasSwap,
+	}
+}
+
+// lagBytes is how far a memory counter can be from the truth. The kernel lets each CPU keep 64 pages
+// to itself, and flushes for a reader only once as many again have been announced.
+func (h *host) lagBytes() int64 { return 2 * 64 * h.pageBytes * h.cpus() }
+
+// processLagBytes is the same for a process's counters, whose batch grows with the number of CPUs.
+func (h *host) processLagBytes() int64 { return max(h.lagBytes(), 2*h.cpus()*h.cpus()*h.pageBytes) }
+
+// hugeFaultCount returns how many page faults on the whole host have mapped a huge page, as of at
+// most maxAge ago.
+func (h *host) hugeFaultCount(maxAge time.Duration) record.Int {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if time.Since(h.hugeReadAt) >= maxAge {
+		text, _ := os.ReadFile(filepath.Join(h.procRoot, "vmstat"))
+		h.hugeFaults, h.hugeReadAt = valueOf(text, "thp_fault_alloc"), time.Now()
+	}
+	return h.hugeFaults
+}
+
+// onlineCPUs differs from runtime.NumCPU, which counts only those that this process may use.
+func onlineCPUs() int64 {
+	text, _ := os.ReadFile("/sys/devices/system/cpu/online")
+	list := strings.TrimSpace(string(text))
+	last, _ := strconv.Atoi(list[strings.LastIndexAny(list, ",-")+1:])
+	return int64(max(last+1, runtime.NumCPU()))
+}
+
+func hasSwap() bool {
+	var info unix.Sysinfo_t
+	return unix.Sysinfo(&info) != nil || info.Totalswap > 0
+}

@@ -1,0 +1,131 @@
+package sampler
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/record"
+)
+
+// tickUS is the unit of the times in /proc/PID/stat, which is the same on all that Go runs on.
+const tickUS = 10_000
+
+// process is one of a task's processes, as it was last seen.
+type process struct {
+	pid      int
+	parent   int
+	start    uint64 // in ticks since boot; with the pid, this is its identity
+	faults   int64  // its own
+	ended    bool   // it is exiting, or a zombie
+	denied   bool   // its I/O counters are not ours to read
+	counters counters
+}
+
+func (h *host) proc(pid int) (procfs.Proc, error) {
+	fs, err := h.procfs()
+	if err != nil {
+		return procfs.Proc{}, err
+	}
+	return fs.Proc(pid)
+}
+
+func (h *host) procPath(pid int, name string) string {
+	return filepath.Join(h.procRoot, strconv.Itoa(pid), name)
+}
+
+// readStat updates p from /proc/PID/stat. If its pid has passed to another process, p has vanished.
+func (p *process) readStat(h *host) (procfs.Proc, error) {
+	const exiting = 0x4 // PF_EXITING
+	proc, err := h.proc(p.pid)
+	if err != nil {
+		return proc, err
+	}
+	stat, err := proc.Stat()
+	if err != nil {
+		return proc, err
+	}
+	if p.start != 0 && p.start != stat.Starttime {
+		return proc, unix.ESRCH
+	}
+	p.start, p.parent, p.faults = stat.Starttime, stat.PPID, int64(stat.MinFlt+stat.MajFlt)
+	// A main thread can end before the others do.
+	p.ended = (stat.Flags&exiting != 0 || stat.State == "Z") && stat.NumThreads <= 1
+	p.counters.userUS = record.Known((int64(stat.UTime) + int64(stat.CUTime)) * tickUS)
+	p.counters.systemUS = record.Known((int64(stat.STime) + int64(stat.CSTime)) * tickUS)
+	p.counters.majorFaults = known(stat.MajFlt + stat.CMajFlt)
+	return proc, nil
+}
+
+// read updates p, and reports whether it is still there.
+func (p *process) read(h *host) bool {
+	proc, err := p.readStat(h)
+	if err != nil {
+		return !vanished(err)
+	}
+	io, err := proc.IO()
+	if p.denied = os.IsPermission(err); err == nil {
+		p.counters.read, p.counters.written = known(io.RChar), known(io.WChar)
+		p.counters.storage = known(io.ReadBytes + io.WriteBytes)
+	}
+	return true
+}
+
+// readIO is the cheap path for a task of one process, and reports whether it worked. A descriptor
+// stays bound to its process when the pid is reused.
+func (p *process) readIO(f *file, s *Sampler, into *buffer) bool {
+	fd := int(f.fd)
+	if !f.held {
+		var err error
+		if fd, err = openAt(unix.AT_FDCWD, s.host.procPath(p.pid, "io"), unix.O_RDONLY); err != nil {
+			return false
+		}
+		defer f.keep(fd, &s.budget)
+	}
+	text, err := pread(fd, into[:])
+	io := parseIO(text)
+	if err != nil || !io.read.Known() {
+		return false
+	}
+	p.counters = p.counters.max(io)
+	return true
+}
+
+// parseIO parses /proc/PID/io without allocating.
+func parseIO(text []byte) (c counters) {
+	for key, value := range rows(text, ':') {
+		switch string(key) {
+		case "rchar":
+			c.read = number(value)
+		case "wchar":
+			c.written = number(value)
+		case "read_bytes", "write_bytes":
+			c.storage = sumKnown(c.storage, number(value))
+		}
+	}
+	return c
+}
+
+// readShare returns a process's share of the anonymous and shared pages that it maps. This walks its
+// page tables under its memory lock. The keys are from Linux 5.3, and procfs does not parse them.
+func (p *process) readShare(h *host) record.Int {
+	text, _ := os.ReadFile(h.procPath(p.pid, "smaps_rollup"))
+	return parseShare(text)
+}
+
+func parseShare(text []byte) record.Int {
+	var anon, shmem record.Int
+	for key, value := range rows(text, ':') {
+		switch string(bytes.TrimSpace(key)) {
+		case "Pss_Anon":
+			anon = kibibytes(value)
+		case "Pss_Shmem":
+			shmem = kibibytes(value)
+		}
+	}
+	return anon.Add(shmem)
+}

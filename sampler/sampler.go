@@ -1,0 +1,77 @@
+// Package sampler turns a task's cgroup and its entries in /proc into usage. It only reads: it never
+// makes, joins or removes a cgroup.
+//
+// A [Sampler] holds what the tasks of a node share, and gives out one [Meter] for each task, step or job.
+package sampler
+
+import (
+	"cmp"
+	"os"
+	"sync"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Dir is a cgroup directory, named as one path element below a directory that the caller holds open
+// until the meter is closed. The zero Dir is absent.
+type Dir struct {
+	Parent *os.File
+	Name   string
+	Inode  uint64 // another inode under this name means that the cgroup was lost
+}
+
+func (d Dir) present() bool { return d.Parent != nil }
+
+// Cgroup is where a task, step or job lives in each hierarchy. If all are absent, a meter follows the
+// process tree through /proc alone.
+type Cgroup struct {
+	Unified Dir // cgroup v2: CPU time, pressure and processes
+	Memory  Dir // the v1 memory cgroup, or equal to Unified; if absent, memory comes from /proc
+	CPUAcct Dir // the v1 cpuacct cgroup, which is read only if there is no Unified
+}
+
+// Options configure a Sampler.
+type Options struct {
+	// ProcRoot is where procfs is mounted. The default is /proc.
+	ProcRoot string
+	// MaxHeld limits the descriptors that all meters keep open between polls. Past it, files are
+	// reopened for each read, and a task's CPU counter is the last to lose its place.
+	MaxHeld int
+}
+
+// Sampler gives out meters. It is safe for concurrent use.
+type Sampler struct {
+	host    *host
+	budget  budget
+	census  census
+	buffers sync.Pool
+}
+
+// New returns a Sampler. It opens nothing.
+func New(options Options) *Sampler {
+	s := &Sampler{host: newHost(cmp.Or(options.ProcRoot, "/proc"))}
+	s.budget.limit = int64(options.MaxHeld)
+	s.buffers.New = func() any { return new(buffer) }
+	return s
+}
+
+// Target is what a meter measures.
+type Target struct {
+	Cgroup Cgroup
+	// Group marks a step or job, of which only memory is measured.
+	Group bool
+	// Parent is the meter of the enclosing group, if there is one. A group's estimate is better for
+	// knowing how much file data its members moved.
+	Parent *Meter
+	// Foreign marks a cgroup that others read too, so none of its high-water marks may be reset.
+	Foreign bool
+	// Late means that processes may have joined already.
+	Late bool
+	// Prior is what an earlier collector measured. No figure falls below it.
+	Prior record.Usage
+}
+
+// Forget drops what is kept about a cgroup that has been removed.
+func (s *Sampler) Forget(Cgroup) {
+	// TRACKER: drop the cgroup's entry.
+}
