@@ -21,6 +21,7 @@ type Meter struct {
 	memory   memoryReader // its dir is nil if memory comes from /proc
 	roll     roll         // its dir is nil if processes are found through /proc
 	estimate estimator
+	tracking tracking
 	resident resident
 	family   family
 
@@ -55,7 +56,7 @@ func (s *Sampler) Meter(target Target) *Meter {
 	if !m.group {
 		m.chooseTaskSources()
 	}
-	// TRACKER: register target.Cgroup.Memory here, minding target.Late.
+	m.track(target)
 	return m
 }
 

@@ -87,11 +87,12 @@ func (m *Meter) pollMemory(p pass) {
 	if !m.group {
 		m.noteOOM(p.now, r.readOOMKills(p.thorough, p.into))
 	}
-	w := r.readWindow(!p.final, h, p.into)
+	w := m.readMarks(p)
 	m.usage.MaxChargedBytes = r.charged
 	if !r.readStat(p.into) {
 		m.sample.RSSBytes, m.sample.SharedBytes, m.sample.CacheBytes = record.Int{}, record.Int{}, record.Int{}
 		m.usage.MaxRSSHighBytes = record.Int{}
+		m.uncheckedPeak()
 		return
 	}
 	if p.thorough {
@@ -105,8 +106,7 @@ func (m *Meter) pollMemory(p pass) {
 		w.storage = record.Known(m.storage.Load())
 	}
 	m.estimate.add(w, &r.stat, h)
-	// TRACKER: an exact peak replaces the estimate here. At p.final, check its counters against r.stat.
-	m.setPeak(m.estimate.peak(r.charged, m.single, h))
+	m.setPeak(m.exactPeak(m.estimate.peak(r.charged, m.single, h), p))
 }
 
 // setPeak records a peak, which never falls below that of an earlier collector.

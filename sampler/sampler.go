@@ -34,6 +34,8 @@ type Cgroup struct {
 type Options struct {
 	// ProcRoot is where procfs is mounted. The default is /proc.
 	ProcRoot string
+	// Tracker makes peaks exact. Without one they are estimates.
+	Tracker *Tracker
 	// MaxHeld limits the descriptors that all meters keep open between polls. Past it, files are
 	// reopened for each read, and a task's CPU counter is the last to lose its place.
 	MaxHeld int
@@ -42,6 +44,7 @@ type Options struct {
 // Sampler gives out meters. It is safe for concurrent use.
 type Sampler struct {
 	host    *host
+	tracker *Tracker
 	budget  budget
 	census  census
 	buffers sync.Pool
@@ -49,7 +52,7 @@ type Sampler struct {
 
 // New returns a Sampler. It opens nothing.
 func New(options Options) *Sampler {
-	s := &Sampler{host: newHost(cmp.Or(options.ProcRoot, "/proc"))}
+	s := &Sampler{host: newHost(cmp.Or(options.ProcRoot, "/proc")), tracker: options.Tracker}
 	s.budget.limit = int64(options.MaxHeld)
 	s.buffers.New = func() any { return new(buffer) }
 	return s
@@ -72,6 +75,8 @@ type Target struct {
 }
 
 // Forget drops what is kept about a cgroup that has been removed.
-func (s *Sampler) Forget(Cgroup) {
-	// TRACKER: drop the cgroup's entry.
+func (s *Sampler) Forget(cgroup Cgroup) {
+	if s.tracker != nil && cgroup.Memory.Inode != 0 {
+		s.tracker.kernel.Forget(cgroup.Memory.Inode)
+	}
 }

@@ -1,0 +1,178 @@
+package peak
+
+import (
+	"errors"
+	"os"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrFull says that the tracker has no room for another cgroup.
+var ErrFull = errors.New("the tracker is full")
+
+// Register starts to track the memory cgroup whose directory has that inode number. If it is tracked
+// already, its counters stay and created is false. A late cgroup, which may hold memory, has no
+// figures until SetStart.
+func (t *Tracker) Register(id uint64, late bool) (created bool, err error) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.header == nil {
+		return false, os.ErrClosed
+	}
+	e := entry{Born: atomic.LoadUint64(&t.header.Epoch), Gaps: atomic.LoadUint64(&t.header.Gaps)}
+	if late {
+		e.Late = 1
+	}
+	err = t.insert(id, &e)
+	// Also when another collector was first: it may not have got this far yet.
+	atomic.AddUint64(&t.header.Epoch, 1)
+	if errors.Is(err, unix.EEXIST) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (t *Tracker) insert(key uint64, e *entry) error {
+	err := element(unix.BPF_MAP_UPDATE_ELEM, t.entries, &key, e, unix.BPF_NOEXIST)
+	if errors.Is(err, unix.E2BIG) {
+		t.makeRoom()
+		err = element(unix.BPF_MAP_UPDATE_ELEM, t.entries, &key, e, unix.BPF_NOEXIST)
+	}
+	if errors.Is(err, unix.E2BIG) {
+		return ErrFull
+	}
+	return err
+}
+
+// Start is what is known of a late cgroup's memory up to a moment after its registration, in bytes.
+type Start struct {
+	Total, Shared int64 // the best guess at what it held then
+	Most          int64 // it had never held more
+	Gap           bool  // it was at work, untracked
+}
+
+// SetStart completes the registration of a late cgroup.
+func (t *Tracker) SetStart(id uint64, s Start) error {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.header == nil {
+		return os.ErrClosed
+	}
+	e := entry{Total: gauge{Now: s.Total, Peak: s.Most}, Shared: gauge{Now: s.Shared}}
+	if s.Gap {
+		e.Gaps = 1
+	}
+	return t.insert(id|startKey, &e)
+}
+
+// Forget drops a cgroup's entry, if it has one.
+func (t *Tracker) Forget(id uint64) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.header != nil {
+		t.remove(id)
+		t.remove(id | startKey)
+		atomic.AddUint64(&t.header.Epoch, 1)
+	}
+}
+
+func (t *Tracker) remove(key uint64) bool {
+	return element[entry](unix.BPF_MAP_DELETE_ELEM, t.entries, &key, nil, 0) == nil
+}
+
+// Reading is a cgroup's anonymous plus shared memory, descendants included, in bytes.
+type Reading struct {
+	Total, Shared    int64 // now
+	Error            int64 // how far off those two may be
+	Peak, SharedPeak int64
+	Low, High        int64 // the true peak lies between
+	Unseen           int64 // what High adds for a late start
+	Gap              bool  // the cgroup was at work before that start
+	Fed              bool  // the hook has reported at least one change
+}
+
+// Read returns what the CPUs have published. It costs one system call, or two for a late cgroup.
+// It is not ok if the cgroup has no entry, or if changes may have been missed since it was made.
+func (t *Tracker) Read(id uint64) (_ Reading, ok bool) { return t.read(id, false) }
+
+// ReadAll adds what the CPUs have not published yet. It pulls a cache line from each of them, so it is
+// for the final poll.
+func (t *Tracker) ReadAll(id uint64) (_ Reading, ok bool) { return t.read(id, true) }
+
+func (t *Tracker) read(id uint64, all bool) (Reading, bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	var e, start entry
+	if !t.lookUp(id, &e) || e.Gaps != atomic.LoadUint64(&t.header.Gaps) {
+		return Reading{}, false
+	}
+	if e.Late != 0 && !t.lookUp(id|startKey, &start) {
+		return Reading{}, false
+	}
+	slack := e.Slack.Peak
+	low, high := e.Total.Seen-slack, e.Total.Peak+slack
+	if all {
+		t.addSlots(id, &e)
+		if slack <= fullBatch { // one CPU at a time has held anything back, so the crests were the truth
+			low, high = max(e.Total.Seen, low), e.Total.Peak
+		}
+	}
+	page := int64(os.Getpagesize())
+	return Reading{
+		Total:      e.Total.Now*page + start.Total.Now,
+		Shared:     e.Shared.Now*page + start.Shared.Now,
+		Error:      slack*page + start.Total.Peak,
+		Peak:       e.Total.Peak*page + start.Total.Now,
+		SharedPeak: e.Shared.Peak*page + start.Shared.Now,
+		Low:        max(low, 0) * page,
+		High:       high*page + start.Total.Peak,
+		Unseen:     start.Total.Peak,
+		Gap:        start.Gaps != 0,
+		Fed:        slack > 0,
+	}, true
+}
+
+func (t *Tracker) lookUp(key uint64, e *entry) bool {
+	return t.header != nil && element(unix.BPF_MAP_LOOKUP_ELEM, t.entries, &key, e, 0) == nil
+}
+
+// addSlots does to a copy of an entry what the CPUs would do if they all published now. It skips a slot
+// that is past its allowance, which is being published and may be in the entry already.
+func (t *Tracker) addSlots(id uint64, e *entry) {
+	var total, shared unpublished
+	for i := 0; i < len(t.slots) && e.Slack.Now != 0; i++ {
+		if s := &t.slots[i]; s.feeds(id, e.Born) {
+			allowance := atomic.LoadInt64(&s.Allowance)
+			total.add(&s.Total, allowance)
+			shared.add(&s.Shared, allowance)
+		}
+	}
+	total.applyTo(&e.Total)
+	shared.applyTo(&e.Shared)
+}
+
+func (s *slot) feeds(id, born uint64) bool {
+	for level := range min(atomic.LoadUint64(&s.Levels), maxLevels) {
+		if atomic.LoadUint64(&s.IDs[level]) == id {
+			return born <= atomic.LoadUint64(&s.Epoch)
+		}
+	}
+	return false
+}
+
+// unpublished is the sum of some batches, and the furthest that one has fallen from its crest.
+type unpublished struct{ pending, fall int64 }
+
+func (u *unpublished) add(b *batch, allowance int64) {
+	pending := atomic.LoadInt64(&b.Pending)
+	fall := atomic.LoadInt64(&b.Crest) - pending
+	if pending < allowance && fall < allowance {
+		u.pending, u.fall = u.pending+pending, max(u.fall, fall)
+	}
+}
+
+func (u unpublished) applyTo(g *gauge) {
+	g.Now += u.pending
+	g.Peak, g.Seen = max(g.Peak, g.Now+u.fall), max(g.Seen, g.Now+u.fall)
+}

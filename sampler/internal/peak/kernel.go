@@ -1,0 +1,125 @@
+package peak
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+)
+
+// kernel holds what differs between kernel builds: two enum values, and the offsets that lead from a
+// hook's first argument to a cgroup's id.
+type kernel struct {
+	anon, shmem int32 // enum node_stat_item
+	lruvec      int32 // in mem_cgroup_per_node
+	memcg       int32 // in mem_cgroup_per_node
+	css         int32 // in mem_cgroup
+	serial      int32 // in cgroup_subsys_state
+	parent      int32 // in cgroup_subsys_state
+	cgroup      int32 // in cgroup_subsys_state
+	node        int32 // in cgroup
+	id          int32 // in kernfs_node
+	perNodeArg  bool  // the hooked function takes the mem_cgroup_per_node, not the lruvec in it
+}
+
+func readKernel(spec *btf.Spec) (kernel, error) {
+	var k kernel
+	var errs [10]error
+	k.anon, errs[0] = statItem(spec, "NR_ANON_MAPPED")
+	k.shmem, errs[1] = statItem(spec, "NR_SHMEM")
+	k.lruvec, errs[2] = offset(spec, "mem_cgroup_per_node", "lruvec")
+	k.memcg, errs[3] = offset(spec, "mem_cgroup_per_node", "memcg")
+	k.css, errs[4] = offset(spec, "mem_cgroup", "css")
+	k.serial, errs[5] = offset(spec, "cgroup_subsys_state", "serial_nr")
+	k.parent, errs[6] = offset(spec, "cgroup_subsys_state", "parent")
+	k.cgroup, errs[7] = offset(spec, "cgroup_subsys_state", "cgroup")
+	k.node, errs[8] = offset(spec, "cgroup", "kn")
+	k.id, errs[9] = offset(spec, "kernfs_node", "id")
+	for _, err := range errs {
+		if err != nil {
+			return kernel{}, fmt.Errorf("this kernel's memory cgroups are not supported: %w", err)
+		}
+	}
+	k.perNodeArg = firstArgument(spec, hookedFunction) == "mem_cgroup_per_node"
+	return k, nil
+}
+
+func statItem(spec *btf.Spec, name string) (int32, error) {
+	types, _ := spec.AnyTypesByName("node_stat_item")
+	for _, typ := range types {
+		if items, ok := typ.(*btf.Enum); ok {
+			for _, item := range items.Values {
+				if item.Name == name {
+					return int32(item.Value), nil
+				}
+			}
+		}
+	}
+	return 0, errors.New("its BTF has no " + name)
+}
+
+// offset allows for several structs of one name, which imperfect deduplication leaves in some builds.
+func offset(spec *btf.Spec, structName, member string) (int32, error) {
+	types, _ := spec.AnyTypesByName(structName)
+	for _, typ := range types {
+		if at, ok := findMember(typ, member); ok {
+			return at, nil
+		}
+	}
+	return 0, fmt.Errorf("its BTF has no %s.%s", structName, member)
+}
+
+// findMember also looks inside anonymous members, where vendors put the fields that they backport.
+func findMember(typ btf.Type, name string) (int32, bool) {
+	var members []btf.Member
+	switch typ := typ.(type) {
+	case *btf.Struct:
+		members = typ.Members
+	case *btf.Union:
+		members = typ.Members
+	}
+	for _, m := range members {
+		at := int32(m.Offset.Bytes())
+		if m.Name == name {
+			return at, true
+		}
+		if m.Name == "" {
+			if inner, ok := findMember(m.Type, name); ok {
+				return at + inner, true
+			}
+		}
+	}
+	return 0, false
+}
+
+// firstArgument names the struct that a function's first argument points to, if BTF says.
+func firstArgument(spec *btf.Spec, function string) string {
+	var fn *btf.Func
+	if spec.TypeByName(function, &fn) != nil {
+		return ""
+	}
+	proto, ok := fn.Type.(*btf.FuncProto)
+	if !ok || len(proto.Params) == 0 {
+		return ""
+	}
+	pointer, ok := btf.As[*btf.Pointer](proto.Params[0].Type)
+	if !ok {
+		return ""
+	}
+	return btf.UnderlyingType(pointer.Target).TypeName()
+}
+
+// registerArguments returns where a kprobe's pt_regs holds the first three arguments.
+func registerArguments() (offsets [3]int16, known bool) {
+	switch arch := runtime.GOARCH; {
+	case arch == "amd64":
+		return [3]int16{112, 104, 96}, true // di, si, dx
+	case arch == "arm64":
+		return [3]int16{0, 8, 16}, true // x0 to x2
+	case strings.HasPrefix(arch, "ppc64"):
+		return [3]int16{24, 32, 40}, true // r3 to r5
+	}
+	return offsets, false
+}

@@ -1,0 +1,97 @@
+// Package peak tracks, inside the kernel, the peak of anonymous plus shared memory of memory cgroups.
+//
+// An eBPF program sees every change to a cgroup's NR_ANON_MAPPED and NR_SHMEM. Each CPU collects the
+// changes for the cgroup that it is working for in a slot of its own, and publishes them in batches
+// to the entry of that cgroup and of each registered ancestor. An entry also counts how much the
+// CPUs may be holding back, which is the error of its figures. All counts are in pages.
+package peak
+
+import (
+	"fmt"
+	"hash/fnv"
+	"unsafe"
+)
+
+// version names the meaning of the structs below. Trackers are shared only if this and their
+// instructions are the same, so raise it for a change that leaves the instructions as they were.
+const version = 1
+
+const (
+	maxEntries = 32768
+	maxLevels  = 8  // registered cgroups on one path
+	maxDepth   = 32 // cgroups on one path
+
+	// A CPU may hold back fullBatch pages, as the kernel's own charging does. Once the CPUs of one task
+	// together hold slackBudget pages plus 1/256 of its memory, further ones get smallBatch, so that
+	// a small task that wanders over a large machine keeps a small error.
+	fullBatch   = 64
+	smallBatch  = 16
+	slackBudget = 2 * fullBatch
+	slackShift  = 8
+)
+
+// gauge is a count and its maximum. Peak is never below the maximum, and Seen never above it; they
+// differ only after CPUs have raced.
+type gauge struct{ Now, Peak, Seen int64 }
+
+// entry is the state of one registered cgroup, descendants included. Its key is the cgroup's id.
+type entry struct {
+	Total  gauge
+	Shared gauge
+	Slack  gauge  // the sum of the allowances of the slots that publish here
+	Born   uint64 // the epoch of registration; slots claimed before it belong to an earlier entry
+	Gaps   uint64 // header.Gaps at registration
+	Late   uint64 // nonzero if the cgroup may have held memory at registration
+}
+
+// startKey marks the key of the entry that holds a late cgroup's Start. It is a second entry because
+// writing to the first would lose the counts that arrive meanwhile.
+const startKey = 1 << 63
+
+// header is the start of the board, the memory that the program and all collectors map.
+// Page faults only read it.
+type header struct {
+	Epoch  uint64 // changes with the set of entries, which makes each CPU look its cgroup up again
+	Gaps   uint64 // the number of paths too long to follow
+	Proven uint64 // one plus the hook's index, once the tracker may be joined
+	_      [13]uint64
+}
+
+// batch is what a CPU has not published yet.
+type batch struct {
+	Pending int64
+	Crest   int64 // the highest Pending since the last publication
+}
+
+// slot is one CPU's part of the board. It fills two cache lines, and a page fault touches the first.
+type slot struct {
+	Serial    uint64 // of the memory cgroup that has the slot; unlike its address, never reused
+	Epoch     uint64
+	Levels    uint64 // the number of IDs; 0 for a cgroup that is none of ours
+	Allowance int64
+	Total     batch
+	Shared    batch
+	IDs       [maxLevels]uint64 // the registered cgroups on its path, from the bottom up
+}
+
+const (
+	headerSize = int(unsafe.Sizeof(header{}))
+	slotSize   = int(unsafe.Sizeof(slot{}))
+)
+
+// layoutName returns the name under which a tracker is found. It fits the kernel's 15 characters.
+func layoutName(o Options) (string, error) {
+	sum := fnv.New64a()
+	fmt.Fprintln(sum, version, o.Capacity, o.Hook, o.NoCompareSwap, o.Realm)
+	for _, h := range hooks() {
+		for _, ins := range assemble(kernel{}, h, 1, true) {
+			_, _ = sum.Write([]byte(ins.Reference()))
+			if _, err := ins.Marshal(sum, nativeOrder()); err != nil {
+				return "", err
+			}
+		}
+	}
+	return fmt.Sprintf("%s%09x", namePrefix, sum.Sum64()>>28), nil
+}
+
+const namePrefix = "acctd_"

@@ -1,0 +1,126 @@
+package peak
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+)
+
+// pin is the directory in the BPF filesystem that keeps a tracker attached while no collector lives.
+// Each user holds a shared flock on it, so whoever gets the exclusive one is the last, however the
+// others ended. A nil pin stands for a host without that filesystem.
+type pin struct {
+	dir string
+	fd  int
+}
+
+// enterPin returns nil if it cannot pin. Trackers are then still shared, but die with their last user.
+func enterPin(ctx context.Context, root, name string) *pin {
+	var fs unix.Statfs_t
+	if os.Geteuid() != 0 || unix.Statfs(root, &fs) != nil || uint32(fs.Type) != unix.BPF_FS_MAGIC {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var entered *pin
+	await(ctx, func() bool {
+		dir := filepath.Join(root, name)
+		if err := unix.Mkdir(dir, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+			return true
+		}
+		var err error
+		entered, err = lockPin(dir, unix.LOCK_SH)
+		return !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EWOULDBLOCK) // else the last user is removing it
+	})
+	return entered
+}
+
+func lockPin(dir string, how int) (*pin, error) {
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	p := &pin{dir, fd}
+	if err := p.lock(how); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return p, nil
+}
+
+func (p *pin) lock(how int) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(p.fd, &stat); err != nil {
+		return err
+	}
+	if stat.Uid != 0 || stat.Mode&0o077 != 0 { // anybody may make a directory in some BPF filesystems
+		return unix.EACCES
+	}
+	if err := unix.Flock(p.fd, how|unix.LOCK_NB); err != nil {
+		return err
+	}
+	if err := unix.Fstat(p.fd, &stat); err != nil || stat.Nlink == 0 {
+		return unix.ENOENT
+	}
+	return nil
+}
+
+func (p *pin) path() string { return filepath.Join(p.dir, "link") }
+
+func (p *pin) exists() bool { return p != nil && unix.Access(p.path(), unix.F_OK) == nil }
+
+// open returns the pinned link, or nil.
+func (p *pin) open() link.Link {
+	if p == nil {
+		return nil
+	}
+	l, err := link.LoadPinnedLink(p.path(), nil)
+	if err != nil {
+		return nil
+	}
+	return l
+}
+
+// hold pins l. It fails, harmlessly, if another user was first, and for a kprobe before Linux 5.15.
+func (p *pin) hold(l link.Link) {
+	if p != nil && !p.exists() {
+		_ = l.Pin(p.path())
+	}
+}
+
+// leave removes the pin if this is its last user and unneeded agrees. Each user gives up its shared
+// lock before it tries for the exclusive one, so of several that leave at once, one succeeds.
+func (p *pin) leave(unneeded func() bool) {
+	if p == nil {
+		return
+	}
+	_ = unix.Flock(p.fd, unix.LOCK_UN)
+	if p.lock(unix.LOCK_EX) == nil && unneeded() {
+		_ = unix.Unlink(p.path())
+		_ = unix.Rmdir(p.dir)
+	}
+	_ = unix.Flock(p.fd, unix.LOCK_UN) // a child that has not reached exec shares the descriptor
+	_ = unix.Close(p.fd)
+}
+
+// retireOthers removes the pins that other versions of acctd have left and that nobody uses.
+func (p *pin) retireOthers() {
+	if p == nil {
+		return
+	}
+	root, own := filepath.Split(p.dir)
+	siblings, _ := os.ReadDir(root)
+	for _, sibling := range siblings {
+		name := sibling.Name()
+		if name == own || len(name) != len(own) || !strings.HasPrefix(name, namePrefix) {
+			continue
+		}
+		if other, err := lockPin(filepath.Join(root, name), unix.LOCK_EX); err == nil {
+			other.leave(func() bool { return true })
+		}
+	}
+}

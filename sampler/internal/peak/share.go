@@ -1,0 +1,150 @@
+package peak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+)
+
+// patience is how long a collector waits for another, which may have been stopped, before it goes on
+// without sharing.
+const patience = 10 * time.Second
+
+// joinOrLoad lets one of the collectors that start together load the tracker, while the others wait.
+//
+// Each takes a ticket, which is a tiny BPF map with the tracker's name, and the lowest id goes first.
+// Unlike a lock file, that works across containers, needs no directory, and dies with its holder.
+func joinOrLoad(ctx context.Context, o Options, name string, pin *pin) (*Tracker, error) {
+	if t := join(name, pin); t != nil {
+		return t, nil
+	}
+	defer liftMemoryLock()()
+	ticket, err := ebpf.NewMap(&ebpf.MapSpec{Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: 4, MaxEntries: 1})
+	switch {
+	case errors.Is(err, unix.EPERM):
+		return nil, denied()
+	case err != nil:
+		return nil, fmt.Errorf("exact peaks need a kernel built with CONFIG_BPF_SYSCALL: %w", err)
+	}
+	defer ticket.Close()
+	var own mapInfo
+	if err := describe(ticket.FD(), &own); err != nil {
+		return nil, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		first := firstTicket(name, own.id)
+		if t := join(name, pin); t != nil {
+			return t, nil
+		}
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if first == own.id || waiting.Err() != nil {
+			return loadProven(o, name)
+		}
+		await(waiting, func() bool { return describeID(unix.BPF_MAP_GET_FD_BY_ID, first, &mapInfo{}) != nil })
+	}
+}
+
+func firstTicket(name string, own uint32) uint32 {
+	for id := range objectIDs(unix.BPF_MAP_GET_NEXT_ID) {
+		if id >= own {
+			break
+		}
+		var info mapInfo
+		if describeID(unix.BPF_MAP_GET_FD_BY_ID, id, &info) == nil && unix.ByteSliceToString(info.name[:]) == name {
+			return id
+		}
+	}
+	return own
+}
+
+// await polls, since neither a BPF object's end nor flock can be waited for with a deadline.
+func await(ctx context.Context, done func() bool) bool {
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 10*time.Millisecond) {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(pause):
+		}
+	}
+	return true
+}
+
+// join returns the proven tracker of that name, pinned or else held open by another collector.
+func join(name string, pin *pin) *Tracker {
+	if t := joinLink(name, pin.open()); t != nil {
+		return t
+	}
+	for id := range objectIDs(unix.BPF_LINK_GET_NEXT_ID) {
+		var info linkInfo
+		if describeID(unix.BPF_LINK_GET_FD_BY_ID, id, &info) != nil {
+			continue
+		}
+		if _, ours := mapsOf(info.program, name); !ours {
+			continue
+		}
+		if l, err := link.NewFromID(link.ID(id)); err == nil {
+			if t := joinLink(name, l); t != nil {
+				return t
+			}
+		}
+	}
+	return nil
+}
+
+// mapsOf returns a program's maps, in the order of their first use, if it has that name.
+func mapsOf(program uint32, name string) (ids [2]uint32, ours bool) {
+	info := programInfo{mapCount: uint32(len(ids)), mapIDs: &ids}
+	err := describeID(unix.BPF_PROG_GET_FD_BY_ID, program, &info)
+	return ids, err == nil && unix.ByteSliceToString(info.name[:]) == name && int(info.mapCount) == len(ids)
+}
+
+// joinLink takes over l, which may be nil.
+func joinLink(name string, l link.Link) *Tracker {
+	if l == nil {
+		return nil
+	}
+	t := &Tracker{name: name, link: l}
+	if t.openMaps() != nil {
+		_ = l.Close()
+		return nil
+	}
+	proven := atomic.LoadUint64(&t.header.Proven)
+	if proven == 0 {
+		_ = t.Close()
+		return nil
+	}
+	t.hook = hooks()[proven-1]
+	return t
+}
+
+func (t *Tracker) openMaps() error {
+	info, err := t.link.Info()
+	if err != nil {
+		return err
+	}
+	ids, ours := mapsOf(uint32(info.Program), t.name)
+	if !ours {
+		return errors.New("not a tracker")
+	}
+	board, err := openID(unix.BPF_MAP_GET_FD_BY_ID, ids[0])
+	if err != nil {
+		return err
+	}
+	defer unix.Close(board)
+	entries, err := openID(unix.BPF_MAP_GET_FD_BY_ID, ids[1])
+	if err != nil {
+		return err
+	}
+	defer unix.Close(entries)
+	return t.mapBoard(board, entries)
+}

@@ -1,0 +1,90 @@
+package peak
+
+import (
+	"encoding/binary"
+	"errors"
+	"iter"
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+	"golang.org/x/sys/unix"
+)
+
+// The library's wrappers for these calls allocate, or read /proc for each object. Ours run for every
+// poll of a task, and over every BPF object of the host.
+
+func bpf[Attr any](command uintptr, attr *Attr) (int, error) {
+	result, _, errno := unix.Syscall(unix.SYS_BPF, command, uintptr(unsafe.Pointer(attr)), unsafe.Sizeof(*attr))
+	if errno != 0 {
+		return -1, errno
+	}
+	return int(result), nil
+}
+
+// element looks up, stores or deletes an entry, or with BPF_MAP_GET_NEXT_KEY finds the next key.
+func element[Value any](command uintptr, fd int, key *uint64, value *Value, flags uint64) error {
+	_, err := bpf(command, &struct {
+		fd, _ uint32
+		key   *uint64
+		value *Value
+		flags uint64
+	}{fd: uint32(fd), key: key, value: value, flags: flags})
+	return err
+}
+
+// The starts of the kernel's bpf_link_info, bpf_prog_info and bpf_map_info.
+type (
+	linkInfo struct{ kind, id, program uint32 }
+
+	programInfo struct {
+		_        [13]uint32
+		mapCount uint32
+		mapIDs   *[2]uint32
+		name     [unix.BPF_OBJ_NAME_LEN]byte
+	}
+
+	mapInfo struct {
+		_, id     uint32
+		_         uint32
+		valueSize uint32
+		_         [2]uint32
+		name      [unix.BPF_OBJ_NAME_LEN]byte
+	}
+)
+
+func describe[Info any](fd int, info *Info) error {
+	_, err := bpf(unix.BPF_OBJ_GET_INFO_BY_FD, &struct {
+		fd, size uint32
+		info     *Info
+	}{uint32(fd), uint32(unsafe.Sizeof(*info)), info})
+	return err
+}
+
+func openID(command uintptr, id uint32) (int, error) { return bpf(command, &[3]uint32{id}) }
+
+func describeID[Info any](command uintptr, id uint32, info *Info) error {
+	fd, err := openID(command, id)
+	if err != nil {
+		return err
+	}
+	return errors.Join(describe(fd, info), unix.Close(fd))
+}
+
+// objectIDs lists the host's links or maps in ascending order. Without CAP_SYS_ADMIN it lists none.
+func objectIDs(command uintptr) iter.Seq[uint32] {
+	return func(yield func(uint32) bool) {
+		var attr struct{ after, next, _ uint32 }
+		for ; ; attr.after = attr.next {
+			if _, err := bpf(command, &attr); err != nil || !yield(attr.next) {
+				return
+			}
+		}
+	}
+}
+
+func nativeOrder() binary.ByteOrder {
+	if cpu.IsBigEndian {
+		return binary.BigEndian
+	}
+	return binary.LittleEndian
+}

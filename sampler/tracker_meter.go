@@ -1,0 +1,181 @@
+package sampler
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler/internal/peak"
+)
+
+// tracking is a meter's tie to the tracker.
+type tracking struct {
+	kernel  *peak.Tracker // nil if the cgroup is not tracked
+	low     int64         // the last lower bound, which outlasts a gap
+	wrong   atomic.Bool   // the counters of this cgroup, or of a member, differed from the kernel's
+	members atomic.Int64  // the meters below this one
+}
+
+// track registers the meter's cgroup. If that fails, as with a full map, only this meter estimates.
+func (m *Meter) track(target Target) {
+	if m.sampler.tracker == nil || m.memory.dir == nil {
+		return
+	}
+	for group := m.parent; group != nil; group = group.parent {
+		group.tracking.members.Add(1)
+	}
+	// Another collector may have used a group before us, so its emptiness is checked, not assumed.
+	late := target.Late || target.Group
+	kernel, id := m.sampler.tracker.kernel, m.memory.dir.Inode
+	created, err := kernel.Register(id, late)
+	if err != nil {
+		return
+	}
+	if created && late {
+		start, ok := m.readStart()
+		// Only someone else's cgroup can be new to us and not empty. Any other has had a collector before.
+		start.Gap = target.Late && start.Most > 0 && (!target.Foreign || target.Prior != record.Usage{})
+		if !ok || kernel.SetStart(id, start) != nil {
+			kernel.Forget(id)
+			return
+		}
+	}
+	m.tracking.kernel = kernel
+}
+
+// readStart bounds what the cgroup held before it was registered by the kernel's own high-water mark.
+// Linux 5.10 has none on v2. There the bound is what is charged now plus all that was ever faulted in.
+func (m *Meter) readStart() (start peak.Start, ok bool) {
+	into := m.begin()
+	defer m.end(into)
+	r := memoryReader{dir: m.memory.dir, v1: m.memory.v1} // the meter's own must see the mark rise from nothing
+	defer r.release()
+	marked, _ := r.readCharged(into)
+	if r.charged == record.Known(0) {
+		return start, true
+	}
+	if !r.readStat(into) {
+		return start, false
+	}
+	if !marked {
+		r.charged = readCurrent(r.dir, r.v1, into).Add(record.Known(faultedBytes(&r.stat, m.sampler.host)))
+	}
+	start.Most, ok = r.charged.Get()
+	start.Total = min(r.stat.resident().Or(0), start.Most)
+	start.Shared = min(r.stat.shmem.Or(0), start.Total)
+	return start, ok
+}
+
+func readCurrent(dir *directory, v1 bool, into *buffer) record.Int {
+	if v1 {
+		return number(dir.readOnce("memory.usage_in_bytes", into))
+	}
+	return number(dir.readOnce("memory.current", into))
+}
+
+// readMarks spares a tracked cgroup the windows, which only an estimate needs.
+func (m *Meter) readMarks(p pass) (w window) {
+	r := &m.memory
+	if m.tracking.kernel == nil || m.usage.MaxRSSSource == record.Estimate {
+		return r.readWindow(!p.final, m.sampler.host, p.into)
+	}
+	var rose bool
+	if w.bounded, rose = r.readCharged(p.into); rose {
+		w.charged = r.charged
+	}
+	return w
+}
+
+// exactPeak returns the tracker's peak if it can be trusted, and else the estimate, improved by
+// whatever the tracker does know. The meter has just read memory.stat.
+func (m *Meter) exactPeak(estimate record.Peak, p pass) record.Peak {
+	t := &m.tracking
+	reading, ok := m.readTracker(p.final)
+	if ok && p.final && !m.crossCheck(reading, p.into) {
+		for meter := m; meter != nil; meter = meter.parent {
+			meter.tracking.wrong.Store(true)
+		}
+	}
+	switch {
+	case t.wrong.Load() || (!ok && t.low == 0):
+		return estimate
+	case !ok:
+		estimate.MaxRSSBytes = estimate.MaxRSSBytes.Max(record.Known(t.low))
+		estimate.MaxRSSLowBytes = estimate.MaxRSSLowBytes.Max(record.Known(t.low))
+		return estimate
+	}
+	exact := m.accept(reading)
+	const negligible = 2 << 20
+	if reading.Gap || reading.Unseen > max(negligible, reading.Peak/50) {
+		// The peak may lie before the start, where only the estimate can see.
+		exact.MaxRSSSource = record.Estimate
+		exact.MaxRSSHighBytes = exact.MaxRSSHighBytes.Min(estimate.MaxRSSHighBytes)
+		exact.MaxRSSLowBytes = exact.MaxRSSLowBytes.Max(estimate.MaxRSSLowBytes)
+		exact.MaxRSSBytes = exact.MaxRSSBytes.Max(record.Known(min(estimate.MaxRSSBytes.Or(0), reading.Unseen))).
+			Max(exact.MaxRSSLowBytes).Min(exact.MaxRSSHighBytes)
+	}
+	return exact
+}
+
+// uncheckedPeak takes what the tracker has of a cgroup that can no longer be read, and so not checked.
+func (m *Meter) uncheckedPeak() {
+	if reading, ok := m.readTracker(true); ok && !m.tracking.wrong.Load() && reading.Fed {
+		last := m.accept(reading)
+		if m.usage.MaxRSSSource == record.Estimate {
+			last.MaxRSSBytes = last.MaxRSSBytes.Max(m.usage.MaxRSSBytes)
+			last.MaxRSSLowBytes = last.MaxRSSLowBytes.Max(m.usage.MaxRSSLowBytes)
+		}
+		last.MaxRSSHighBytes, last.MaxRSSSource = record.Int{}, record.Estimate
+		m.setPeak(last)
+	}
+}
+
+func (m *Meter) readTracker(final bool) (peak.Reading, bool) {
+	switch kernel := m.tracking.kernel; {
+	case kernel == nil:
+		return peak.Reading{}, false
+	case final:
+		return kernel.ReadAll(m.memory.dir.Inode)
+	default:
+		return kernel.Read(m.memory.dir.Inode)
+	}
+}
+
+func (m *Meter) accept(r peak.Reading) record.Peak {
+	m.tracking.low = r.Low
+	m.usage.MaxSharedBytes = m.usage.MaxSharedBytes.Max(record.Known(r.SharedPeak))
+	return record.Peak{
+		MaxRSSBytes: record.Known(r.Peak), MaxRSSLowBytes: record.Known(r.Low), MaxRSSHighBytes: record.Known(r.High),
+		MaxRSSSource: record.Exact,
+	}
+}
+
+// crossCheck reports whether the tracker agrees with the kernel's files. A change that the hook missed
+// shows as a difference between the counters; a hook that fell silent, as a peak below a sample.
+func (m *Meter) crossCheck(reading peak.Reading, into *buffer) bool {
+	stat := &m.memory.stat
+	// Before Linux 5.13, each cgroup below this one has a lag of its own.
+	lag := m.sampler.host.lagBytes() * (1 + m.tracking.members.Load())
+	silent := !reading.Fed && reading.Unseen == 0 && stat.faults.Or(0) > 0
+	if silent || reading.High < m.estimate.largest.Or(0)-lag {
+		return false
+	}
+	// The file may be stale while another reader flushes it, and leftovers may still be at work.
+	moving := true
+	for pause := time.Millisecond; ; pause *= 2 {
+		margin := reading.Error + lag
+		if abs(reading.Total-stat.resident().Or(0)) <= margin && abs(reading.Shared-stat.shmem.Or(0)) <= margin {
+			return true
+		}
+		if pause > 32*time.Millisecond {
+			return moving // counters that never stand still cannot be compared
+		}
+		before := reading
+		time.Sleep(pause)
+		var ok bool
+		if reading, ok = m.readTracker(true); !ok || !m.memory.readStat(into) {
+			return false
+		}
+		moving = moving && reading.Total != before.Total
+	}
+}
