@@ -26,7 +26,7 @@ func (e *csvEncoder[T]) encode(row *T) error {
 	for i, key := range e.keys {
 		value, isText := cell(key.In(row))
 		if isText {
-			value = Guard(value)
+			value = Guard(strings.ToValidUTF8(value, "\ufffd"))
 			if e.toTerminal {
 				value = Text(value)
 			}

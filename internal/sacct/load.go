@@ -1,0 +1,123 @@
+package sacct
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Source is where the records come from.
+type Source interface {
+	Tasks(context.Context, record.Query) iter.Seq2[record.Task, error]
+	Steps(context.Context, record.Query) iter.Seq2[record.Step, error]
+}
+
+// idsPerLoad is how many job ids are in memory at once with their steps.
+const idsPerLoad = 200
+
+// jobIDs returns the ids that may be selected, in sacct's order. Jobs are then loaded by id, since
+// a job's row needs all its steps and tasks, also those outside the window.
+func (r *Report) jobIDs(ctx context.Context, source Source) ([]string, error) {
+	query := record.Query{Duplicates: true, UIDs: r.filter.uids, Since: r.filter.since, Until: r.filter.until}
+	selectors := slices.Sorted(maps.Keys(r.filter.selectors))
+	var ids []string
+	for first := true; first || len(selectors) > 0; first = false {
+		n := min(len(selectors), idsPerLoad)
+		query.Jobs, selectors = asSelectors(selectors[:n]), selectors[n:]
+		for step, err := range source.Steps(ctx, query) {
+			if err != nil {
+				return nil, err
+			}
+			if len(ids) == 0 || ids[len(ids)-1] != step.Job {
+				ids = append(ids, step.Job)
+			}
+		}
+	}
+	slices.SortFunc(ids, compareNatural)
+	return slices.Compact(ids), nil
+}
+
+func asSelectors(ids []string) []record.Selector {
+	var selectors []record.Selector
+	for _, id := range ids {
+		selectors = append(selectors, record.Selector(id))
+	}
+	return selectors
+}
+
+type stepKey struct {
+	record.JobKey
+	step string
+}
+
+// load returns the selected jobs that have the given ids, in order.
+func (r *Report) load(ctx context.Context, source Source, ids []string) ([]*job, error) {
+	query := record.Query{Jobs: asSelectors(ids), Duplicates: true, UIDs: r.filter.uids}
+	steps := map[stepKey]*row{}
+	byJob := map[record.JobKey][]*row{}
+	for step, err := range source.Steps(ctx, query) {
+		if err != nil {
+			return nil, err
+		}
+		key, part := stepKey{step.JobKey, step.Step}, stepRow(&step)
+		if whole := steps[key]; whole != nil {
+			whole.absorb(part)
+		} else {
+			steps[key], byJob[step.JobKey] = part, append(byJob[step.JobKey], part)
+		}
+	}
+	byID := map[string][]*job{}
+	for key, steps := range byJob {
+		byID[key.Job] = append(byID[key.Job], sumSteps(steps))
+	}
+	var jobs []*job
+	for _, id := range ids {
+		jobs = append(jobs, r.choose(byID[id])...)
+	}
+	if len(jobs) == 0 || r.allocations || !slices.ContainsFunc(r.fields, func(f field) bool { return f.needsTasks }) {
+		return jobs, nil
+	}
+	query.Jobs = nil
+	for _, j := range jobs {
+		query.Jobs = append(query.Jobs, record.Selector(j.Job))
+	}
+	query.Jobs = slices.Compact(query.Jobs)
+	for task, err := range source.Tasks(ctx, query) {
+		if err != nil {
+			return nil, err
+		}
+		if step := steps[stepKey{task.JobKey, task.Step}]; step != nil {
+			step.addTask(&task)
+		}
+	}
+	return jobs, nil
+}
+
+// choose returns those of the jobs with one id that are to be shown, oldest first.
+func (r *Report) choose(all []*job) []*job {
+	slices.SortFunc(all, func(a, b *job) int { return cmp.Or(compareTimes(a.Start, b.Start), a.Compare(b.JobKey)) })
+	ofSlurm := slices.DeleteFunc(slices.Clone(all), func(j *job) bool { return j.Origin != record.OriginSlurm })
+	var chosen []*job
+	seen := map[record.JobKey]bool{}
+	for _, j := range slices.Backward(all) {
+		owner := record.JobKey{Cluster: j.Cluster, UID: j.UID, Origin: j.Origin}
+		if !r.filter.keeps(j) || (!r.duplicates && (seen[owner] || slices.ContainsFunc(ofSlurm, j.ranInside))) {
+			continue
+		}
+		seen[owner] = true
+		chosen = append(chosen, j)
+	}
+	slices.Reverse(chosen)
+	return chosen
+}
+
+// ranInside reports whether acctd measured j within a Slurm job, whose own steps already count all
+// that j used. A second row with the same id would make sacct's readers count it twice.
+func (j *job) ranInside(slurm *job) bool {
+	return (j.Origin == record.OriginExec || j.Origin == record.OriginRun) && j.UID == slurm.UID &&
+		window{slurm.Start, slurm.End}.overlaps(j.Outcome)
+}

@@ -1,0 +1,94 @@
+package sacct
+
+import "github.com/acctd/acctd/record"
+
+// metric is a figure that sacct compares across the tasks of a step.
+type metric int
+
+const (
+	cpu metric = iota
+	rss
+	charged // on cgroups, Slurm's "virtual memory" is also resident memory plus page cache
+	pages
+	read
+	written
+	metrics
+)
+
+type statistic int
+
+const (
+	mean statistic = iota
+	total
+	most
+	mostNode
+	mostTask
+	least
+	leastNode
+	leastTask
+)
+
+// holder is a task with its figure.
+type holder struct {
+	figure, rank record.Int
+	node         string
+}
+
+// spread sums up one metric over the tasks that know it.
+type spread struct {
+	most, least holder
+	sum, count  int64
+	incomplete  bool
+}
+
+type spreads [metrics]spread
+
+func (s *spreads) add(task *record.Task) {
+	for m, figure := range [metrics]record.Int{
+		cpu: task.CPUUS(), rss: task.MaxRSSBytes, charged: task.MaxChargedBytes,
+		pages: task.MajorFaults, read: task.ReadBytes, written: task.WriteBytes,
+	} {
+		s[m].add(holder{figure, task.Rank, task.Node})
+	}
+}
+
+// add takes tasks in order of rank, so that the lowest rank wins a tie.
+func (s *spread) add(task holder) {
+	n, isKnown := task.figure.Get()
+	if !isKnown {
+		s.incomplete = true
+		return
+	}
+	if s.count == 0 || n > s.most.figure.Or(0) {
+		s.most = task
+	}
+	if s.count == 0 || n < s.least.figure.Or(0) {
+		s.least = task
+	}
+	s.sum += n
+	s.count++
+}
+
+func (s *spread) show(which statistic, format func(int64) string) string {
+	if s.count == 0 || (which == total && s.incomplete) {
+		return ""
+	}
+	switch which {
+	case mean:
+		return format(s.sum / s.count)
+	case total:
+		return format(s.sum)
+	case most:
+		return show(s.most.figure, format)
+	case mostNode:
+		return s.most.node
+	case mostTask:
+		return s.most.rank.String()
+	case least:
+		return show(s.least.figure, format)
+	case leastNode:
+		return s.least.node
+	default:
+		return s.least.rank.String()
+	}
+}
