@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 
 	"github.com/acctd/acctd/record"
 )
@@ -23,10 +22,9 @@ var errRowTooLong = fmt.Errorf("the row is longer than %d MiB; is a quote or bra
 
 // Options is what a file cannot say for itself.
 type Options struct {
-	Cluster  string       // for rows without one
-	UID      uint32       // for rows without one
-	Encoding string       // of a file with no byte-order mark; UTF-8 if empty
-	Notice   func(string) // is told, once a file, of each thing that was assumed or ignored
+	Cluster  string // for rows without one
+	UID      uint32 // for rows without one
+	Encoding string // of a file with no byte-order mark; UTF-8 if empty
 }
 
 // lineError is a fault in the row that starts at a line.
@@ -44,22 +42,16 @@ type rows interface {
 	next(*row) (line int, err error)
 }
 
-// Read returns the tasks in one file. It stops at the first error.
-func Read(file io.Reader, options Options) iter.Seq2[record.Task, error] {
-	return func(yield func(record.Task, error) bool) {
-		err := read(file, options, func(task record.Task) bool { return yield(task, nil) })
-		if err != nil && !errors.Is(err, io.EOF) {
-			yield(record.Task{}, err)
-		}
-	}
-}
+// errStopped means that the consumer of the tasks wanted no more.
+var errStopped = errors.New("stopped")
 
-func read(file io.Reader, options Options, yield func(record.Task) bool) error {
+// read yields the tasks in one file. It tells notice, if there is one, what it assumed or ignored.
+func read(file io.Reader, options Options, notice func(string), yield func(record.Task) bool) error {
 	text, head, err := decode(file, options.Encoding)
 	if err != nil {
 		return err
 	}
-	b := newBuilder(options)
+	b := newBuilder(options, notice)
 	var source rows
 	switch start := bytes.TrimSpace(head); {
 	case len(start) == 0 || start[0] == '{' || start[0] == '[':
@@ -73,6 +65,9 @@ func read(file io.Reader, options Options, yield func(record.Task) bool) error {
 	for {
 		clear(current.cells)
 		line, err := source.next(current)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
 		if err == nil {
 			err = b.build(current)
 		}
@@ -80,7 +75,7 @@ func read(file io.Reader, options Options, yield func(record.Task) bool) error {
 			return lineError{line, err}
 		}
 		if !yield(b.task) {
-			return nil
+			return errStopped
 		}
 	}
 }

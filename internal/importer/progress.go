@@ -8,9 +8,10 @@ import (
 	"github.com/acctd/acctd/internal/listing"
 )
 
-// Progress tells how far a long import has come. A short one prints nothing.
-type Progress struct {
+// progress tells how far a long import has come. A short one prints nothing.
+type progress struct {
 	out         io.Writer
+	verb        string
 	inPlace     bool // on a terminal, one line is rewritten
 	shown       bool
 	due         time.Time
@@ -18,25 +19,25 @@ type Progress struct {
 	read, total int64
 }
 
-// NewProgress starts the clock for an import of total bytes, or of an unknown amount if that is 0.
-func NewProgress(out io.Writer, total int64) *Progress {
-	return &Progress{out: out, inPlace: listing.IsTerminal(out), due: time.Now().Add(time.Second), total: total}
+// newProgress starts the clock for an import of total bytes, or of an unknown amount if that is 0.
+func newProgress(out io.Writer, verb string, total int64) *progress {
+	return &progress{out: out, verb: verb, inPlace: listing.IsTerminal(out), due: time.Now().Add(time.Second), total: total}
 }
 
 // Write counts bytes of input.
-func (p *Progress) Write(input []byte) (int, error) {
+func (p *progress) Write(input []byte) (int, error) {
 	p.read += int64(len(input))
 	return len(input), nil
 }
 
-// Row counts a row, and reports if it is time to.
-func (p *Progress) Row() {
+// row counts a row, and reports if it is time to.
+func (p *progress) row() {
 	p.rows++
 	now := time.Now()
 	if now.Before(p.due) {
 		return
 	}
-	line := fmt.Sprintf("acctd: read %d rows", p.rows)
+	line := fmt.Sprintf("acctd: %d rows %s", p.rows, p.verb)
 	if p.total > 0 {
 		line += fmt.Sprintf(" (%d%%)", min(100*p.read/p.total, 100))
 	}
@@ -49,8 +50,8 @@ func (p *Progress) Row() {
 	}
 }
 
-// Clear makes room for other output.
-func (p *Progress) Clear() {
+// clear makes room for other output.
+func (p *progress) clear() {
 	if p.shown {
 		p.shown = false
 		fmt.Fprint(p.out, "\r\x1b[K")

@@ -50,12 +50,13 @@ type builder struct {
 	separator rune // 0 for JSON
 	keys      []listing.Key[record.Task]
 	index     map[string]int // of keys, by name and by folded name
+	tell      func(string)
 	noticed   []string
 	task      record.Task
 }
 
-func newBuilder(options Options) *builder {
-	b := &builder{Options: options, keys: listing.Keys[record.Task](), index: map[string]int{}}
+func newBuilder(options Options, tell func(string)) *builder {
+	b := &builder{Options: options, tell: tell, keys: listing.Keys[record.Task](), index: map[string]int{}}
 	for i, key := range b.keys {
 		b.index[key.Name], b.index[fold(key.Name)] = i, i
 	}
@@ -88,9 +89,9 @@ func (b *builder) keyOf(name string) int {
 }
 
 func (b *builder) notice(text string) {
-	if b.Notice != nil && len(b.noticed) < maxNotices && !slices.Contains(b.noticed, text) {
+	if b.tell != nil && len(b.noticed) < maxNotices && !slices.Contains(b.noticed, text) {
 		b.noticed = append(b.noticed, text)
-		b.Notice(text)
+		b.tell(text)
 	}
 }
 

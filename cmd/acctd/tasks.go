@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"iter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/acctd/acctd/internal/listing"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
+)
+
+func newTasks(g *globals) *cobra.Command {
+	return asListing(g, &cobra.Command{
+		Use:   "tasks [-j JOB[.STEP]] [--json | --csv]",
+		Short: "List what each rank used",
+		Long: `List what each rank used, one row per rank and attempt.
+
+In the table, "-" is unknown and "~" marks an estimate. --json and --csv have every figure.`,
+		Example: `  acctd tasks                        # all that you may read
+  acctd tasks -j 42.0                # step 0 of job 42
+  acctd tasks -j 42 --csv > 42.csv   # for a spreadsheet, or for acctd import
+  acctd tasks -j 42 --json | jq 'select(.oom_kills > 0).rank'`,
+	}, func(ctx context.Context, r store.Reader, q record.Query) iter.Seq2[record.Task, error] {
+		return r.Tasks(ctx, q)
+	}, listing.Tasks)
+}
+
+// asListing gives a command the flags and the work that tasks, steps and jobs share.
+func asListing[T any](
+	g *globals, cmd *cobra.Command,
+	read func(context.Context, store.Reader, record.Query) iter.Seq2[T, error],
+	write func(io.Writer, listing.Format, iter.Seq2[T, error]) error,
+) *cobra.Command {
+	flags := addReadFlags(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "write JSON Lines")
+	asCSV := cmd.Flags().Bool("csv", false, "write CSV")
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("%s takes no argument %.70q; select a job with -j", cmd.Name(), args[0])
+		}
+		return nil
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		format := listing.Table
+		switch {
+		case *asJSON && *asCSV:
+			return fmt.Errorf("give --json or --csv, not both; see '%s --help'", cmd.CommandPath())
+		case *asJSON:
+			format = listing.JSON
+		case *asCSV:
+			format = listing.CSV
+		}
+		query, err := flags.query()
+		if err != nil {
+			return err
+		}
+		reader, err := flags.open(cmd.Context(), g)
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		found := false
+		err = write(cmd.OutOrStdout(), format, func(yield func(T, error) bool) {
+			for row, err := range read(cmd.Context(), reader, query) {
+				found = true
+				if !yield(row, err) {
+					return
+				}
+			}
+		})
+		if !found && format == listing.Table {
+			fmt.Fprintf(cmd.ErrOrStderr(), "acctd: no %s found\n", cmd.Name())
+		}
+		return err
+	}
+	return cmd
+}
