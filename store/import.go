@@ -15,14 +15,15 @@ type Imported struct {
 	Present int // their ids were in the store already, or came twice
 }
 
-// Import adds tasks in any order, all or nothing, and never replaces one. A step that has no measured
-// record gets one summed from all its tasks in the store. An error from the stream is returned as it
-// is. Commits wait until the import ends, so the stream should not wait for anything slow.
+// Import adds tasks in any order, all or nothing, and replaces only a RUNNING one, by its final record.
+// A step that has no measured record gets one summed from all its tasks in the store. An error from
+// the stream is returned as it is. Commits wait until the import ends, so the stream should not wait
+// for anything slow.
 func (s *Store) Import(ctx context.Context, tasks iter.Seq2[record.Task, error]) (Imported, error) {
 	var count Imported
 	var streamErr error
 	w, table := s.w, schema.Tasks()
-	insert := table.Insert(schema.SQLite, 1) + " ON CONFLICT (id) DO NOTHING"
+	insert := table.Insert(schema.SQLite, 1) + table.OnConflict(schema.SQLite) + " AND tasks.state='RUNNING' AND excluded.state<>'RUNNING'"
 	err := w.write(ctx, true, func() error {
 		var head heads
 		if err := w.get(getHeads, nil, &head.records, &head.polls); err != nil {

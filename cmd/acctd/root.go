@@ -37,9 +37,15 @@ func newRoot() *cobra.Command {
 	flags.StringVar(&g.configPath, "config", os.Getenv("ACCTD_CONFIG"), "configuration `file` (ACCTD_CONFIG)")
 	flags.StringVar(&g.socket, "socket", os.Getenv("ACCTD_SOCKET"), "`path` of the daemon's socket (ACCTD_SOCKET)")
 	for _, command := range []func(*globals) *cobra.Command{
+		newTasks,
+		newSteps,
+		newJobs,
+		newAcct,
+		newImport,
 		newVersion,
 	} {
 		root.AddCommand(command(&g))
 	}
+	addCompletions(root, &g)
 	return root
 }
