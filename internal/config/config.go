@@ -106,7 +106,7 @@ func (c *Config) withhold() {
 // canCreateIn reports whether dir, or else its nearest existing parent, is writable.
 func canCreateIn(dir string) bool {
 	for ; ; dir = filepath.Dir(dir) {
-		err := unix.Access(dir, unix.W_OK|unix.X_OK)
+		err := unix.Faccessat(unix.AT_FDCWD, dir, unix.W_OK|unix.X_OK, unix.AT_EACCESS)
 		if !errors.Is(err, unix.ENOENT) || dir == filepath.Dir(dir) {
 			return err == nil
 		}

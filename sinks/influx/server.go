@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -66,7 +67,7 @@ func (s *server) Do(request *http.Request) (*http.Response, error) {
 	}
 	response, err := s.client.Do(request)
 	if err != nil {
-		return nil, explain(err)
+		return nil, explain(err, request.URL.Scheme)
 	}
 	if response.StatusCode/100 == 2 && !isPage(response) {
 		return response, nil
@@ -96,7 +97,7 @@ func isPage(response *http.Response) bool {
 }
 
 // explain adds what to do about a request that got no answer, and drops the long URL.
-func explain(err error) error {
+func explain(err error, scheme string) error {
 	if request, is := errors.AsType[*url.Error](err); is {
 		err = request.Err
 	}
@@ -108,6 +109,12 @@ func explain(err error) error {
 	}
 	if network, is := errors.AsType[*net.OpError](err); is && network.Op == "dial" {
 		return fmt.Errorf("%w; check the address, and that the server runs", err)
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		if scheme == "http" {
+			return fmt.Errorf("the server hung up: %w; if it speaks TLS, start the url with https://", err)
+		}
+		return fmt.Errorf("the server hung up: %w", err)
 	}
 	return err
 }
