@@ -14,12 +14,13 @@ import (
 // Sink writes to one server. Making one does no I/O, and calls on it never overlap.
 // Its errors hold no secret.
 type Sink interface {
-	// Takes says which half of a [Batch] the sink is given.
+	// Takes says which part of a [Batch] the sink is given.
 	Takes() Content
 	// Write returns nil once the server has all of the batch. Any part of it may have been written
 	// before, and may be written again. After an error that wraps [ErrRejected] the batch is offered
 	// in halves, until what the server refuses is alone and can be set aside. After any other error
-	// it is offered again later. Write returns soon after ctx ends and keeps no reference to the batch.
+	// it is offered again later, no sooner than its method RetryAfter() time.Duration says, if it has
+	// one. Write returns soon after ctx ends and keeps no reference to the batch.
 	Write(ctx context.Context, batch Batch) error
 	// Check tries the server without storing a record. Its error says what is wrong, such as the
 	// address, the credentials or a missing database, and what to do about it.
@@ -40,6 +41,7 @@ type Content int
 const (
 	Records Content = iota + 1 // tasks, steps and the thinned histories of finished tasks
 	Samples                    // every sample
+	Deltas                     // every sample, with [Sample.Before]
 )
 
 // Batch is what a sink is given at one time. No id occurs twice among its records.
@@ -54,18 +56,48 @@ type Batch struct {
 // Len returns the number of items in the batch.
 func (b Batch) Len() int { return len(b.Tasks) + len(b.Steps) + len(b.Histories) + len(b.Samples) }
 
+// halve splits a batch of at least two items.
+func (b Batch) halve() (first, second Batch) {
+	n := b.Len() / 2
+	first.Tasks, second.Tasks = cut(b.Tasks, &n)
+	first.Steps, second.Steps = cut(b.Steps, &n)
+	first.Histories, second.Histories = cut(b.Histories, &n)
+	first.Samples, second.Samples = cut(b.Samples, &n)
+	return first, second
+}
+
+// cut splits off up to n items, and takes their number from n.
+func cut[T any](items []T, n *int) (first, second []T) {
+	i := min(len(items), *n)
+	*n -= i
+	return items[:i], items[i:]
+}
+
+// firstID returns the id of the first item in a batch that is not empty.
+func (b Batch) firstID() string {
+	switch {
+	case len(b.Tasks) > 0:
+		return b.Tasks[0].ID
+	case len(b.Steps) > 0:
+		return b.Steps[0].ID
+	case len(b.Histories) > 0:
+		return b.Histories[0].ID
+	}
+	return b.Samples[0].ID
+}
+
 // Sample is one sample of a task, or of a whole step on one node.
 type Sample struct {
 	record.StepKey
 	Name  string // of the step
 	Total bool   // of the whole step, and so without an id or a rank
 	record.TaskSample
-	// Before is the task's previous sample, whichever batch or process delivered it. Its time is
-	// unknown if this is the first.
+	// Before holds the time of the task's previous sample and the last known CPU and I/O counters,
+	// whichever batch or process delivered them. It is set for a sink that takes [Deltas].
 	Before record.Sample
 }
 
-// PartialError says that the server stored a batch except for some items that it refuses for good.
+// PartialError says that the server stored a batch except for some samples that it refuses for good.
 // They are counted as set aside without being searched for.
 type PartialError struct {
 	Refused int

@@ -105,7 +105,12 @@ func (o Options) authorization(inURL *url.Userinfo) string {
 }
 
 // Takes implements [sinks.Sink].
-func (s *Sink) Takes() sinks.Content { return sinks.Samples }
+func (s *Sink) Takes() sinks.Content {
+	if s.options.Schema == Slurm {
+		return sinks.Deltas
+	}
+	return sinks.Samples
+}
 
 // Write implements [sinks.Sink]. The same samples always give the same points.
 func (s *Sink) Write(ctx context.Context, batch sinks.Batch) error {
