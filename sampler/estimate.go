@@ -51,17 +51,15 @@ func (e *estimator) explain(w window, now *memoryStat, h *host) int64 {
 		max(now.shmem.Or(0)-before.shmem.Or(0), 0)
 	const slack = 2 << 20
 
-	if hidden, ok := e.hiddenCache(w, now, slack); ok {
-		return max(min(touched, plain), plain-hidden)
+	if cacheBefore > cacheNow+slack && touched < user-cacheNow {
+		plain = max(plain, touched) // the cache went, and its mark may hide a later peak
 	}
-	switch {
-	case cacheNow > cacheBefore+slack:
-		// If the faults alone account for the mark, the peak came before the cache did.
-		if early := user - cacheBefore; touched >= early-slack && touched <= early+kernel+slack {
-			return min(touched, early+kernel)
-		}
-	case cacheBefore > cacheNow+slack && touched < user-cacheNow:
-		return max(plain, touched) // the cache went, and its mark may hide a later peak
+	if hidden, ok := e.hiddenCache(w, now, slack); ok {
+		return max(min(touched, plain), user-cache-hidden)
+	}
+	// If the faults alone account for the mark, the peak came before the cache did.
+	if early := user - cacheBefore; cacheNow > cacheBefore+slack && touched >= early-slack && touched <= early+kernel+slack {
+		return touched
 	}
 	return plain
 }
