@@ -1,0 +1,216 @@
+package sampler
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler/internal/peak"
+)
+
+// holdIn starts a process that sleeps on that much memory.
+func holdIn(t *testing.T, paths testenv.Cgroup, bytes int) *exec.Cmd {
+	t.Helper()
+	cmd := paths.Command(testenv.Workload(t), fmt.Sprint("anon=", bytes/mebibyte), "hold=600000")
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { endHolder(cmd) })
+	testenv.Await(t, "the holder's memory", func() bool {
+		proc, _ := procfs.NewProc(cmd.Process.Pid)
+		stat, _ := proc.Stat()
+		return stat.State == "S" && stat.ResidentMemory() >= bytes
+	})
+	return cmd
+}
+
+func endHolder(cmd *exec.Cmd) { _, _ = cmd.Process.Kill(), cmd.Wait() }
+
+// lendFor lends a cgroup whose holder may be put elsewhere, which looks like a hook that sees nothing.
+func lendFor(t *testing.T, elsewhere bool, returns *int) func() (Loan, error) {
+	return func() (Loan, error) {
+		paths := testenv.NewCgroup(t).Child(t, "proof")
+		loan := Loan{Cgroup: cgroupAt(t, paths), Return: func() error { *returns++; return nil }}
+		if elsewhere {
+			paths = testenv.NewCgroup(t)
+		}
+		loan.Hold = func(bytes int) (func() error, error) {
+			cmd := holdIn(t, paths, bytes)
+			return func() error { endHolder(cmd); return nil }, nil
+		}
+		return loan, nil
+	}
+}
+
+func ownRealm(t *testing.T) peak.Options {
+	testenv.NeedTracker(t)
+	return peak.Options{Realm: fmt.Sprint(rand.Uint64()), PinRoot: os.DevNull}
+}
+
+func trackedSampler(t *testing.T, options peak.Options) *Sampler {
+	t.Helper()
+	tracker, err := openTracker(t.Context(), lendFor(t, false, new(int)), options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = tracker.Close() })
+	return New(Options{Tracker: tracker, MaxHeld: 100})
+}
+
+// wantTracked allows for up to 1 MiB that the workload program needs for itself.
+func wantTracked(t *testing.T, m *Meter, source record.Source, mib int64) {
+	t.Helper()
+	m.Final(time.Now())
+	usage, _ := m.Usage()
+	truth, got := mib*mebibyte, usage.MaxRSSBytes.Or(-1)
+	low, high := usage.MaxRSSLowBytes.Or(maxNumber), usage.MaxRSSHighBytes.Or(maxNumber)
+	if usage.MaxRSSSource != source || !testenv.NearPeak(got, truth) || low > min(got, truth+mebibyte) || high < max(got, truth) {
+		t.Errorf("want %d MiB, %s; got %+v", mib, source, usage.Peak)
+	}
+}
+
+func wantSource(t *testing.T, m *Meter, source record.Source) {
+	t.Helper()
+	m.Final(time.Now())
+	if usage, _ := m.Usage(); usage.MaxRSSSource != source {
+		t.Errorf("want %s, got %+v", source, usage.Peak)
+	}
+}
+
+func TestTrackerIsProvenOnceAndMustPass(t *testing.T) {
+	options, returns := ownRealm(t), 0
+	_, err := openTracker(t.Context(), lendFor(t, true, &returns), options)
+	if err == nil || !strings.Contains(err.Error(), "self-test: it saw 0 of") || returns != 1 {
+		t.Errorf("a blind tracker gave %v, and returned its loan %d times", err, returns)
+	}
+	first := trackedSampler(t, options).tracker
+	second, err := openTracker(t.Context(), func() (Loan, error) { return Loan{}, errors.New("asked for a loan") }, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer second.Close()
+	if second.Hook() == "" || second.Hook() != first.Hook() {
+		t.Errorf("hooks %q and %q", first.Hook(), second.Hook())
+	}
+}
+
+func TestTrackedMeters(t *testing.T) {
+	options := ownRealm(t)
+	s := trackedSampler(t, options)
+
+	t.Run("a spike between polls, under page cache", func(t *testing.T) {
+		paths := testenv.NewCgroup(t)
+		step := newTask(t, s, paths, Target{Group: true})
+		task := newTask(t, s, paths.Child(t, "task"), Target{Parent: step.Meter})
+		usage, _ := task.work("anon=12", "shm=4", "free", "scratch=24").finish(0)
+		within(t, "the shared peak", usage.MaxSharedBytes, 4*mebibyte, mebibyte)
+		wantTracked(t, task.Meter, record.Exact, 16)
+		wantTracked(t, step.Meter, record.Exact, 16)
+	})
+
+	t.Run("a process that was waiting", func(t *testing.T) {
+		paths := testenv.NewCgroup(t)
+		cmd := paths.Command("/bin/sh", "-c", `echo; read go; exec "$0" anon=16 free scratch=24`, testenv.Workload(t))
+		gate, _ := cmd.StdinPipe()
+		ready, _ := cmd.StdoutPipe()
+		if cmd.Dir = diskDir(t); cmd.Start() != nil {
+			t.Fatal("cannot start a shell")
+		}
+		_, _ = ready.Read(make([]byte, 1))
+		task := newTask(t, s, paths, Target{Foreign: true, Late: true})
+		if err := errors.Join(gate.Close(), cmd.Wait()); err != nil {
+			t.Fatal(err)
+		}
+		wantTracked(t, task.Meter, record.Exact, 16)
+	})
+
+	t.Run("a process that was at work", func(t *testing.T) {
+		for _, target := range []Target{{Foreign: true, Late: true}, {Late: true}, {Group: true}} {
+			paths := testenv.NewCgroup(t)
+			holder := holdIn(t, paths, 8*mebibyte)
+			task := newTask(t, s, paths, target)
+			endHolder(holdIn(t, paths, 8*mebibyte))
+			endHolder(holder)
+			wantTracked(t, task.Meter, record.Estimate, 16)
+		}
+	})
+
+	t.Run("a restart", func(t *testing.T) {
+		kept, gap := testenv.NewCgroup(t), testenv.NewCgroup(t)
+		newTask(t, s, kept, Target{}).Close()
+		endHolder(holdIn(t, kept, 8*mebibyte))
+		endHolder(holdIn(t, gap, 0))
+		next := trackedSampler(t, options)
+		wantTracked(t, newTask(t, next, kept, Target{Late: true}).Meter, record.Exact, 8)
+		task := newTask(t, next, gap, Target{Late: true})
+		endHolder(holdIn(t, gap, 8*mebibyte))
+		wantTracked(t, task.Meter, record.Estimate, 8)
+	})
+
+	t.Run("counters that differ from the kernel's", func(t *testing.T) {
+		paths := testenv.NewCgroup(t)
+		step := newTask(t, s, paths, Target{Group: true})
+		sound := newTask(t, s, paths.Child(t, "sound"), Target{Parent: step.Meter})
+		sound.work("anon=4").finish(0)
+		// The meter is told that the cgroup is empty, so the tracker misses the allocation but not its end.
+		mib := 8 + 2*s.host.lagBytes()/mebibyte
+		wrongPaths := paths.Child(t, "wrong")
+		holder := holdIn(t, wrongPaths, int(mib*mebibyte))
+		wrong := newTask(t, s, wrongPaths, Target{Parent: step.Meter})
+		wrong.Poll(time.Now())
+		endHolder(holder)
+		wantTracked(t, wrong.Meter, record.Estimate, mib)
+		wantTracked(t, sound.Meter, record.Exact, 4)
+		wantSource(t, step.Meter, record.Estimate)
+	})
+
+	t.Run("a hook that saw nothing", func(t *testing.T) {
+		paths := testenv.NewCgroup(t)
+		endHolder(holdIn(t, paths, 8*mebibyte))
+		wantSource(t, newTask(t, s, paths, Target{}).Meter, record.Estimate)
+	})
+
+	t.Run("a cgroup that vanished", func(t *testing.T) {
+		task := newTask(t, s, testenv.NewCgroup(t), Target{})
+		endHolder(holdIn(t, task.paths, 8*mebibyte))
+		task.paths.Remove(t)
+		wantTracked(t, task.Meter, record.Estimate, 8)
+	})
+
+	t.Run("polls allocate nothing", func(t *testing.T) {
+		step := newTask(t, s, testenv.NewCgroup(t), Target{Group: true})
+		if n := testing.AllocsPerRun(50, func() { step.exactPeak(record.Peak{}, pass{}) }); n != 0 {
+			t.Errorf("%v allocations", n)
+		}
+	})
+}
+
+func TestFullTrackerDegradesOneTask(t *testing.T) {
+	options := ownRealm(t)
+	options.Capacity = 3 // a step, its start, and one task
+	s, paths := trackedSampler(t, options), testenv.NewCgroup(t)
+	step := newTask(t, s, paths, Target{Group: true})
+	var tasks []*task
+	for rank := range 2 {
+		tasks = append(tasks, newTask(t, s, paths.Child(t, strconv.Itoa(rank)), Target{Parent: step.Meter}))
+		tasks[rank].work(fmt.Sprint("anon=", 8*(rank+1))).finish(0)
+	}
+	wantTracked(t, tasks[0].Meter, record.Exact, 8)
+	wantSource(t, tasks[1].Meter, record.Estimate)
+	wantTracked(t, step.Meter, record.Exact, 16)
+
+	s.Forget(cgroupAt(t, tasks[0].paths))
+	next := newTask(t, s, paths.Child(t, "2"), Target{Parent: step.Meter})
+	next.work("anon=4").finish(0)
+	wantTracked(t, next.Meter, record.Exact, 4)
+}
