@@ -1,0 +1,71 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/acctd/acctd/internal/report"
+	"github.com/acctd/acctd/record"
+)
+
+func newReport(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "report -j JOB [--html FILE]",
+		Short: "Show how a job went and what to request next time",
+		Long: `Show a job's CPU and memory efficiency, the spread across its ranks, its outliers, OOM kills and
+steady growth, and the --mem and --cpus-per-task to request next time.`,
+		Example: `  acctd report -j 42
+  acctd report -j 42 --html job42.html   # one page with charts, which works offline`,
+		Args: cobra.NoArgs,
+	}
+	read := addReadFlags(cmd)
+	page := cmd.Flags().String("html", "", "write a self-contained page to `FILE` instead; - is standard output")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		query, err := read.query()
+		if err != nil {
+			return err
+		}
+		if len(query.Jobs) == 0 {
+			return errors.New("name a job with -j JOB; 'acctd jobs' lists them")
+		}
+		if *page == "" && cmd.Flags().Changed("html") {
+			return errors.New("--html needs the name of a file")
+		}
+		reader, err := read.open(ctx, g)
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		jobs, err := report.Read(ctx, reader, query, record.At(time.Now()))
+		if err != nil {
+			return err
+		}
+		if len(jobs) == 0 {
+			return fmt.Errorf("no records of job %s; 'acctd jobs' lists what there is", strings.Join(read.jobs, ","))
+		}
+		if *page == "" {
+			return report.Text(cmd.OutOrStdout(), jobs)
+		}
+		// The file is touched only once the page is whole.
+		var html bytes.Buffer
+		if err := report.HTML(ctx, &html, reader, jobs); err != nil {
+			return err
+		}
+		if *page == "-" {
+			_, err = html.WriteTo(cmd.OutOrStdout())
+			return err
+		}
+		if err := os.WriteFile(*page, html.Bytes(), 0o666); err != nil {
+			return fmt.Errorf("cannot write the page: %w", err)
+		}
+		return nil
+	}
+	return cmd
+}

@@ -1,0 +1,139 @@
+package outlier
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Kind says who a finding is about.
+type Kind string
+
+// The kinds.
+const (
+	OneRank Kind = "rank"
+	OneNode Kind = "node"  // the ranks of one node
+	Root    Kind = "root"  // rank 0, which often has duties of its own
+	Group   Kind = "group" // many ranks with another role
+)
+
+// Direction says on which side of the median a finding lies.
+type Direction string
+
+// The directions.
+const (
+	High Direction = "high"
+	Low  Direction = "low"
+)
+
+// Finding is one way in which some ranks differ from the rest. Its JSON keys are a stable interface.
+type Finding struct {
+	Key
+	Metric    Metric      `json:"metric"`
+	Kind      Kind        `json:"kind"`
+	Ranks     []int64     `json:"ranks"`
+	Nodes     []string    `json:"nodes"`
+	Ratio     *float64    `json:"ratio"` // Value over Median; null for OOM kills and a median of 0
+	Since     record.Time `json:"since"`
+	SinceMS   record.Int  `json:"since_ms"` // from the start of the step
+	Direction Direction   `json:"direction"`
+	Value     record.Int  `json:"value"`  // in bytes, microseconds or kills; for several ranks their median
+	Median    record.Int  `json:"median"` // of the normal ranks
+	Text      string      `json:"text"`
+
+	members, peers []int // indexes of the accused and of the normal ranks
+	doubtful       bool  // stands only if the history bears it out
+	fromStart      bool
+}
+
+// Members returns the indexes in [Step.Ranks] of the ranks that the finding is about.
+func (f *Finding) Members() []int { return f.members }
+
+func (s *Step) finding(metric Metric, kind Kind, direction Direction, members []int) Finding {
+	f := Finding{Key: s.Key, Metric: metric, Kind: kind, Direction: direction, members: members}
+	for _, i := range members {
+		f.Ranks = append(f.Ranks, s.Ranks[i].Number)
+		f.Nodes = append(f.Nodes, s.Ranks[i].Node)
+	}
+	slices.Sort(f.Nodes)
+	f.Nodes = slices.Compact(f.Nodes)
+	return f
+}
+
+func (s *Step) killFinding(kind Kind, members []int) Finding {
+	f := s.finding(OOM, kind, High, members)
+	f.Value = record.Known(0)
+	for _, i := range members {
+		f.Value = f.Value.Add(s.Ranks[i].OOMKills)
+		f.Since = f.Since.Min(s.Ranks[i].FirstOOMAt)
+	}
+	return f
+}
+
+func (f *Finding) setValues(value, median float64) {
+	f.Value, f.Median = record.Known(int64(value)), record.Known(int64(median))
+	if median >= 1 {
+		f.Ratio = new(math.Round(value/median*1000) / 1000)
+	}
+}
+
+// Find returns the step's findings, the gravest first. It reads the history only for a step that
+// is running or has findings. Now is the time at which the tasks were read.
+func (s *Step) Find(ctx context.Context, histories Histories, now record.Time) ([]Finding, error) {
+	s.readRecords()
+	if s.Live() {
+		if err := s.align(ctx, histories, now); err != nil {
+			return nil, err
+		}
+	}
+	findings := s.suspects()
+	if err := s.date(ctx, histories, findings); err != nil {
+		return nil, err
+	}
+	findings = slices.DeleteFunc(findings, func(f Finding) bool { return f.doubtful })
+	for i := range findings {
+		f := &findings[i]
+		if f.Since.Known() && s.Start.Known() {
+			f.SinceMS = record.Known(max(millis(f.Since)-millis(s.Start), 0))
+		}
+		f.Text = s.sentence(f)
+	}
+	slices.SortStableFunc(findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.class(), b.class()), cmp.Compare(a.Metric, b.Metric), cmp.Compare(b.distance(), a.distance()))
+	})
+	return findings, nil
+}
+
+func (s *Step) readRecords() {
+	for _, metric := range Compared() {
+		s.readings[metric] = make([]reading, len(s.Ranks))
+		for i, rank := range s.Ranks {
+			s.readings[metric][i] = metric.recorded(rank)
+		}
+	}
+}
+
+func (s *Step) suspects() []Finding {
+	findings := s.kills()
+	for _, metric := range Compared() {
+		findings = append(findings, s.compare(metric)...)
+	}
+	return findings
+}
+
+// class puts kills before faults, and those before what is probably by design.
+func (f *Finding) class() int {
+	if f.Metric == OOM {
+		return -1
+	}
+	return slices.Index([]Kind{OneNode, OneRank, Group, Root}, f.Kind)
+}
+
+func (f *Finding) distance() float64 {
+	return math.Abs(f.Metric.level(float64(f.Value.Or(0))) - f.Metric.level(float64(f.Median.Or(0))))
+}
+
+func millis(t record.Time) int64 { return t.UnixMilli().Or(0) }

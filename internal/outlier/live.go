@@ -1,0 +1,117 @@
+package outlier
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/acctd/acctd/record"
+)
+
+const (
+	// rowAgeMS is how much older than the truth the row of a running task can be.
+	rowAgeMS = 35_000
+	// maxLagMS is how far the comparison goes back for a rank whose samples are behind.
+	maxLagMS = 120_000
+)
+
+// align makes the readings of a running step comparable. Its rows were read at different times, and
+// a counter that was read later is higher. So every rank is taken at one age, from its history.
+func (s *Step) align(ctx context.Context, histories Histories, now record.Time) error {
+	seen := make([]float64, len(s.Ranks)) // each running rank's age at its last sample, in ms
+	err := s.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
+		if rank := s.Ranks[i]; !rank.State.Final() {
+			seen[i] = float64(millis(samples[len(samples)-1].At) - millis(rank.Start))
+		}
+	})
+	if err != nil {
+		return err
+	}
+	age := commonAge(seen)
+	s.alignElapsed(seen, age)
+	s.boundRows(now, age > 0)
+	if age == 0 {
+		return nil
+	}
+	return s.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
+		rank := s.Ranks[i]
+		if rank.State.Final() && float64(rank.ElapsedMS().Or(0)) <= age {
+			return
+		}
+		for _, metric := range []Metric{MaxRSS, CPU, Read, Write} {
+			then := newSeries(rank.Start, samples, metric.at).reading(age)
+			if !then.known {
+				continue
+			}
+			if row := metric.recorded(rank); row.known && row.high > row.value {
+				then.high += row.high - row.value // what the row may have missed, so may the samples
+			}
+			if metric == MaxRSS && rank.MaxRSSSource != record.Exact {
+				then.low = min(then.low, max(newSeries(rank.Start, samples, rssAt).peak(age), metric.recorded(rank).low))
+			}
+			s.readings[metric][i] = then
+		}
+	})
+}
+
+// commonAge returns the latest age that the samples of all running ranks have reached, leaving out
+// those that are far behind. It is 0 without samples.
+func commonAge(seen []float64) float64 {
+	ages := slices.DeleteFunc(slices.Clone(seen), func(age float64) bool { return age <= 0 })
+	if len(ages) == 0 {
+		return 0
+	}
+	usual := Median(ages)
+	first, _ := slices.BinarySearch(ages, usual-min(maxLagMS, usual/2))
+	return ages[first]
+}
+
+// boundRows widens the rows of running ranks by what they may be behind. It is all that is known
+// of a rank without history.
+func (s *Step) boundRows(now record.Time, othersHaveHistory bool) {
+	for i, rank := range s.Ranks {
+		if rank.State.Final() {
+			continue
+		}
+		age := float64(millis(now) - millis(rank.Start))
+		for _, metric := range []Metric{MaxRSS, CPU, Read, Write} {
+			r := &s.readings[metric][i]
+			switch {
+			case metric != MaxRSS && (othersHaveHistory || age < 10*rowAgeMS):
+				*r = reading{}
+			case age < 10*rowAgeMS || othersHaveHistory:
+				r.high = math.Inf(1)
+			default:
+				lag := age / (age - rowAgeMS)
+				r.high *= lag
+				if metric != MaxRSS {
+					r.low /= lag
+				}
+			}
+		}
+	}
+}
+
+// alignElapsed gives running ranks the time that they have lasted at least. While most are running
+// they all get the same, since a later sample or an earlier start does not make a rank slow.
+func (s *Step) alignElapsed(seen []float64, age float64) {
+	running := 0
+	for _, rank := range s.Ranks {
+		if !rank.State.Final() {
+			running++
+		}
+	}
+	for i, rank := range s.Ranks {
+		r := &s.readings[Elapsed][i]
+		switch {
+		case rank.State.Final():
+			if 2*running >= len(s.Ranks) && r.value > age*1000 {
+				r.low = 0 // the others have not had the time to last as long
+			}
+		case 2*running >= len(s.Ranks) && age > 0:
+			*r = reading{age * 1000, 0, math.Inf(1), true}
+		case seen[i] > 0:
+			*r = reading{seen[i] * 1000, seen[i] * 1000, math.Inf(1), true}
+		}
+	}
+}

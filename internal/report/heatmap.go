@@ -1,0 +1,81 @@
+package report
+
+import (
+	"bytes"
+	"encoding/base64"
+	"html/template"
+	"image"
+	"image/color"
+	"image/png"
+	"math"
+	"strconv"
+)
+
+const (
+	maxHeatRows = 80
+	heatHeight  = 160.0
+	// shades is the number of steps from the median to either end of the scale.
+	shades = 16
+)
+
+// heatMap shows each rank against the median at each time. Where there are more ranks than rows, a
+// cell shows the rank that is furthest from the median, so that one among thousands stays visible.
+type heatMap struct {
+	Image       template.URL
+	RanksPerRow int
+	Ranks       []tick
+	Marks       []trace
+}
+
+// heatPalette runs from blue at half the median through a faint grey to orange at twice the median.
+// Those hues stay apart in every common colour blindness, and opacity suits light and dark pages.
+// The last colour is for unknown.
+func heatPalette() color.Palette {
+	var palette color.Palette
+	for shade := -shades; shade <= shades; shade++ {
+		end, strength := [3]float64{230, 97, 1}, math.Abs(float64(shade))/shades
+		if shade < 0 {
+			end = [3]float64{33, 126, 214}
+		}
+		mix := func(i int) uint8 { return uint8(128 + (end[i]-128)*min(3*strength, 1)) }
+		palette = append(palette, color.NRGBA{mix(0), mix(1), mix(2), uint8(40 + 215*strength)})
+	}
+	return append(palette, color.NRGBA{})
+}
+
+// newHeatMap draws a grid. Values about as small as crumb count as alike.
+func newHeatMap(s *step, g *grid, median []float32, crumb float32, subjects []subject) heatMap {
+	ranks := g.ranks()
+	perRow := (ranks + maxHeatRows - 1) / maxHeatRows
+	rows := (ranks + perRow - 1) / perRow
+	palette := heatPalette()
+	picture := image.NewPaletted(image.Rect(0, 0, g.periods, rows), palette)
+	for row := range rows {
+		for period := range g.periods {
+			index, furthest := len(palette)-1, -1.0
+			for rank := row * perRow; rank < min((row+1)*perRow, ranks); rank++ {
+				if v := g.row(rank)[period]; isKnown(v) {
+					doublings := math.Log2(float64(max(v, crumb) / max(median[period], crumb)))
+					if math.Abs(doublings) > furthest {
+						index, furthest = shades+int(math.Round(shades*min(max(doublings, -1), 1))), math.Abs(doublings)
+					}
+				}
+			}
+			picture.SetColorIndex(period, row, uint8(index))
+		}
+	}
+	var encoded bytes.Buffer
+	_ = png.Encode(&encoded, picture) // a buffer takes any picture that has rows
+	heat := heatMap{Image: template.URL("data:image/png;base64," + base64.StdEncoding.EncodeToString(encoded.Bytes())), RanksPerRow: perRow}
+
+	y := func(rank int) float64 { return round(plotTop + heatHeight*(float64(rank/perRow)+0.5)/float64(rows)) }
+	for rank := 0; rank < ranks; rank += int(max(niceStride(float64(ranks)/8), 1)) {
+		heat.Ranks = append(heat.Ranks, tick{y(rank), strconv.FormatInt(s.Ranks[rank].Number, 10)})
+	}
+	for style, who := range subjects {
+		at := y(who.members[len(who.members)/2])
+		heat.Marks = append(heat.Marks, trace{Style: style, Label: tick{at, who.label}, Since: &spot{plotLeft + plotWidth, at}})
+	}
+	spreadLabels(heat.Marks, plotTop+heatHeight)
+	return heat
+}
