@@ -41,6 +41,8 @@ func newRoot() *cobra.Command {
 		newSteps,
 		newJobs,
 		newAcct,
+		newOutliers,
+		newReport,
 		newImport,
 		newVersion,
 	} {

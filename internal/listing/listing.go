@@ -61,7 +61,7 @@ func list[T any](w io.Writer, format Format, records iter.Seq2[T, error], layout
 	case CSV:
 		rows = newCSV[T](out, IsTerminal(w))
 	default:
-		rows = newTable(out, layout, wantsColour(w))
+		rows = newTable(out, layout, WantsColour(w))
 	}
 	var current T // one variable for all rows, since it escapes
 	for row, err := range records {

@@ -78,6 +78,7 @@ func IsTerminal(w io.Writer) bool {
 	return isFile && term.IsTerminal(int(file.Fd()))
 }
 
-func wantsColour(w io.Writer) bool {
+// WantsColour reports whether w is a terminal whose user has not turned colour off.
+func WantsColour(w io.Writer) bool {
 	return IsTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
