@@ -20,13 +20,13 @@ func (f foreign) findRuns(ctx context.Context, q record.Query, runs schema.Runs)
 		if err != nil {
 			return err
 		}
-		runs.Add(step.JobKey, step.Start)
+		runs.Add(step.JobKey, step.Start, step.JobRaw)
 	}
 	for task, err := range f.Tasks(ctx, all) {
 		if err != nil {
 			return err
 		}
-		runs.Add(task.JobKey, task.Start)
+		runs.Add(task.JobKey, task.Start, task.JobRaw)
 	}
 	return nil
 }

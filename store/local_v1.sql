@@ -1,6 +1,7 @@
 -- Databases were made from this file: a change belongs in a new migration.
 CREATE INDEX tasks_running ON tasks (sort_key) WHERE state='RUNNING';
 CREATE INDEX steps_running ON steps (sort_key) WHERE state='RUNNING';
+CREATE INDEX steps_by_raw ON steps (job_raw);
 CREATE TABLE heads (records INTEGER NOT NULL, polls INTEGER NOT NULL);
 INSERT INTO heads VALUES (0, 0);
 CREATE TABLE polls (

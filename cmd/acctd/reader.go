@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sinks/sqldb"
 	"github.com/acctd/acctd/store"
 )
 
@@ -53,6 +54,13 @@ func checkSelector(selector string) error {
 
 // open returns the records that the command is to read.
 func (f *readFlags) open(ctx context.Context, g *globals) (store.Reader, error) {
+	if f.db != "" {
+		db, err := sqldb.Open(ctx, f.db)
+		if err != nil {
+			return nil, err
+		}
+		return db, nil
+	}
 	dir, err := g.storeDir()
 	if err != nil {
 		return nil, err

@@ -44,6 +44,8 @@ func newRoot() *cobra.Command {
 		newOutliers,
 		newReport,
 		newImport,
+		newPrune,
+		newMigrate,
 		newVersion,
 	} {
 		root.AddCommand(command(&g))

@@ -12,13 +12,20 @@ import (
 // maxMemberDigits is the longest index of an array or heterogeneous job: 32 bits in decimal.
 const maxMemberDigits = 10
 
-// Runs holds the start of some runs. The attempt in its keys is 0.
-type Runs map[record.JobKey]record.Time
+// Runs describes some runs. The attempt in its keys is 0.
+type Runs map[record.JobKey]runFacts
 
-// Add notes that a record of a run began at start.
-func (r Runs) Add(key record.JobKey, start record.Time) {
+type runFacts struct {
+	start record.Time
+	raw   string // the scheduler's own number for the job
+}
+
+func (f runFacts) startMS() int64 { return f.start.UnixMilli().Or(0) }
+
+// Add notes a record of a run, by its start and its job_raw.
+func (r Runs) Add(key record.JobKey, start record.Time, raw string) {
 	key.Attempt = 0
-	r[key] = r[key].Min(start)
+	r[key] = runFacts{r[key].start.Min(start), cmp.Or(r[key].raw, raw)}
 }
 
 // readings returns the ways to read a selector, the longest job id first.
@@ -65,17 +72,19 @@ type Plan struct {
 	steps map[record.JobKey][]string // by run; "" stands for all steps
 }
 
-// NewPlan resolves a query, given all runs of its [Candidates] and of their members.
+// NewPlan resolves a query, given all runs of its [Candidates] and of their members, and those that
+// have one as their job_raw.
 func NewPlan(q record.Query, runs Runs) Plan {
 	newest := map[record.JobKey]record.JobKey{}
 	named := map[string][]record.JobKey{}
-	for run, start := range runs {
+	for run, facts := range runs {
 		named[run.Job] = append(named[run.Job], run)
 		if p := parent(run.Job); p != run.Job {
 			named[p] = append(named[p], run)
 		}
+		named[facts.raw] = append(named[facts.raw], run)
 		rival, ok := newest[scope(run)]
-		if !ok || cmp.Or(cmp.Compare(start.UnixMilli().Or(0), runs[rival].UnixMilli().Or(0)), cmp.Compare(run.Run, rival.Run)) > 0 {
+		if !ok || cmp.Or(cmp.Compare(facts.startMS(), runs[rival].startMS()), cmp.Compare(run.Run, rival.Run)) > 0 {
 			newest[scope(run)] = run
 		}
 	}

@@ -1,9 +1,9 @@
 package schema
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
+	"errors"
 	"iter"
 	"slices"
 	"strconv"
@@ -11,13 +11,14 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// Source reads records from one database, a page at a time. It holds no lock and no connection
-// while its caller works, so a listing left open in a pager delays no commit.
+// Source reads records from one database, a page at a time. From SQLite each page is a query of its
+// own, so that a listing left open in a pager holds no lock. A server streams one query, since its
+// readers block nobody and it may have to sort.
 type Source struct {
 	Dialect  Dialect
 	PageRows int
-	// Query runs a statement that has question marks for placeholders. It may call read again, with
-	// fresh rows, if an attempt fails.
+	// Query runs a statement that has question marks for placeholders. For SQLite it may call read
+	// again, with fresh rows, if an attempt fails.
 	Query func(ctx context.Context, statement string, args []any, read func(*sql.Rows) error) error
 }
 
@@ -26,81 +27,6 @@ func (s Source) Plan(ctx context.Context, q record.Query) (Plan, error) {
 	runs := Runs{}
 	err := s.FindRuns(ctx, q, runs)
 	return NewPlan(q, runs), err
-}
-
-// FindRuns adds the runs that the query's selectors may mean.
-func (s Source) FindRuns(ctx context.Context, q record.Query, runs Runs) error {
-	var prefixes [][]byte
-	for _, job := range Candidates(q.Jobs) {
-		prefixes = append(prefixes, appendID(nil, string(job)))
-		for digits := 1; digits <= maxMemberDigits; digits++ {
-			stem := append([]byte{byte(len(job) + 1 + digits)}, job...)
-			prefixes = append(prefixes, append(slices.Clip(stem), '+'), append(stem, '_'))
-		}
-	}
-	slices.SortFunc(prefixes, bytes.Compare)
-	for _, table := range []string{"steps", "tasks"} {
-		if err := s.skipScan(ctx, table, prefixes, q.UIDs, runs); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// runHead is the first row of a run in a table. Its start stands for that of the run, which spares
-// reading a hundred thousand ranks to compare two runs.
-type runHead struct {
-	sortKey []byte
-	record.JobKey
-	start record.Time
-}
-
-// skipScan visits the head of each run under the sorted prefixes, and leaps over the rest.
-func (s Source) skipScan(ctx context.Context, table string, prefixes [][]byte, uids []uint32, runs Runs) error {
-	var from []byte
-	var last record.JobKey
-	for limit := 1; len(prefixes) > 0; {
-		if bytes.Compare(from, prefixes[0]) < 0 {
-			from = prefixes[0]
-		}
-		heads, err := s.heads(ctx, table, from, Past(prefixes[len(prefixes)-1]), limit)
-		if err != nil || len(heads) == 0 {
-			return err
-		}
-		limit = min(2*limit, s.PageRows)
-		for _, head := range heads {
-			for len(prefixes) > 0 && bytes.Compare(head.sortKey, Past(prefixes[0])) > 0 {
-				prefixes = prefixes[1:]
-			}
-			if len(prefixes) == 0 || !bytes.HasPrefix(head.sortKey, prefixes[0]) {
-				limit = 1
-			} else if head.JobKey != last && (len(uids) == 0 || slices.Contains(uids, head.UID)) {
-				runs.Add(head.JobKey, head.start)
-			}
-			last = head.JobKey
-		}
-		from = Past(runPrefix(last))
-		if end := heads[len(heads)-1].sortKey; bytes.Compare(from, end) <= 0 { // a row that was edited by hand
-			from = append(end, 0)
-		}
-	}
-	return nil
-}
-
-func (s Source) heads(ctx context.Context, table string, from, to []byte, limit int) (heads []runHead, err error) {
-	statement := "SELECT sort_key,cluster,job,run,uid,origin,started_at FROM " + table +
-		" WHERE sort_key>=? AND sort_key<? ORDER BY sort_key LIMIT " + strconv.Itoa(limit)
-	err = s.Query(ctx, statement, []any{from, to}, func(rows *sql.Rows) error {
-		for heads = nil; rows.Next(); {
-			var h runHead
-			if err := rows.Scan(&h.sortKey, &h.Cluster, &h.Job, &h.Run, &h.UID, &h.Origin, &cell{field: &h.start}); err != nil {
-				return err
-			}
-			heads = append(heads, h)
-		}
-		return nil
-	})
-	return heads, err
 }
 
 // filter returns the conditions of a query other than its selectors.
@@ -125,45 +51,104 @@ func (s Source) filter(q record.Query) (where string, args []any) {
 	return where, args
 }
 
+// errStopped ends a query whose reader has had enough.
+var errStopped = errors.New("stopped")
+
 // pages streams what a plan selects. Each page is valid until the next.
 func pages[T any](ctx context.Context, s Source, t *Table[T], plan Plan) iter.Seq2[[]T, error] {
 	return func(yield func([]T, error) bool) {
-		var page []T
+		p := pager[T]{Source: s, table: t, plan: plan, yield: yield}
 		for _, span := range plan.spans() {
-			where, args := s.filter(plan.Query)
-			if len(span.steps) > 0 {
-				where += " AND step IN " + Marks(len(span.steps))
-				for _, step := range span.steps {
-					args = append(args, s.Dialect.text(step))
-				}
-			}
-			statement := "SELECT sort_key," + t.Columns() + " FROM " + t.name + " WHERE sort_key>? AND sort_key<?" +
-				where + " ORDER BY sort_key LIMIT " + strconv.Itoa(s.PageRows)
-			for after, count := span.from, s.PageRows; count == s.PageRows; {
-				err := s.Query(ctx, statement, append([]any{after, span.to}, args...), func(rows *sql.Rows) error {
-					var key sql.RawBytes
-					after = nil
-					for page, count = page[:0], 0; rows.Next(); count++ {
-						row, err := t.Scan(rows, &key)
-						if err != nil {
-							return err
-						}
-						if after = append(after[:0], key...); plan.Selects(t.stepKey(&t.row)) {
-							page = append(page, row)
-						}
-					}
-					return nil
-				})
-				if err != nil {
+			if err := p.read(ctx, span); err != nil {
+				if !p.stopped {
 					yield(nil, err)
-					return
 				}
-				if len(page) > 0 && !yield(page, nil) {
-					return
-				}
+				return
 			}
 		}
 	}
+}
+
+type pager[T any] struct {
+	Source
+	table   *Table[T]
+	plan    Plan
+	page    []T
+	yield   func([]T, error) bool
+	stopped bool
+}
+
+func (p *pager[T]) flush() error {
+	if p.stopped = len(p.page) > 0 && !p.yield(p.page, nil); p.stopped {
+		return errStopped
+	}
+	p.page = p.page[:0]
+	return nil
+}
+
+func (p *pager[T]) read(ctx context.Context, span span) error {
+	where, args := p.filter(p.plan.Query)
+	if len(span.steps) > 0 {
+		where += " AND step IN " + Marks(len(span.steps))
+		for _, step := range span.steps {
+			args = append(args, p.Dialect.text(step))
+		}
+	}
+	statement := "SELECT sort_key," + p.table.Columns() + " FROM " + p.table.name + " WHERE sort_key>? AND sort_key<?" + where + " ORDER BY sort_key"
+	paged := p.Dialect == SQLite
+	if paged {
+		statement += " LIMIT " + strconv.Itoa(p.PageRows)
+		if err := p.skipOld(ctx, &span); err != nil {
+			return err
+		}
+	}
+	for after, more := span.from, true; more; {
+		err := p.Query(ctx, statement, append([]any{after, span.to}, args...), func(rows *sql.Rows) error {
+			var key sql.RawBytes
+			count := 0
+			for after, p.page = nil, p.page[:0]; rows.Next(); count++ {
+				row, err := p.table.Scan(rows, &key)
+				if after = append(after[:0], key...); err == nil && p.plan.Selects(p.table.stepKey(&p.table.row)) {
+					p.page = append(p.page, row)
+				}
+				if err == nil && !paged && len(p.page) == p.PageRows {
+					err = p.flush()
+				}
+				if err != nil {
+					return err
+				}
+			}
+			more = paged && count == p.PageRows
+			return nil
+		})
+		if err == nil {
+			err = p.flush()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// skipOld starts a listing of recent records at the first of them. Job ids mostly rise with time, so
+// that spares reading a year's records to list a day's.
+func (p *pager[T]) skipOld(ctx context.Context, span *span) error {
+	if !p.plan.Since.Known() || len(p.plan.Jobs) > 0 {
+		return nil
+	}
+	// The plus keeps SQLite on the index of ends.
+	statement := "SELECT MIN(+sort_key) FROM " + p.table.name + " WHERE ended_at>=? OR ended_at IS NULL"
+	return p.Query(ctx, statement, []any{p.Dialect.Time(p.plan.Since)}, func(rows *sql.Rows) (err error) {
+		var first []byte
+		if rows.Next() {
+			err = rows.Scan(&first)
+		}
+		if span.from = span.to; len(first) > 0 {
+			span.from = first[:len(first)-1]
+		}
+		return err
+	})
 }
 
 // Rows streams the records that a plan selects, in order.

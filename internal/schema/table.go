@@ -65,8 +65,13 @@ func (t *Table[T]) Insert(d Dialect, rows int) string {
 	if d == SQLite {
 		columns = append([]string{"seq"}, columns...)
 	}
+	return Insert(t.name, columns, rows)
+}
+
+// Insert returns a statement that adds rows to any table.
+func Insert(table string, columns []string, rows int) string {
 	marks := Marks(len(columns))
-	return fmt.Sprintf("INSERT INTO %s (%s) VALUES %s%s", t.name, strings.Join(columns, ","), marks, strings.Repeat(","+marks, rows-1))
+	return fmt.Sprintf("INSERT INTO %s (%s) VALUES %s%s", table, strings.Join(columns, ","), marks, strings.Repeat(","+marks, rows-1))
 }
 
 // Upsert returns a statement that writes rows by [Table.OnConflict].

@@ -1,0 +1,142 @@
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
+)
+
+const pageRows = 512
+
+// DB reads and prunes the records of all nodes. It implements [store.Reader].
+type DB struct {
+	server *server
+	db     *sql.DB
+	source schema.Source
+}
+
+// Open connects to the database at a postgres:// or mysql:// URL. It never changes the schema.
+func Open(ctx context.Context, url string) (*DB, error) {
+	server, err := parse(url, "")
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{server: server}
+	if db.db, err = server.open(); err != nil {
+		return nil, server.explain(err)
+	}
+	db.source = schema.Source{Dialect: server.dialect, PageRows: pageRows, Query: db.query}
+	if err := db.checkSchema(ctx); err != nil {
+		_ = db.Close()
+		return nil, server.explain(err)
+	}
+	return db, nil
+}
+
+func (db *DB) checkSchema(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout) // a hung server still accepts connections
+	defer cancel()
+	conn, err := db.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	known := len(migrations(db.server.dialect))
+	switch have, err := version(ctx, conn, known); {
+	case err != nil:
+		return err
+	case have == 0:
+		return errors.New("it has no acctd tables; check the URL, or make them with 'acctd migrate'")
+	case have < known:
+		return errors.New("its schema is older than this acctd; run 'acctd migrate'")
+	}
+	return nil
+}
+
+// Close closes the connections.
+func (db *DB) Close() error { return db.server.explain(db.db.Close()) }
+
+func (db *DB) query(ctx context.Context, statement string, args []any, read func(*sql.Rows) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	rows, err := db.db.QueryContext(ctx, db.server.dialect.Bind(statement), args...)
+	if err != nil {
+		return db.server.explain(err)
+	}
+	defer rows.Close()
+	if err := read(rows); err != nil {
+		cancel() // or Close would read all the rows that are left
+		return db.server.explain(err)
+	}
+	return db.server.explain(rows.Err())
+}
+
+// Tasks implements [store.Reader].
+func (db *DB) Tasks(ctx context.Context, q record.Query) iter.Seq2[record.Task, error] {
+	return schema.Planned(ctx, q, db.source.Plan, func(plan schema.Plan) iter.Seq2[record.Task, error] {
+		return schema.Rows(ctx, db.source, schema.Tasks, plan)
+	})
+}
+
+// Steps implements [store.Reader].
+func (db *DB) Steps(ctx context.Context, q record.Query) iter.Seq2[record.Step, error] {
+	return schema.Planned(ctx, q, db.source.Plan, func(plan schema.Plan) iter.Seq2[record.Step, error] {
+		return schema.Rows(ctx, db.source, schema.Steps, plan)
+	})
+}
+
+// History implements [store.Reader].
+func (db *DB) History(ctx context.Context, q record.Query) iter.Seq2[record.History, error] {
+	return schema.Planned(ctx, q, db.source.Plan, func(plan schema.Plan) iter.Seq2[record.History, error] {
+		return schema.Histories(ctx, db.source, plan, db.fill)
+	})
+}
+
+// Prune deletes the finished records that ended before an instant, and their histories. It works in
+// small statements, so nodes go on writing, and after an interruption it can simply be run again.
+func (db *DB) Prune(ctx context.Context, before time.Time) (pruned store.Pruned, err error) {
+	if pruned.Tasks, err = db.prune(ctx, before, "tasks", "histories WHERE task_id"); err == nil {
+		pruned.Steps, err = db.prune(ctx, before, "steps")
+	}
+	return pruned, err
+}
+
+func (db *DB) prune(ctx context.Context, before time.Time, table string, dependents ...string) (count int64, err error) {
+	d := db.server.dialect
+	expired, args := d.Expired(record.At(before))
+	for {
+		var ids []any
+		err := db.query(ctx, "SELECT id FROM "+table+" WHERE "+expired+" LIMIT 1000", args, func(rows *sql.Rows) error {
+			for rows.Next() {
+				var id string
+				if err := rows.Scan(&id); err != nil {
+					return err
+				}
+				ids = append(ids, id)
+			}
+			return nil
+		})
+		if err != nil || len(ids) == 0 {
+			return count, err
+		}
+		var deleted int64
+		for _, from := range append(dependents, table+" WHERE id") {
+			result, err := db.db.ExecContext(ctx, d.Bind("DELETE FROM "+from+" IN "+schema.Marks(len(ids))), ids...)
+			if err == nil {
+				deleted, err = result.RowsAffected()
+			}
+			if err != nil {
+				return count, db.server.explain(err)
+			}
+		}
+		if count += deleted; deleted == 0 { // row security hides a refusal
+			return count, db.server.explain(errors.New("this user may not delete records, or another prune is running"))
+		}
+	}
+}

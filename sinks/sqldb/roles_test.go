@@ -1,0 +1,120 @@
+package sqldb
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/acctd/acctd/internal/schema/schematest"
+	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sinks"
+)
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(testenv.Root(t), path))
+	must(t, err)
+	return string(text)
+}
+
+func testRoles(t *testing.T, server *testenv.SQL) {
+	const database, password = testenv.SQLDatabase, "s3cret"
+	script, own := "postgresql-roles.sql", database
+	login := `CREATE ROLE "%s" LOGIN PASSWORD 's3cret' IN ROLE %s`
+	if server.Scheme == "mysql" {
+		script, own = "mariadb-roles.sql", "acct_own"
+		login = "CREATE USER '%s' IDENTIFIED BY 's3cret'; GRANT %s TO '%[1]s'; SET DEFAULT ROLE %[2]s FOR '%[1]s'"
+	}
+	admin := func(statements string) {
+		t.Helper()
+		_, err := server.Open(t, database).Exec(statements)
+		must(t, err)
+	}
+	must(t, Migrate(t.Context(), server.URL))
+	for range 2 {
+		admin(readFile(t, "packaging/sql/"+script))
+	}
+	for name, role := range map[string]string{"node": "acctd_node", "op": "acctd_operator", "u1": "acctd_user", "u2": "acctd_user", "u1@x": "acctd_user"} {
+		admin(fmt.Sprintf(login, name, role))
+	}
+	admin("INSERT INTO logins VALUES ('u1', 1), ('u2', 2)")
+
+	node := newSink(t, server.URLFor("node", password, database))
+	must(t, node.Check(t.Context()))
+	var batches [3]sinks.Batch
+	for uid := range batches {
+		key := schematest.Key("42", "n1")
+		key.UID = uint32(uid)
+		batches[uid] = oneStep(key)
+		must(t, node.Write(t.Context(), sinks.Batch{Tasks: []record.Task{schematest.Running(batches[uid].Tasks[0])}}))
+		must(t, node.Write(t.Context(), batches[uid]))
+	}
+
+	for name, want := range map[string]sinks.Batch{"u1": batches[1], "u2": batches[2], "u1@x": {}} {
+		db := openDB(t, server.URLFor(name, password, own))
+		q := record.Query{Jobs: []record.Selector{"42"}}
+		equal(t, allTasks(t, db), want.Tasks)
+		equal(t, schematest.Collect(t, db.Steps(t.Context(), q)), want.Steps)
+		equal(t, schematest.Collect(t, db.History(t.Context(), q)), want.Histories)
+		for table, want := range map[string]int{"histories": len(want.Histories), "samples": 3 * len(want.Histories)} {
+			var got int
+			must(t, server.OpenAs(t, name, password, own).QueryRow("SELECT COUNT(*) FROM "+table).Scan(&got))
+			if got != want {
+				t.Errorf("%s sees %d %s, want %d", name, got, table, want)
+			}
+		}
+	}
+	for name, statements := range map[string][]string{
+		"node": {"DELETE FROM tasks", "DROP TABLE steps", "CREATE TABLE more (n INTEGER)", "UPDATE acctd_schema SET oldest=9", "INSERT INTO logins VALUES ('u1', 2)"},
+		"op":   {"DELETE FROM tasks", "UPDATE tasks SET uid=1"},
+		"u1":   {"DELETE FROM tasks", "UPDATE tasks SET uid=1", "INSERT INTO logins VALUES ('u1', 2)"},
+	} {
+		for _, statement := range statements {
+			if _, err := server.OpenAs(t, name, password, database).Exec(statement); classify(err) != denied {
+				t.Errorf("%s: %s: got %v, want a refusal", name, statement, err)
+			}
+		}
+	}
+	err := newSink(t, server.URLFor("op", password, database)).Check(t.Context())
+	if wantError(t, err, "lacks a privilege"); errors.Is(err, sinks.ErrRejected) {
+		t.Error("a missing grant would cost records")
+	}
+	_, err = openDB(t, server.URLFor("node", password, database)).Prune(t.Context(), time.Now())
+	wantError(t, err, "lacks a privilege")
+	schematest.Count(t, openDB(t, server.URLFor("op", password, database)).History(t.Context(), record.Query{}), 6)
+}
+
+func testManualQueries(t *testing.T, server *testenv.SQL) {
+	name, address := server.NewDatabase(t)
+	batch := oneStep(schematest.Key("42", "n1"))
+	batch.Histories[0].Samples[2].At = record.At(time.Date(2026, 1, 1, 0, 0, 2, 125e6, time.UTC))
+	must(t, newSink(t, address).Write(t.Context(), batch))
+	db := openDB(t, address)
+
+	var sample record.Sample
+	var at time.Time
+	must(t, db.db.QueryRow(`SELECT sampled_at, rss_bytes, shared_bytes, cache_bytes, max_rss_bytes, cpu_user_us, cpu_system_us,
+		read_bytes, write_bytes, major_faults, processes FROM samples ORDER BY sampled_at DESC`).Scan(&at, &sample.RSSBytes,
+		&sample.SharedBytes, &sample.CacheBytes, &sample.MaxRSSBytes, &sample.CPUUserUS, &sample.CPUSystemUS,
+		&sample.ReadBytes, &sample.WriteBytes, &sample.MajorFaults, &sample.Processes))
+	sample.At = record.At(at)
+	equal(t, []record.Sample{sample}, batch.Histories[0].Samples[2:])
+
+	queries := regexp.MustCompile(`(?ms)^SELECT .*?;`).FindAllString(readFile(t, "docs/database.md"), -1)
+	if len(queries) == 0 {
+		t.Fatal("the manual has no queries")
+	}
+	for _, query := range queries {
+		rows, err := server.Open(t, name).Query(query)
+		must(t, err)
+		if !rows.Next() {
+			t.Errorf("%s: no rows (%v)", query, rows.Err())
+		}
+		must(t, rows.Close())
+	}
+}

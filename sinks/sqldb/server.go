@@ -1,0 +1,123 @@
+// Package sqldb is the cluster's accounting database, on PostgreSQL or MariaDB: a sink that nodes
+// write to, and a reader across all nodes. docs/database.md describes the tables.
+package sqldb
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/acctd/acctd/internal/schema"
+)
+
+const connectTimeout = 10 * time.Second
+
+// server is where a database is, and how to log in.
+type server struct {
+	dialect  schema.Dialect
+	url      *url.URL
+	password string
+}
+
+// parse never quotes the URL, in which a typing error can put the password anywhere.
+func parse(address, password string) (*server, error) {
+	u, err := url.Parse(strings.TrimSpace(address))
+	if err != nil || u.Opaque != "" {
+		return nil, errors.New("the database's URL is malformed; write one such as postgres://acctd@db/acct, and percent-encode a password")
+	}
+	s := &server{url: u}
+	switch u.Scheme {
+	case "postgres", "postgresql":
+		s.dialect = schema.PostgreSQL
+	case "mysql", "mariadb":
+		s.dialect = schema.MariaDB
+	default:
+		return nil, errors.New("the database's URL must begin with postgres:// or mysql://")
+	}
+	if strings.Contains(u.EscapedPath(), "@") || u.Fragment != "" || u.Path == "" && strings.Contains(u.RawQuery, "@") {
+		return nil, errors.New("a password in the database's URL must be percent-encoded")
+	}
+	inURL, _ := u.User.Password()
+	s.password = cmp.Or(password, inURL, u.Query().Get("password"))
+	if s.dialect == schema.MariaDB && s.database() == "" {
+		return nil, errors.New("the URL names no database; write one such as mysql://acctd@db/acct")
+	}
+	return s, nil
+}
+
+func (s *server) database() string { return strings.Trim(s.url.Path, "/") }
+
+// String returns the URL without the parts that can hold a secret.
+func (s *server) String() string { return s.url.Scheme + "://" + s.url.Host + s.url.EscapedPath() }
+
+// open returns a handle that connects when it is first used. It reads password and certificate
+// files afresh, so that a sink picks up new ones.
+func (s *server) open() (*sql.DB, error) {
+	if s.dialect == schema.MariaDB {
+		return s.openMariaDB()
+	}
+	// The driver quotes the URL in its errors, so it is given one without the password.
+	bare, query := *s.url, s.url.Query()
+	if bare.User != nil {
+		bare.User = url.User(bare.User.Username())
+	}
+	query.Del("password")
+	bare.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
+	config, err := pgx.ParseConfig(bare.String())
+	if err != nil {
+		return nil, err
+	}
+	config.Password = cmp.Or(s.password, config.Password)
+	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
+	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "acctd")
+	config.RuntimeParams["client_encoding"] = "UTF8"
+	return stdlib.OpenDB(*config), nil
+}
+
+func (s *server) openMariaDB() (*sql.DB, error) {
+	c := mysql.NewConfig()
+	c.User, c.Passwd = cmp.Or(s.url.User.Username(), os.Getenv("USER")), cmp.Or(s.password, os.Getenv("MYSQL_PWD"))
+	c.Net, c.Addr = "tcp", net.JoinHostPort(cmp.Or(s.url.Hostname(), "localhost"), cmp.Or(s.url.Port(), "3306"))
+	c.DBName, c.Timeout, c.Logger, c.TLSConfig = s.database(), connectTimeout, &mysql.NopLogger{}, "preferred"
+	c.ParseTime, c.InterpolateParams = true, true
+	c.MaxAllowedPacket = 0 // ask the server, which would answer a larger one by hanging up
+	// A lax mode would cut a value short in silence. A listing may wait in a pager for a day.
+	c.Params = map[string]string{"sql_mode": "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'", "net_write_timeout": "86400", "autocommit": "1"}
+	for key, values := range s.url.Query() {
+		switch value := values[0]; key {
+		case "password":
+		case "socket":
+			c.Net, c.Addr = "unix", value
+		case "tls":
+			c.TLSConfig = value
+		case "ssl-ca":
+			pem, err := os.ReadFile(value)
+			if err != nil {
+				return nil, err
+			}
+			c.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
+			if !c.TLS.RootCAs.AppendCertsFromPEM(pem) {
+				return nil, fmt.Errorf("%s holds no certificate in PEM form", value)
+			}
+		default:
+			return nil, fmt.Errorf("the URL has the unknown setting %.40q; MariaDB's are tls, ssl-ca and socket", key)
+		}
+	}
+	connector, err := mysql.NewConnector(c)
+	if err != nil {
+		return nil, err
+	}
+	return sql.OpenDB(connector), nil
+}

@@ -1,0 +1,139 @@
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sinks"
+)
+
+// Sink writes records to the database over one connection, which it holds only until Rest. It
+// implements [sinks.Sink].
+type Sink struct {
+	server     *server
+	migrations []migration
+	db         *sql.DB
+	conn       *sql.Conn
+}
+
+// NewSink returns the sink for a postgres:// or mysql:// URL, and does no I/O. A password that is not
+// empty overrides the URL's.
+func NewSink(url, password string) (*Sink, error) {
+	server, err := parse(url, password)
+	if err != nil {
+		return nil, err
+	}
+	return &Sink{server: server, migrations: migrations(server.dialect)}, nil
+}
+
+// Takes implements [sinks.Sink].
+func (*Sink) Takes() sinks.Content { return sinks.Records }
+
+// Rest implements [sinks.Sink].
+func (s *Sink) Rest() {
+	if s.conn != nil {
+		_ = s.conn.Close()
+	}
+	if s.db != nil {
+		_ = s.db.Close()
+	}
+	s.db, s.conn = nil, nil
+}
+
+// connect checks the schema on each new connection, since it may have changed while this node was idle.
+func (s *Sink) connect(ctx context.Context) (err error) {
+	if s.conn != nil {
+		return nil
+	}
+	if s.db, err = s.server.open(); err == nil {
+		s.conn, err = s.db.Conn(ctx)
+	}
+	if err == nil {
+		err = migrate(ctx, s.conn, s.server.dialect, s.migrations)
+	}
+	if err != nil {
+		s.Rest()
+	}
+	return err
+}
+
+// Write implements [sinks.Sink], in one transaction.
+func (s *Sink) Write(ctx context.Context, batch sinks.Batch) error {
+	return s.transact(ctx, batch, "COMMIT")
+}
+
+// Check implements [sinks.Sink]. It makes the tables if they are missing, then writes to each and
+// rolls that back.
+func (s *Sink) Check(ctx context.Context) error {
+	const id = "acctd-check"
+	err := s.transact(ctx, sinks.Batch{
+		Tasks: []record.Task{{ID: id}}, Steps: []record.Step{{ID: id}}, Histories: []record.History{{ID: id}},
+	}, "ROLLBACK")
+	if errors.Is(err, sinks.ErrRejected) { // a site's own constraint; the privileges are there
+		return nil
+	}
+	return err
+}
+
+// transact spells out the transaction, because MariaDB's driver would wait for ever on a hung server
+// in its own Commit and Rollback.
+func (s *Sink) transact(ctx context.Context, batch sinks.Batch, end string) error {
+	if err := s.connect(ctx); err != nil {
+		return s.server.explain(err)
+	}
+	d := s.server.dialect
+	tasks, steps := schema.Tasks(), schema.Steps()
+	err := run(ctx, s.conn, "BEGIN")
+	if err == nil {
+		err = insert(ctx, s.conn, d, batch.Histories, upsertHistories, appendHistory)
+	}
+	if err == nil {
+		err = insert(ctx, s.conn, d, batch.Tasks, tasks.Upsert, tasks.AppendValues)
+	}
+	if err == nil {
+		err = insert(ctx, s.conn, d, batch.Steps, steps.Upsert, steps.AppendValues)
+	}
+	if err == nil {
+		err = run(ctx, s.conn, end)
+	}
+	if err != nil && (classify(err) != badData || run(ctx, s.conn, "ROLLBACK") != nil) {
+		s.Rest()
+	}
+	return s.server.explainWrite(err)
+}
+
+var errBadTime = errors.New("a time is outside the years 1 to 9999")
+
+// insert writes rows in statements of four sizes, so that a server has few to prepare and remember.
+func insert[T any](ctx context.Context, conn *sql.Conn, d schema.Dialect, rows []T,
+	upsert func(schema.Dialect, int) string, appendValues func([]any, schema.Dialect, *T) []any) error {
+	var args []any
+	for size := 64; size > 0; size /= 4 {
+		for statement := ""; len(rows) >= size; rows = rows[size:] {
+			if statement == "" {
+				statement = d.Bind(upsert(d, size))
+			}
+			args = args[:0]
+			for i := range size {
+				args = appendValues(args, d, &rows[i])
+			}
+			if slices.ContainsFunc(args, isBadTime) {
+				return errBadTime
+			}
+			if _, err := conn.ExecContext(ctx, statement, args...); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func isBadTime(arg any) bool {
+	t, ok := arg.(time.Time)
+	return ok && (t.Year() < 1 || t.Year() > 9999)
+}

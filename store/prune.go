@@ -1,0 +1,176 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"math"
+	"time"
+
+	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/record"
+)
+
+// Retention says which finished records to delete. Its zero value keeps all.
+type Retention struct {
+	Before time.Time // those that ended before this
+	// MaxBytes deletes the oldest until records and histories take no more. Samples that wait for a
+	// sink do not count, lest an outage cost records; the backlog limit bounds those.
+	MaxBytes int64
+}
+
+// Pruned counts records.
+type Pruned struct {
+	Tasks, Steps int64 // deleted
+	// Undelivered were due to go, and stay because a sink has yet to take them or has refused them.
+	Undelivered int64
+}
+
+const (
+	pruneRows = 250
+	// delivered holds for a record that every feed has passed, and that none has set aside.
+	delivered = "seq<=? AND id NOT IN (SELECT id FROM set_aside WHERE feed LIKE '%.records')"
+)
+
+// Prune deletes finished records that all sinks have, with their histories, and gives the space back.
+// It works in short transactions, so commits go on meanwhile.
+func (s *Store) Prune(ctx context.Context, r Retention) (Pruned, error) {
+	p := pruner{Store: s}
+	err := s.repeat(ctx, func() (bool, error) { return s.fold(time.Now().UnixMilli(), foldAfterMS) })
+	if before := record.At(r.Before); err == nil && before.Known() {
+		err = s.repeat(ctx, func() (bool, error) { return p.deleteSome(before) })
+	}
+	due := record.At(r.Before)
+	if err == nil && r.MaxBytes > 0 {
+		err = s.repeat(ctx, func() (bool, error) { return p.shrink(r.MaxBytes, &due) })
+	}
+	if err == nil {
+		err = p.sweep(ctx)
+	}
+	if err == nil {
+		err = s.repeat(ctx, s.vacuum)
+	}
+	if err == nil && due.Known() {
+		expired, args := schema.SQLite.Expired(due)
+		err = s.db.get(ctx, "SELECT (SELECT COUNT(*) FROM tasks WHERE "+expired+")+(SELECT COUNT(*) FROM steps WHERE "+expired+")",
+			append(args, args...), &p.Undelivered)
+	}
+	return p.Pruned, err
+}
+
+// repeat runs each step in a transaction until one reports that there is no more to do. It rests in
+// between, since SQLite's lock has no queue and other processes would never get a turn.
+func (s *Store) repeat(ctx context.Context, step func() (more bool, err error)) error {
+	for more := true; more; {
+		err := s.w.write(ctx, false, func() (err error) {
+			more, err = step()
+			return err
+		})
+		if err == nil && more {
+			err = pause(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type pruner struct {
+	*Store
+	Pruned
+}
+
+// reached returns the position that all feeds of records have passed.
+func (p *pruner) reached() (int64, error) {
+	cursors, err := p.cursors(Records)
+	reached := int64(math.MaxInt64)
+	for _, seq := range cursors {
+		reached = min(reached, seq)
+	}
+	return reached, err
+}
+
+func (p *pruner) deleteSome(before record.Time) (more bool, err error) {
+	reached, err := p.reached()
+	if err != nil {
+		return false, err
+	}
+	expired, args := schema.SQLite.Expired(before)
+	for _, t := range []struct {
+		table, dependent string
+		count            *int64
+	}{{"tasks", "histories WHERE task_id", &p.Tasks}, {"steps", "summed_steps WHERE id", &p.Steps}} {
+		var ids []string
+		// The plus keeps SQLite on the index of ends.
+		err := p.w.each("SELECT id FROM "+t.table+" WHERE "+expired+" AND +"+delivered+" LIMIT ?", append(args, reached, pruneRows), func(rows *sql.Rows) error {
+			ids = append(ids, "")
+			return rows.Scan(&ids[len(ids)-1])
+		})
+		for _, id := range ids {
+			for _, from := range []string{t.dependent, t.table + " WHERE id"} {
+				if err == nil {
+					err = p.w.exec("DELETE FROM "+from+"=?", id)
+				}
+			}
+		}
+		if err != nil {
+			return false, err
+		}
+		*t.count += int64(len(ids))
+		more = more || len(ids) > 0
+	}
+	return more, nil
+}
+
+// shrink deletes some of the oldest records if the store is too large. Where that cannot help, all
+// that remain are due.
+func (p *pruner) shrink(limit int64, due *record.Time) (more bool, err error) {
+	var used int64
+	err = p.w.get(`SELECT (page_count-freelist_count)*page_size - (SELECT COALESCE(MAX(seq)-MIN(seq),0)*3/2 FROM polls)
+		FROM pragma_page_count, pragma_freelist_count, pragma_page_size`, nil, &used)
+	if err != nil || used <= limit {
+		return false, err
+	}
+	reached, err := p.reached()
+	if err != nil {
+		return false, err
+	}
+	last := int64(math.MaxInt64 - 1)
+	err = p.w.get("SELECT ended_at FROM tasks WHERE ended_at NOT NULL AND +"+delivered+" ORDER BY ended_at LIMIT 1 OFFSET ?", []any{reached, pruneRows - 1}, &last)
+	if err != nil {
+		return false, err
+	}
+	before := record.AtUnixMilli(record.Known(last + 1))
+	*due = due.Max(before)
+	return p.deleteSome(before)
+}
+
+// sweep deletes histories that have no task: the task was pruned while its last polls waited for a
+// sink, or it died with its collector. A task may still be recovered, so they get a month.
+func (p *pruner) sweep(ctx context.Context) error {
+	const stride = 5000
+	old := time.Now().AddDate(0, -1, 0).UnixMilli()
+	var from int64
+	return p.repeat(ctx, func() (more bool, err error) {
+		var first sql.NullInt64
+		if err := p.w.get("SELECT MIN(rowid) FROM histories WHERE rowid>=?", []any{from}, &first); err != nil || !first.Valid {
+			return false, err
+		}
+		from = first.Int64 + stride
+		return true, p.w.exec(`DELETE FROM histories WHERE rowid>=? AND rowid<? AND at<?
+			AND NOT EXISTS (SELECT 1 FROM tasks WHERE id=task_id)`, first.Int64, from, old)
+	})
+}
+
+func (s *Store) vacuum() (more bool, err error) {
+	var before, after int64
+	const free = "SELECT freelist_count FROM pragma_freelist_count"
+	if err := s.w.get(free, nil, &before); err != nil || before == 0 {
+		return false, err
+	}
+	if err := s.w.exec("PRAGMA incremental_vacuum(1024)"); err != nil {
+		return false, err
+	}
+	err = s.w.get(free, nil, &after)
+	return after > 0 && after < before, err
+}
