@@ -1,0 +1,53 @@
+# Builds the plugins against the installed Slurm's public headers. See docs/slurm.md.
+#
+#   make [SLURM_PREFIX=/opt/slurm] [OUT=DIR]
+#   make install [PLUGINDIR=DIR] [DESTDIR=DIR]
+#   make check       the code that needs no Slurm, under the sanitizers
+
+SLURM_PREFIX ?= /usr
+OUT ?= .
+CFLAGS ?= -O2 -g
+PLUGINDIR ?= $(patsubst %/,%,$(dir $(firstword $(wildcard $(addsuffix /jobacct_gather_cgroup.so, \
+	$(SLURM_PREFIX)/lib64/slurm $(SLURM_PREFIX)/lib/slurm $(SLURM_PREFIX)/lib/*/slurm $(SLURM_PREFIX)/lib/*/slurm-wlm)))))
+
+flags := -std=gnu11 -D_GNU_SOURCE -pthread -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Werror
+slurm := -isystem $(SLURM_PREFIX)/include
+# Only slurmstepd has all the functions that we call, so binding must be lazy, whatever LDFLAGS say.
+shared := -shared -fPIC -fvisibility=hidden -fplt -Wl,-z,lazy -Wl,-z,nodelete
+
+portable := base.c cgroup.c client.c exits.c identity.c isolate.c json.c link.c report.c settings.c spool.c task.c usage.c
+gather := $(portable) controller.c entries.c plugin.c profile.c step.c
+plugins := $(OUT)/jobacct_gather_acctd.so $(OUT)/spank_acctd.so
+stamp := $(OUT)/slurm-version.stamp
+
+all: $(plugins)
+
+# Packages keep their files' old times, so an upgrade of Slurm shows only in its version.
+$(stamp): FORCE
+	@version=$$(printf '#include <slurm/slurm_version.h>\nSLURM_VERSION_NUMBER\n' | $(CC) $(CPPFLAGS) $(slurm) -E -P - 2>/dev/null) || \
+		{ echo "Slurm's headers are not in $(SLURM_PREFIX)/include: install libslurm-dev or slurm-devel, or set SLURM_PREFIX" >&2; exit 1; }; \
+	$(CC) $(CPPFLAGS) $(slurm) -Wfatal-errors -E -x c abi.h >/dev/null 2>$@.log || { grep -o 'acctd does not.*[0-9]' $@.log | head -n 1 | grep . || cat $@.log; rm $@.log; exit 1; } >&2; \
+	rm $@.log; [ "$$version" = "$$(cat $@ 2>/dev/null)" ] || echo "$$version" >$@
+
+# spank_acctd.so finds the other by its soname.
+$(OUT)/jobacct_gather_acctd.so: $(gather) $(wildcard *.h) $(stamp)
+	$(CC) $(flags) $(slurm) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(shared) -Wl,-soname,$(@F) -o $@ $(gather)
+
+$(OUT)/spank_acctd.so: spank.c base.c base.h hooks.h $(stamp)
+	$(CC) $(flags) $(slurm) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(shared) -o $@ spank.c base.c -ldl
+
+# install replaces a file rather than writing into it, which running steps survive.
+install: $(plugins)
+	$(if $(PLUGINDIR),,$(error Slurm's plugins are not under $(SLURM_PREFIX): set PLUGINDIR))
+	install -D -m 644 -t $(DESTDIR)$(PLUGINDIR) $(plugins)
+
+$(OUT)/sanitized.test: $(wildcard test/*_test.c) test/check.h $(portable) $(wildcard *.h)
+	$(CC) $(flags) -I. -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -o $@ $(filter %.c,$^)
+
+check: $(OUT)/sanitized.test
+	$(OUT)/sanitized.test
+
+clean:
+	rm -f $(plugins) $(stamp) $(OUT)/sanitized.test
+
+.PHONY: all install check clean FORCE

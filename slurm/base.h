@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+// Numbers, clocks and small files.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+// Figures are never negative, so larger() prefers any known figure to an unknown one.
+enum { UNKNOWN = -1 };
+
+static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t or_zero(int64_t figure) { return larger(figure, 0); }
+
+int64_t wall_ms(void);
+int64_t monotonic_ms(void);
+
+// Copies as much of text as fits. NULL is empty.
+void copy_text(char *to, size_t size, const char *text);
+#define COPY_TEXT(array, text) copy_text(array, sizeof(array), text)
+
+// Parses the digits at the start of text. Anything else, and overflow, is UNKNOWN.
+int64_t parse_figure(const char *text);
+
+// Returns the number in the line "key N" of a kernel file.
+int64_t keyed_figure(const char *text, const char *key);
+
+// Reads a kernel file in one call and ends it with a NUL. On failure the text is empty.
+size_t read_small(int dir, const char *name, char *text, size_t size);
+
+bool write_all(int fd, const char *bytes, size_t length);

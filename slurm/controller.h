@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+// Asks slurmctld what no plugin interface tells: a job's account, attempt and array or heterogeneous
+// id, and why its tasks were killed. Call these only from slurmstepd's main thread.
+#pragma once
+
+#include "identity.h"
+
+// Replaces identity->facts.job. The answer is kept on the job's cgroup, if there is one, for the next steps.
+bool controller_describe_job(struct identity *, const char *job_cgroup, int timeout_ms);
+
+// Returns CANCELLED, TIMEOUT, REQUEUED or NODE_FAIL, or NULL if the job goes on or nobody answered.
+const char *controller_why_killed(const struct identity *, int timeout_ms);

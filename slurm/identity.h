@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+// Which step this slurmstepd runs, and for whom.
+#pragma once
+
+#include "hooks.h"
+
+struct identity {
+	uint32_t job_number;
+	char step[32]; // 0, 0+1, batch, extern or interactive
+	char cluster[128], node[128];
+	int64_t start_ms;
+	struct step_facts facts;
+};
+
+// Takes the job and step from slurmstepd's process title, such as "slurmstepd: [12.batch]".
+bool identity_parse_title(struct identity *, const char *title);
+
+bool identity_is_numbered(const struct identity *);
+bool identity_is_extern(const struct identity *);

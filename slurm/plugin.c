@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+// jobacct_gather/acctd: the entry points that Slurm calls. slurmctld, slurmd and sstat load the
+// plugin too, but only slurmstepd calls anything besides init and fini.
+#include "step.h"
+
+EXPORT const char plugin_name[] = "Job accounting gather acctd plugin";
+EXPORT const char plugin_type[] = "jobacct_gather/acctd";
+EXPORT const uint32_t plugin_version = SLURM_VERSION_NUMBER;
+
+// Slurm gives a plugin no context. Its own lock covers neither fini nor the SPANK hooks.
+static struct step step;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+EXPORT int init(void) { return 0; }
+
+EXPORT int jobacct_gather_p_add_task(pid_t pid, struct task_origin *origin) {
+	pthread_mutex_lock(&lock);
+	bool placed = step_add_task(&step, pid, origin);
+	pthread_mutex_unlock(&lock);
+	return placed ? 0 : -1;
+}
+
+EXPORT void jobacct_gather_p_poll_data(struct xlist *list, uint64_t container, bool profile) {
+	(void)container;
+	pthread_mutex_lock(&lock);
+	step_poll(&step, list, profile);
+	pthread_mutex_unlock(&lock);
+}
+
+#if HAVE_JOB_USAGE
+// Slurm resizes a job's memory limit by this answer, so it gets its own figures, cache included.
+EXPORT void jobacct_gather_p_stat_job(struct entry *entry) {
+	struct job_usage *job = entry ? cgroup_g_job_get_acct_data() : NULL;
+	if (!job) return;
+	entry->in.max[AT_MEMORY] = job->peak;
+	const uint64_t totals[][2] = {{AT_MEMORY, job->rss}, {AT_VMEM, job->vmem}, {AT_PAGES, job->major_faults}};
+	for (size_t i = 0; i < COUNT(totals); i++)
+		if (totals[i][1] != NO_VAL64) entry->in.total[totals[i][0]] = totals[i][1];
+	slurm_xfree((void **)&job);
+}
+#endif
+
+EXPORT int jobacct_gather_p_endpoll(void) {
+	pthread_mutex_lock(&lock);
+	step_end_polling(&step);
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
+EXPORT int fini(void) {
+	pthread_mutex_lock(&lock);
+	step_finish(&step);
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
+static void step_begins(const struct step_facts *facts) {
+	pthread_mutex_lock(&lock);
+	step.identity.facts = *facts;
+	step.have_facts = true;
+	pthread_mutex_unlock(&lock);
+}
+
+static void task_exited(int local_id, int wait_status) {
+	pthread_mutex_lock(&lock);
+	step_task_exited(&step, local_id, wait_status);
+	pthread_mutex_unlock(&lock);
+}
+
+EXPORT const struct hooks HOOKS_SYMBOL = {step_begins, task_exited};

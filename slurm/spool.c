@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "spool.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "isolate.h"
+
+// A daemon that never comes back must not cost the node its last free space.
+enum { RESERVE_BYTES = 16 << 20 };
+
+struct deposit {
+	const char *dir, *name;
+	const struct json *report;
+	int error;
+};
+
+static int open_private_dir(const char *path) {
+	char parent[PATH_MAX];
+	COPY_TEXT(parent, path);
+	for (char *slash = parent; (slash = strchr(slash + 1, '/')) && slash[1]; *slash = '/') {
+		*slash = '\0';
+		mkdir(parent, 0755);
+	}
+	if (mkdir(path, 0700) != 0 && errno != EEXIST) return -1;
+
+	struct stat status;
+	struct statvfs disk;
+	int dir = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (dir < 0 || fstat(dir, &status) != 0 || fstatvfs(dir, &disk) != 0) return -1;
+	if (status.st_uid != geteuid() || status.st_mode & (S_IWGRP | S_IWOTH)) errno = EPERM;
+	else if (disk.f_blocks > 0 && disk.f_bfree * disk.f_frsize < RESERVE_BYTES) errno = ENOSPC;
+	else return dir;
+	return -1;
+}
+
+// Runs in a child, whose exit closes the descriptors.
+static void deposit(void *state) {
+	struct deposit *job = state;
+	char partial[NAME_MAX], whole[NAME_MAX];
+	snprintf(partial, sizeof partial, "%s.partial", job->name);
+	snprintf(whole, sizeof whole, "%s.json", job->name);
+	int dir = open_private_dir(job->dir);
+	int file = dir < 0 ? -1 : openat(dir, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (file < 0 || !write_all(file, job->report->text, job->report->length) || renameat(dir, partial, dir, whole) != 0) {
+		job->error = errno;
+		if (file >= 0) unlinkat(dir, partial, 0);
+		return;
+	}
+	// The rename comes first, so that a disk too slow for the deadline costs only the guarantee.
+	job->error = 0;
+	fsync(file);
+	fsync(dir);
+}
+
+int spool_write(const char *dir, const char *name, const struct json *report, int timeout_ms) {
+	if (report->broken) return ENOMEM;
+	struct deposit job = {.dir = dir, .name = name, .report = report, .error = ETIMEDOUT};
+	isolate(deposit, &job, sizeof job, timeout_ms);
+	return job.error;
+}
