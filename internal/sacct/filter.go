@@ -39,17 +39,16 @@ func (f *filter) keeps(j *job) bool {
 }
 
 // names returns the ids by which -j can name a job.
-func (r *row) names() []string {
-	names := []string{r.Job, r.JobRaw}
-	if at := strings.LastIndexAny(r.Job, "_+"); at > 0 {
-		names = append(names, r.Job[:at])
+func names(job, raw string) []string {
+	if at := strings.LastIndexAny(job, "_+"); at > 0 {
+		return []string{job, raw, job[:at]}
 	}
-	return names
+	return []string{job, raw}
 }
 
 // asksFor reports whether -j, if given, names the whole job (for an empty suffix) or a step (".0").
 func (f *filter) asksFor(j *job, suffix string) bool {
-	return len(f.selectors) == 0 || slices.ContainsFunc(j.names(), func(name string) bool { return f.selectors[name+suffix] })
+	return len(f.selectors) == 0 || slices.ContainsFunc(names(j.Job, j.JobRaw), func(name string) bool { return f.selectors[name+suffix] })
 }
 
 func newFilter(o *Options, env Environment) (*filter, error) {
@@ -146,15 +145,15 @@ func (f *filter) addWindow(o *Options, env Environment) error {
 }
 
 func (f *filter) addUsers(o *Options, env Environment) error {
-	names := splitList(o.users...)
-	if o.allUsers || slices.Contains(names, "-1") {
+	users := splitList(o.users...)
+	if o.allUsers || slices.Contains(users, "-1") {
 		return nil
 	}
-	if len(names) == 0 && len(o.jobs) == 0 && env.UID != 0 {
+	if len(users) == 0 && len(o.jobs) == 0 && env.UID != 0 {
 		f.uids = []uint32{env.UID}
 	}
 	var strangers []string
-	for _, name := range names {
+	for _, name := range users {
 		id := name
 		if account, err := user.Lookup(name); err == nil {
 			id = account.Uid
