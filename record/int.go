@@ -30,9 +30,9 @@ func (i Int) Or(fallback int64) int64 {
 	return fallback
 }
 
-// Add returns the sum, which is unknown if either part is.
+// Add returns the sum, which is unknown if either part is, or if it overflows.
 func (i Int) Add(j Int) Int {
-	if !i.known || !j.known {
+	if !i.known || !j.known || (i.n+j.n > i.n) != (j.n > 0) {
 		return Int{}
 	}
 	return Known(i.n + j.n)

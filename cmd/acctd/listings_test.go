@@ -118,6 +118,12 @@ func TestRanksInSeparateImportsMakeOneStep(t *testing.T) {
 	s.expect("acct -nP -j 1 -o JobID,NTasks,MaxRSS,TotalCPU", "1|||00:00:03\n1.0|3|1M|00:00:03\n")
 }
 
+func TestSumThatOverflowsIsUnknown(t *testing.T) {
+	s := newStateDir(t)
+	s.load(strings.ReplaceAll(rankLine("1", 0)+rankLine("1", 1), "1000000", "9000000000000000000"), 2, 0)
+	s.expect("acct -nP -j 1.0 -o NTasks,TotalCPU,AveCPU", "2||\n")
+}
+
 func TestImportIsAllOrNothing(t *testing.T) {
 	s := newStateDir(t)
 	good, bad := s.file(rankLine("1", 0)), s.file(rankLine("1", 1)+rankLine("a/b", 0))

@@ -62,10 +62,13 @@ func read(file io.Reader, options Options, notice func(string), yield func(recor
 		}
 	}
 	current := b.newRow()
-	for {
+	for empty := true; ; empty = false {
 		clear(current.cells)
 		line, err := source.next(current)
 		if errors.Is(err, io.EOF) {
+			if empty {
+				b.notice("there are no tasks in it")
+			}
 			return nil
 		}
 		if err == nil {

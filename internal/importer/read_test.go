@@ -48,7 +48,7 @@ func fullTask() record.Task {
 	}
 	task.Job, task.Attempt, task.UID, task.Origin, task.Name = "007", 2, 1<<32-2, record.OriginRun, " =a|b,\"c\"\n;@é "
 	task.State, task.ExitCode, task.MaxRSSSource, task.Flags = record.Failed, record.Int{}, record.Procfs, record.Flags{record.Leftovers, record.Swapped}
-	task.ReadBytes = record.Known(1<<53 + 1)
+	task.JobRaw, task.ReadBytes = "8", record.Known(1<<53+1)
 	task.ID = task.TaskID(task.Rank, task.Start)
 	return task
 }
@@ -210,6 +210,20 @@ func TestNoticesComeOnce(t *testing.T) {
 	_, got, err := readAll("job,step,rank,node,start,max_rss\n" + row + row)
 	if want := []string{`ignoring "max_rss", which is not a key of a task`, "reading times without a zone as UTC"}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestEmptyFileIsNoticed(t *testing.T) {
+	for _, text := range []string{"", "[]", "job,step,rank,node,start\n"} {
+		if _, got, err := readAll(text); err != nil || !slices.Equal(got, []string{"there are no tasks in it"}) {
+			t.Errorf("%q: got %q, %v", text, got, err)
+		}
+	}
+}
+
+func TestRawJobIDIsANumber(t *testing.T) {
+	if tasks, _, err := readAll("job,step,rank,node,start,job_raw\n6_1,0,0,n," + stamp + ",8.0"); err != nil || tasks[0].JobRaw != "8" {
+		t.Errorf("got %+v, %v", tasks, err)
 	}
 }
 

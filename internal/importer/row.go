@@ -150,8 +150,15 @@ func (b *builder) setField(key listing.Key[record.Task], value cell) (err error)
 	}
 	switch field := target.(type) {
 	case *string:
-		if key.Name == "name" || key.Name == "job_name" {
+		switch key.Name {
+		case "name", "job_name":
 			text = value.text
+		case "job_raw": // a number, though kept as text
+			n, err := b.parseNumber(value, math.MaxInt64)
+			if err != nil {
+				return err
+			}
+			text = n.String()
 		}
 		if len(text) > maxTextBytes {
 			return fmt.Errorf("is longer than %d KiB", maxTextBytes>>10)

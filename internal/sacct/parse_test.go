@@ -17,7 +17,7 @@ func TestParseTime(t *testing.T) {
 		"2026-01-02T03:04:05": "2026-01-02 03:04:05", "now": "2026-12-25 05:22:00", "now-90": "2026-12-25 05:20:30",
 		"now-2hour": "2026-12-25 03:22:00", "now+1weeks": "2027-01-01 05:22:00", "teatime": "2026-12-25 16:00:00",
 		"uts1798156800": "2026-12-25 00:00:00",
-		"2026-02-30":    "", "2026-12-25T00": "", "now2": "", "now-": "", "nowdays": "", "now-1fortnight": "", "1325": "", "": "",
+		"2026-02-30":    "", "2026-12-25T00": "", "now2": "", "now-": "", "nowweeks": "", "now-1fortnight": "", "1325": "", "": "",
 	} {
 		got, err := parseTime(text, sampleEnvironment().Now)
 		if (err != nil) != (want == "") || (err == nil && got.UTC().Format(time.DateTime) != want) {

@@ -37,7 +37,8 @@ type holder struct {
 // spread sums up one metric over the tasks that know it.
 type spread struct {
 	most, least holder
-	sum, count  int64
+	sum         record.Int // unknown after an overflow
+	count       int64
 	incomplete  bool
 }
 
@@ -65,7 +66,10 @@ func (s *spread) add(task holder) {
 	if s.count == 0 || n < s.least.figure.Or(0) {
 		s.least = task
 	}
-	s.sum += n
+	if s.count == 0 {
+		s.sum = record.Known(0)
+	}
+	s.sum = s.sum.Add(task.figure)
 	s.count++
 }
 
@@ -75,9 +79,9 @@ func (s *spread) show(which statistic, format func(int64) string) string {
 	}
 	switch which {
 	case mean:
-		return format(s.sum / s.count)
+		return show(s.sum, func(sum int64) string { return format(sum / s.count) })
 	case total:
-		return format(s.sum)
+		return show(s.sum, format)
 	case most:
 		return show(s.most.figure, format)
 	case mostNode:
