@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	// The least ratios that are worth a finding. A node's median is steadier than one rank.
-	minRankRatio = 1.25
-	minNodeRatio = 1.15
+	// The least ratios that are worth a finding, and the usual spreads. A node's median is steadier
+	// than one rank.
+	minRankRatio, rankSpread = 1.25, 0.034
+	minNodeRatio, nodeSpread = 1.15, 0.020
 	// maxSingles is the most ranks that are named one by one for one metric and direction.
 	maxSingles = 16
 )
@@ -64,7 +65,7 @@ func (c *comparison) norm(members []int) norm {
 		levels[at] = c.metric.level(c.readings[i].value)
 	}
 	slices.Sort(levels)
-	return findNorm(levels, minRankRatio)
+	return findNorm(levels, minRankRatio, rankSpread)
 }
 
 func (c *comparison) within(fences norm, i int) bool {
@@ -159,7 +160,7 @@ func (c *comparison) oddNodes(direction Direction, odd []int) (findings []Findin
 	fences := norm{math.Inf(-1), math.Inf(1)}
 	if len(levels) >= MinRanks {
 		slices.Sort(levels)
-		fences = findNorm(levels, minNodeRatio)
+		fences = findNorm(levels, minNodeRatio, nodeSpread)
 	}
 	var nodes []string
 	for _, node := range slices.Sorted(maps.Keys(members)) {

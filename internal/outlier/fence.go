@@ -11,9 +11,8 @@ const MinRanks = 4
 const (
 	// falseAlarms is the share of healthy steps that may get a finding, over all ranks and metrics.
 	falseAlarms = 0.004
-	// The tail of a few ranks is mostly chance, so it is drawn towards usualSpread, as if
+	// The tail of a few ranks is mostly chance, so it is drawn towards the usual spread, as if
 	// usualWeight more ranks had shown that.
-	usualSpread = 0.034
 	usualWeight = 96
 	// sideWeight is how many ranks one side of the median needs before its own spread counts as
 	// much as that of both sides.
@@ -34,7 +33,7 @@ type norm struct {
 // Usage is skewed, and the largest of thousands of ranks lies far out. So each side is taken to
 // have an exponential tail, whose one parameter is the mean distance from the median on that side.
 // The mean distance on both sides gives a second fence, which is the wider for a few noisy ranks.
-func findNorm(levels []float64, minRatio float64) norm {
+func findNorm(levels []float64, minRatio, usualSpread float64) norm {
 	n := len(levels)
 	sums := make([]float64, n+1)
 	for i, level := range levels {
@@ -81,7 +80,7 @@ func fewRanks(count float64) float64 { return 0.8 + 7.5/((count-1)*(count-1)) }
 func densest(levels []float64, count int) (from, to int) {
 	width := func(at int) float64 { return levels[at+count-1] - levels[at] }
 	for at := 1; at+count <= len(levels); at++ {
-		if width(at) < width(from) && (at < count || 4*width(at) < width(from)-usualSpread) {
+		if width(at) < width(from) && (at < count || 4*width(at) < width(from)-rankSpread) {
 			from = at
 		}
 	}
