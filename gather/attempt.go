@@ -1,0 +1,272 @@
+package gather
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/gather/internal/launch"
+	"github.com/acctd/acctd/record"
+)
+
+// attempt is the launcher's side of one run of all ranks: it owns their processes.
+type attempt struct {
+	plan     *plan
+	ledger   Ledger
+	info     StepInfo
+	env      []string
+	nothing  *os.File      // the standard input of all ranks but 0
+	hooks    chan struct{} // bounds the prologs that run at once
+	stopping chan struct{} // closed when stopped is set
+
+	mu            sync.Mutex
+	children      map[*launch.Process]bool // true for one that shares our terminal
+	stopped       record.State
+	stopSignal    syscall.Signal
+	highestCode   record.Int
+	highestStatus record.Int
+	failure       error // why a task could not start
+}
+
+func newAttempt(p *plan, ledger Ledger) *attempt {
+	a := &attempt{
+		plan: p, ledger: ledger, info: ledger.Info(), children: map[*launch.Process]bool{},
+		hooks: make(chan struct{}, maxHooks), stopping: make(chan struct{}),
+	}
+	a.env = withVariables(p.Env, "ACCTD_RANK",
+		"ACCTD_JOB="+p.ID, "ACCTD_STEP="+p.Step, "ACCTD_NTASKS="+strconv.Itoa(p.Tasks), "ACCTD_ATTEMPT="+strconv.Itoa(a.info.Attempt))
+	if p.Begun != nil {
+		a.env = withVariables(a.env, p.Begun(a.info)...)
+	}
+	return a
+}
+
+// withVariables returns env with each NAME=value set, and each bare NAME removed.
+func withVariables(env []string, changes ...string) []string {
+	env = slices.Clone(env)
+	for _, change := range changes {
+		name, _, set := strings.Cut(change, "=")
+		env = slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, name+"=") })
+		if set {
+			env = append(env, change)
+		}
+	}
+	return env
+}
+
+// runTasks starts the ranks in order, and returns when they and their epilogs have exited.
+func (a *attempt) runTasks(ctx context.Context) {
+	var err error
+	if a.nothing, err = os.Open(os.DevNull); err != nil {
+		a.fail(ctx, err)
+		return
+	}
+	defer a.nothing.Close()
+	var tasks errgroup.Group
+	for rank := a.plan.FirstRank; rank < a.plan.FirstRank+a.plan.Tasks && !a.isStopped(); rank++ {
+		if a.plan.prolog == "" {
+			if child, id := a.startTask(ctx, rank, a.envOf(rank)); child != nil {
+				tasks.Go(func() error { a.awaitTask(ctx, rank, child, id); return nil })
+			}
+			continue
+		}
+		a.hooks <- struct{}{}
+		tasks.Go(func() error {
+			env, exit := a.runProlog(ctx, a.envOf(rank))
+			<-a.hooks
+			if exit.Status() != record.Known(0) || a.isStopped() {
+				a.recordUnstarted(ctx, rank, exit)
+			} else if child, id := a.startTask(ctx, rank, env); child != nil {
+				a.awaitTask(ctx, rank, child, id)
+			}
+			return nil
+		})
+	}
+	_ = tasks.Wait()
+}
+
+func (a *attempt) envOf(rank int) []string {
+	return append(slices.Clip(a.env), "ACCTD_RANK="+strconv.Itoa(rank))
+}
+
+func (a *attempt) taskSpec(rank int) TaskSpec {
+	if a.plan.Launcher {
+		return TaskSpec{}
+	}
+	return TaskSpec{Rank: record.Known(int64(rank))}
+}
+
+// startTask returns no child if the task could not start, which stops the attempt.
+func (a *attempt) startTask(ctx context.Context, rank int, env []string) (*launch.Process, string) {
+	command := launch.Command{
+		Path: a.plan.path, Args: a.plan.Command, Env: env, Dir: a.plan.Dir,
+		Stdio: [3]*os.File{a.nothing, a.plan.Stdout, a.plan.Stderr}, OwnGroup: true,
+	}
+	if rank == 0 {
+		// Only the foreground process group may read a terminal, so rank 0 then stays in ours.
+		_, notOurTerminal := unix.IoctlGetInt(int(a.plan.Stdin.Fd()), unix.TIOCGPGRP)
+		command.Stdio[0], command.OwnGroup = a.plan.Stdin, notOurTerminal != nil
+	}
+	child, id, err := a.start(ctx, new(a.taskSpec(rank)), command)
+	if err != nil {
+		if child == nil {
+			a.recordUnstarted(ctx, rank, Exit{Code: record.Known(int64(StartStatus(err)))})
+		}
+		a.fail(ctx, err)
+	}
+	return child, id
+}
+
+// start starts a task, or a prolog or epilog if spec is nil. A child that comes with an error is
+// about to exit, and must be collected all the same.
+func (a *attempt) start(ctx context.Context, spec *TaskSpec, command launch.Command) (child *launch.Process, id string, err error) {
+	if own, ok := a.ledger.(ownLedger); ok && own.step.canFork() {
+		var task *Task
+		if task, child, err = own.step.fork(spec, command); task != nil {
+			id = task.id
+		}
+	} else {
+		child, id, err = a.startAtGate(ctx, spec, command)
+	}
+	if child != nil {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.children[child] = !command.OwnGroup
+		if a.stopped != "" && spec != nil {
+			child.Signal(a.stopSignal)
+		}
+	}
+	return child, id, err
+}
+
+func (a *attempt) startAtGate(ctx context.Context, spec *TaskSpec, command launch.Command) (*launch.Process, string, error) {
+	child, err := a.orphans().startGated(command)
+	if err != nil {
+		return nil, "", err
+	}
+	var id string
+	if spec == nil {
+		_ = a.ledger.AdoptAux(ctx, ProcessNow(child.PID))
+	} else {
+		spec.Process, spec.Reporter = ProcessNow(child.PID), ProcessNow(os.Getpid())
+		id, _ = a.ledger.Adopt(ctx, *spec)
+	}
+	return child.Process, id, child.Open()
+}
+
+func (a *attempt) orphans() *orphanage {
+	if own, ok := a.ledger.(ownLedger); ok {
+		return own.step.g.orphans
+	}
+	return nil
+}
+
+func (a *attempt) collect(ctx context.Context, child *launch.Process) (Exit, error) {
+	exit, err := collect(ctx, child)
+	if err != nil {
+		child.Close()
+	}
+	a.orphans().forget(child.PID)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.children, child)
+	return exit, err
+}
+
+func (a *attempt) awaitTask(ctx context.Context, rank int, child *launch.Process, id string) {
+	exit, err := a.collect(ctx, child)
+	if err != nil {
+		return
+	}
+	if signal := syscall.Signal(exit.Signal.Or(0)); cancels(signal) {
+		// A signal for our whole process group can end a task before it reaches us.
+		select {
+		case <-a.stopping:
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+	a.report(ctx, id, exit)
+	if a.plan.epilog != "" {
+		a.runEpilog(ctx, a.envOf(rank))
+	}
+}
+
+// recordUnstarted gives a rank that never ran its program a record without figures.
+func (a *attempt) recordUnstarted(ctx context.Context, rank int, exit Exit) {
+	id, _ := a.ledger.Adopt(ctx, a.taskSpec(rank))
+	if exit.Status() == record.Known(0) {
+		exit = Exit{}
+	}
+	a.report(ctx, id, Exit{Code: exit.Code, Signal: exit.Signal})
+}
+
+func (a *attempt) report(ctx context.Context, id string, exit Exit) {
+	a.mu.Lock()
+	exit.State = a.stopped
+	a.highestCode, a.highestStatus = a.highestCode.Max(exit.Code), a.highestStatus.Max(exit.Status())
+	a.mu.Unlock()
+	if id != "" {
+		_ = a.ledger.Exited(ctx, id, exit)
+	}
+}
+
+// status is the highest of the tasks, or that of the signal that stopped the attempt before any ended.
+func (a *attempt) status() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return int(a.highestStatus.Or(128 + int64(a.stopSignal)))
+}
+
+func (a *attempt) isStopped() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.stopped != ""
+}
+
+func (a *attempt) fail(ctx context.Context, err error) {
+	a.mu.Lock()
+	a.failure = cmp.Or(a.failure, err)
+	a.mu.Unlock()
+	a.stop(ctx, record.Failed, syscall.SIGTERM)
+}
+
+// stop ends the attempt early. Tasks that exit from now on take the given state.
+func (a *attempt) stop(ctx context.Context, state record.State, signal syscall.Signal) {
+	a.mu.Lock()
+	if a.stopped == "" {
+		close(a.stopping)
+	}
+	a.stopped, a.stopSignal = a.stopped.Over(state), signal
+	a.mu.Unlock()
+	a.forward(signal)
+	a.forward(syscall.SIGCONT)
+	_ = a.ledger.Impose(ctx, state)
+}
+
+// forward signals every child, but for one that the terminal has just signalled along with us.
+func (a *attempt) forward(signal syscall.Signal) {
+	fromKeyboard := false
+	if signal == syscall.SIGINT || signal == syscall.SIGQUIT || signal == syscall.SIGTSTP {
+		foreground, err := unix.IoctlGetInt(int(a.plan.Stdin.Fd()), unix.TIOCGPGRP)
+		fromKeyboard = err == nil && int(int32(foreground)) == unix.Getpgrp()
+	}
+	a.mu.Lock()
+	for child, sharesTerminal := range a.children {
+		if !sharesTerminal || !fromKeyboard {
+			child.Signal(signal)
+		}
+	}
+	a.mu.Unlock()
+	if signal == syscall.SIGTSTP {
+		_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // the shell waits for us to stop too
+	}
+}

@@ -1,0 +1,84 @@
+package gather
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/record"
+)
+
+// host is what a gatherer learns about its surroundings when it opens.
+type host struct {
+	layout hierarchy.Layout
+	site   hierarchy.Site
+	// Inodes mean something within one boot, and pids within one namespace.
+	boot, pidSpace string
+	// whyNoTracker says why peaks are estimated.
+	whyNoTracker error
+}
+
+func identifyHost() host {
+	var h host
+	h.layout, _ = hierarchy.Detect() // without a mount table there are no cgroups to use
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	h.boot = strings.TrimSpace(string(boot))
+	h.pidSpace, _ = os.Readlink("/proc/self/ns/pid")
+	return h
+}
+
+// Level says how well a gatherer can measure the tasks that it launches.
+type Level struct {
+	Source record.Source `json:"source"`
+	Reason string        `json:"reason,omitempty"` // why it is not exact
+	Fix    string        `json:"fix,omitempty"`
+	Hook   string        `json:"hook,omitempty"` // the kernel hook of the peak tracker
+	Layout string        `json:"layout"`         // of the cgroups: v1, v2, hybrid or none
+	Under  []string      `json:"under"`          // the cgroups below which tasks are put
+}
+
+// Level returns the level in force.
+func (g *Gatherer) Level() Level {
+	level := Level{Source: record.Exact, Layout: g.host.layout.String(), Under: g.host.site.Paths()}
+	switch {
+	case !g.host.site.HasMemory():
+		level.Source, level.Reason, level.Fix = record.Procfs, g.host.site.Lack, g.host.site.Fix
+	case g.tracker == nil:
+		level.Source, level.Reason = record.Estimate, g.host.whyNoTracker.Error()
+	default:
+		level.Hook = g.tracker.Hook()
+	}
+	return level
+}
+
+// ownDescriptors is what the store, the steps and the program around us may need.
+const ownDescriptors = 64
+
+func descriptorLimit() int {
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		return 1024
+	}
+	return int(min(limit.Cur, 1<<24))
+}
+
+// launchDescriptors is what launching needs: a pidfd for each task, and the output of each prolog.
+func launchDescriptors(tasks int) int { return ownDescriptors + tasks + min(tasks, maxHooks) }
+
+// heldDescriptors is the sampler's share of the limit. Past it, the sampler reopens files at each poll.
+func heldDescriptors(tasks int) int {
+	if tasks == 0 {
+		return max(descriptorLimit()/2-ownDescriptors, 1)
+	}
+	return max(descriptorLimit()-launchDescriptors(tasks), 1)
+}
+
+func checkDescriptors(tasks int) error {
+	if need, limit := launchDescriptors(tasks), descriptorLimit(); need > limit {
+		return fmt.Errorf("%d tasks need %d descriptors, and the limit is %d; raise it with ulimit -n, or run fewer", tasks, need, limit)
+	}
+	return nil
+}

@@ -1,0 +1,164 @@
+package gather
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/acctd/acctd/gather/internal/launch"
+	"github.com/acctd/acctd/record"
+)
+
+// MaxTasks is the most tasks that one launch may start on a node.
+const MaxTasks = 16384
+
+const maxNameBytes = 1024
+
+// Job is a step to launch. Only Command is required.
+type Job struct {
+	Command []string
+	Env     []string // this process's by default
+	Dir     string
+	// Stdin goes to rank 0, and the other ranks read nothing. All three are this process's by default.
+	Stdin, Stdout, Stderr *os.File
+
+	Tasks     int // 1 by default
+	FirstRank int // the global rank of the first of them
+	// Launcher says that the one task only starts ranks, as mpirun does. Its own rank is null.
+	Launcher bool
+
+	ID   string // see [NewJobID] for the default
+	Run  string // see [StepSpec] for the default
+	Step string // "0" by default
+	Name string // the program's by default
+
+	MemLimitBytes int64         // for the memory plus swap of all tasks; 0 is no limit
+	TimeLimit     time.Duration // for each attempt; 0 is no limit
+	Interval      time.Duration // the gatherer's by default
+	Grace         time.Duration // from the signal that ends the job to SIGKILL; 5 s by default
+
+	// TaskProlog and TaskEpilog are programs that run before and after each task, inside the step.
+	// As in Slurm, a prolog's lines "export NAME=value" and "unset NAME" change its task's
+	// environment, and a task whose prolog fails is not started.
+	TaskProlog, TaskEpilog string
+
+	// If the highest exit code is in RequeueExit, all ranks run again, at most MaxRequeues times.
+	// If it is in RequeueExitHold, the step ends as SPECIAL_EXIT.
+	RequeueExit, RequeueExitHold []int
+	MaxRequeues                  int
+
+	// Signals are passed on to the tasks. SIGINT, SIGTERM, SIGHUP and SIGQUIT cancel the job, as the
+	// end of the context does, and a second one kills it.
+	Signals <-chan os.Signal
+	// Begun is called before each attempt's first task starts, and returns variables to add for the tasks.
+	Begun func(StepInfo) (env []string)
+}
+
+// Check returns the error that would keep the job from starting, and changes nothing.
+// See [StartStatus] for the status to exit with.
+func (j Job) Check() error {
+	_, err := j.plan()
+	return err
+}
+
+// plan is a job with its defaults filled in and its programs found.
+type plan struct {
+	Job
+	path           string
+	prolog, epilog string
+}
+
+func (j Job) plan() (*plan, error) {
+	if len(j.Command) == 0 {
+		return nil, errors.New("there is no command to run")
+	}
+	p := &plan{Job: j}
+	p.Tasks, p.Step, p.Grace = cmp.Or(j.Tasks, 1), cmp.Or(j.Step, "0"), cmp.Or(j.Grace, defaultGrace)
+	p.Name = cmp.Or(j.Name, filepath.Base(j.Command[0]))
+	p.Stdin, p.Stdout, p.Stderr = cmp.Or(j.Stdin, os.Stdin), cmp.Or(j.Stdout, os.Stdout), cmp.Or(j.Stderr, os.Stderr)
+	if j.ID == "" {
+		p.ID, p.Run = NewJobID(), cmp.Or(j.Run, nextRun("", record.At(time.Now())))
+	}
+	if j.Env == nil {
+		p.Env = os.Environ()
+	}
+	if err := p.checkValues(); err != nil {
+		return nil, err
+	}
+	var err error
+	if p.prolog, err = p.findHook("task prolog", j.TaskProlog); err != nil {
+		return nil, err
+	}
+	if p.epilog, err = p.findHook("task epilog", j.TaskEpilog); err != nil {
+		return nil, err
+	}
+	p.path, err = p.find(j.Command[0])
+	return p, err
+}
+
+func (p *plan) checkValues() error {
+	switch {
+	case p.Tasks < 1 || p.Tasks > MaxTasks:
+		return fmt.Errorf("%d tasks is outside the limit of 1 to %d on a node", p.Tasks, MaxTasks)
+	case p.FirstRank < 0 || p.FirstRank > math.MaxInt32-p.Tasks:
+		return fmt.Errorf("the first rank, %d, puts ranks outside 0 to %d", p.FirstRank, math.MaxInt32-1)
+	case len(p.Name) > maxNameBytes:
+		return fmt.Errorf("the name has %d bytes, and the limit is %d", len(p.Name), maxNameBytes)
+	case p.MemLimitBytes < 0 || (p.MemLimitBytes > 0 && p.MemLimitBytes < 1<<20):
+		return fmt.Errorf("a memory limit of %d bytes is below the least, 1M", p.MemLimitBytes)
+	case p.TimeLimit < 0 || p.MaxRequeues < 0:
+		return errors.New("the time limit and the number of requeues cannot be negative")
+	}
+	return cmp.Or(
+		record.CheckID("job id", p.ID), record.CheckID("step id", p.Step), record.CheckID("run id", cmp.Or(p.Run, "1")),
+		checkInterval(cmp.Or(p.Interval, MinInterval)), checkDescriptors(p.Tasks),
+	)
+}
+
+// find looks a program up as the task would, from its own directory.
+func (p *plan) find(program string) (string, error) {
+	if p.Dir != "" && !filepath.IsAbs(program) && filepath.Base(program) != program {
+		absolute, err := filepath.Abs(filepath.Join(p.Dir, program))
+		if err != nil {
+			return "", err
+		}
+		program = absolute
+	}
+	return launch.LookPath(program)
+}
+
+func (p *plan) findHook(kind, program string) (string, error) {
+	if program == "" {
+		return "", nil
+	}
+	path, err := p.find(program)
+	if err != nil {
+		return "", fmt.Errorf("%s: %s", kind, err.Error()) // acctd's failure, and not the command's
+	}
+	return path, nil
+}
+
+func (p *plan) stepSpec(attempt int) StepSpec {
+	spec := StepSpec{
+		FirstRank: p.FirstRank, Tasks: p.Tasks, Interval: p.Interval,
+		Owner: ProcessNow(os.Getpid()), KillLeftovers: true, Limit: true,
+	}
+	spec.JobKey = record.JobKey{Job: p.ID, Run: p.Run, Attempt: attempt, UID: uint32(os.Geteuid()), Origin: record.OriginRun}
+	spec.Step, spec.Name = p.Step, p.Name
+	if account, err := user.LookupId(strconv.Itoa(os.Geteuid())); err == nil {
+		spec.User = account.Username
+	}
+	if p.MemLimitBytes > 0 {
+		spec.MemLimitBytes = record.Known(p.MemLimitBytes)
+	}
+	if p.TimeLimit > 0 {
+		spec.TimeLimitMS = record.Known(p.TimeLimit.Milliseconds())
+	}
+	return spec
+}

@@ -1,0 +1,177 @@
+package gather
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Run launches a job's tasks, each born in a cgroup of its own, and returns when their final records
+// are on disk and nothing of them is left. Tasks that fail are no error: see [Result.Status].
+// The end of ctx cancels the job, which still gets its records.
+func (g *Gatherer) Run(ctx context.Context, job Job) (Result, error) {
+	return RunWith(ctx, job, ownBooks{g})
+}
+
+// RunWith is [Gatherer.Run] with the measuring done by another process.
+func RunWith(ctx context.Context, job Job, accountant Accountant) (Result, error) {
+	p, err := job.plan()
+	if err != nil {
+		return Result{Status: StartStatus(err)}, err
+	}
+	r := &runner{plan: p, cancel: ctx.Done()}
+	ctx = context.WithoutCancel(ctx)
+	var all Result
+	for number := 1; ; number++ {
+		ledger, err := accountant.Begin(ctx, p.stepSpec(number))
+		if err != nil {
+			all.Status = StartStatus(err)
+			return all, err
+		}
+		p.Run = ledger.Info().Run
+		result, state, err := r.runAttempt(ctx, newAttempt(p, ledger))
+		all.Steps, all.Tasks, all.Status = append(all.Steps, result.Steps...), append(all.Tasks, result.Tasks...), result.Status
+		// A cancel that comes after the decision was committed ends the next attempt before it starts a task.
+		if err != nil || state != record.Requeued {
+			return all, err
+		}
+	}
+}
+
+// runner is what lasts through all attempts of a job.
+type runner struct {
+	plan      *plan
+	cancel    <-chan struct{}
+	cancelled syscall.Signal // the signal that cancelled the job, if one has
+}
+
+func (r *runner) runAttempt(ctx context.Context, a *attempt) (Result, record.State, error) {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	r.takePending()
+	if r.cancelled != 0 {
+		a.stop(ctx, record.Cancelled, r.cancelled)
+	}
+
+	var workers errgroup.Group
+	exited, ended := make(chan struct{}), make(chan struct{})
+	workers.Go(func() error {
+		defer close(exited)
+		a.runTasks(ctx)
+		return nil
+	})
+	r.supervise(ctx, a, exited, nil)
+
+	state := a.decide()
+	var result Result
+	workers.Go(func() (err error) {
+		defer close(ended)
+		result, err = a.ledger.End(ctx, state)
+		return err
+	})
+	r.supervise(ctx, a, ended, giveUp)
+	giveUp(nil) // lets go of any process that could not be killed
+	err := workers.Wait()
+
+	if len(result.Steps) > 0 {
+		state = result.Steps[0].State
+	}
+	result.Status = a.status()
+	if err = cmp.Or(a.failure, err); err != nil {
+		result.Status = StartStatus(err)
+	}
+	return result, state, err
+}
+
+// takePending notices a cancel that came between attempts.
+func (r *runner) takePending() {
+	for r.cancelled == 0 {
+		select {
+		case <-r.cancel:
+			r.cancel, r.cancelled = nil, syscall.SIGTERM
+		case signal := <-r.plan.Signals:
+			if cancels(signal) {
+				r.cancelled = signal.(syscall.Signal)
+			}
+		default:
+			return
+		}
+	}
+}
+
+// supervise passes signals on and enforces the time limit until done is closed. While tasks run, it
+// also returns if they outlast SIGKILL. Afterwards giveUp is set, and a repeated cancel calls it.
+func (r *runner) supervise(ctx context.Context, a *attempt, done <-chan struct{}, giveUp context.CancelCauseFunc) {
+	var limit, escalate <-chan time.Time
+	stopping, killed := a.stopping, false
+	if giveUp != nil {
+		stopping = nil
+	} else if r.plan.TimeLimit > 0 {
+		limit = time.After(r.plan.TimeLimit)
+	}
+	for repeats := 0; ; {
+		select {
+		case <-done:
+			return
+		case <-limit:
+			a.stop(ctx, record.Timeout, syscall.SIGTERM)
+		case <-r.cancel:
+			r.cancel, r.cancelled = nil, cmp.Or(r.cancelled, syscall.SIGTERM)
+			a.stop(ctx, record.Cancelled, syscall.SIGTERM)
+		case signal := <-r.plan.Signals:
+			number, _ := signal.(syscall.Signal)
+			switch {
+			case !cancels(signal):
+				a.forward(number)
+			case r.cancelled == 0:
+				r.cancelled = number
+				a.stop(ctx, record.Cancelled, number)
+			case giveUp == nil:
+				a.forward(syscall.SIGKILL)
+			default: // one more may be the echo of a cancel sent to a whole process group
+				if repeats++; repeats > 1 {
+					giveUp(errors.New("interrupted"))
+				}
+			}
+		case <-stopping:
+			stopping, escalate = nil, time.After(r.plan.Grace)
+		case <-escalate:
+			if killed {
+				return
+			}
+			a.forward(syscall.SIGKILL)
+			killed, escalate = true, time.After(r.plan.Grace)
+		}
+	}
+}
+
+func cancels(signal os.Signal) bool {
+	return slices.Contains([]os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}, signal)
+}
+
+// decide returns the state that the launcher imposes on a step whose tasks have exited, if any.
+// It is committed as part of the step's final record.
+func (a *attempt) decide() record.State {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	code, exited := a.highestCode.Get()
+	switch {
+	case a.stopped != "" || !exited:
+		return a.stopped
+	case slices.Contains(a.plan.RequeueExit, int(code)):
+		if a.info.Attempt <= a.plan.MaxRequeues {
+			return record.Requeued
+		}
+	case slices.Contains(a.plan.RequeueExitHold, int(code)):
+		return record.SpecialExit
+	}
+	return ""
+}
