@@ -46,6 +46,9 @@ func newRoot() *cobra.Command {
 		newImport,
 		newPrune,
 		newMigrate,
+		newRun,
+		newFlush,
+		newDoctor,
 		newVersion,
 	} {
 		root.AddCommand(command(&g))
