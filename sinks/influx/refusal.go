@@ -40,7 +40,7 @@ func newRefusal(response *http.Response, legacy bool) *refusal {
 func (r *refusal) Error() string {
 	text := strings.TrimSpace(fmt.Sprintf("the server answered %d %s", r.status, http.StatusText(r.status)))
 	if r.message != "" {
-		text += fmt.Sprintf(": %.300s", r.message)
+		text += ": " + r.message
 	}
 	if advice := r.advice(); advice != "" {
 		text += "; " + advice

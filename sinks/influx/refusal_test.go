@@ -75,7 +75,7 @@ func TestAnswers(t *testing.T) {
 			got = "partial"
 		} else if errors.Is(err, sinks.ErrRejected) {
 			got = "rejected"
-		} else if refused, is := errors.AsType[*refusal](err); is && refused.RetryAfter() == 7*time.Second && len(err.Error()) < 500 {
+		} else if refused, is := errors.AsType[*refusal](err); is && refused.RetryAfter() == 7*time.Second && len(err.Error()) < 2*maxAnswerBytes {
 			got = "held"
 		} else if err != nil {
 			got = err.Error()
@@ -93,7 +93,7 @@ func FuzzRefusal(f *testing.F) {
 	f.Add(`{"error":"partial write: points beyond retention policy dropped=2"}`)
 	f.Fuzz(func(t *testing.T, body string) {
 		r := newRefusal(&http.Response{StatusCode: http.StatusBadRequest, Body: io.NopCloser(strings.NewReader(body))}, true)
-		if r.dropped() < 0 || len(r.Error()) > 1500 {
+		if r.dropped() < 0 || !strings.HasPrefix(r.Error(), "the server answered 400") {
 			t.Errorf("%q gives %d dropped and the error %q", body, r.dropped(), r)
 		}
 	})
