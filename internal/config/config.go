@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/acctd/acctd/internal/units"
 	"github.com/acctd/acctd/record"
 )
 
@@ -24,8 +25,10 @@ type Config struct {
 	Node     string `toml:"node"`
 	StateDir string `toml:"state_dir"` // empty for the default
 	Socket   string `toml:"socket"`    // empty for the default
-	Sinks    []Sink `toml:"sink"`
 	Daemon
+
+	Sinks       []Sink `toml:"sink"`
+	BacklogSize Size   `toml:"backlog_size"` // of the samples that wait for a sink
 
 	// Path is the file that was read. It is empty if there was none.
 	Path string `toml:"-"`
@@ -35,7 +38,7 @@ type Config struct {
 
 // defaults returns the values of the keys that a file leaves out.
 func defaults() Config {
-	return Config{Cluster: "local", Node: hostName(), Daemon: daemonDefaults()}
+	return Config{Cluster: "local", Node: hostName(), Daemon: daemonDefaults(), BacklogSize: Size{256 * units.MiB}}
 }
 
 // check returns the first fault among the values, made by [at]. Relative paths start at dir.
@@ -49,6 +52,9 @@ func (c *Config) check(dir string) error {
 	resolve(dir, &c.StateDir, &c.Socket)
 	if err := c.Daemon.check(dir); err != nil {
 		return err
+	}
+	if c.BacklogSize.Bytes < units.MiB {
+		return at("backlog_size", errors.New("must be at least 1M"))
 	}
 	return checkSinks(c.Sinks, dir)
 }
