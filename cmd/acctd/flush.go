@@ -19,7 +19,7 @@ func newFlush(g *globals) *cobra.Command {
 		Long: `Finish what a killed acctd left, and deliver the backlog.
 
 Tasks that have ended get their records, and their cgroups are removed. Tasks that still run, live
-runs and other nodes are left alone. The exit status is 0 only if every record reached every sink.`,
+runs and other nodes are left alone. The exit status is 0 only if every record and sample reached its sinks.`,
 		Example: "  acctd flush\n  acctd flush --timeout 5m",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -34,13 +34,11 @@ runs and other nodes are left alone. The exit status is 0 only if every record r
 			}
 			defer records.Close()
 			recovery, err := gatherer.Recover(ctx)
-			if err = errors.Join(err, gatherer.Close()); err != nil {
-				return err
-			}
+			err = errors.Join(err, gatherer.Close())
 			if recovery.Finished+recovery.Running > 0 {
 				fmt.Fprintf(cmd.ErrOrStderr(), "acctd: tasks finished: %d; still running: %d\n", recovery.Finished, recovery.Running)
 			}
-			return nil
+			return errors.Join(err, g.flushSinks(ctx, records, cmd.ErrOrStderr()))
 		},
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "how long to try")

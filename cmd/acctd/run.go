@@ -80,6 +80,7 @@ func runHere(ctx context.Context, g *globals, f *runFlags, job gather.Job, stder
 		return gather.Result{}, err
 	}
 	defer records.Close()
+	defer g.deliverBeside(ctx, records, stderr)()
 
 	// What an earlier run left is finished beside the job, and never before it.
 	recovery, stopRecovery := context.WithCancel(ctx)
