@@ -15,18 +15,19 @@ type window struct {
 type estimator struct {
 	before      memoryStat // at the start of the window
 	storage     int64      // likewise
+	kernel      int64      // kernel memory in the last window
 	largest     record.Int // the most resident memory that was read
-	guess       record.Int
-	maxKernel   int64
-	sawAnyMark  bool
+	guess       record.Int // the most that explained a window
+	single      int64      // the largest peak of a process that has been reaped
+	doubtful    int64      // the same, among those that may be the launcher's
+	readings    int
 	lastBounded bool
 }
 
 func (e *estimator) add(w window, now *memoryStat, h *host) {
-	e.largest = e.largest.Max(now.resident())
+	e.largest, e.readings = e.largest.Max(now.resident()), e.readings+1
 	if w.charged.Known() && now.resident().Known() {
 		e.guess = e.guess.Max(record.Known(max(e.explain(w, now, h), 0)))
-		e.sawAnyMark = true
 	}
 	e.before, e.storage, e.lastBounded = *now, max(e.storage, w.storage.Or(0)), w.bounded
 }
@@ -40,7 +41,7 @@ func (e *estimator) explain(w window, now *memoryStat, h *host) int64 {
 	if !w.kernel.Known() && now.resident().Or(0) < w.charged.Or(0)/2 {
 		kernel += max(w.charged.Or(0)-cache, 0) / (h.pageBytes / 8) // page tables that have gone since
 	}
-	e.maxKernel = kernel
+	e.kernel = kernel
 	user := w.charged.Or(0) - kernel
 	plain := user - cache // right if the cache was at its fullest at the peak, and no fuller than we saw it
 	if !now.faults.Known() {
@@ -80,20 +81,32 @@ func (e *estimator) hiddenCache(w window, now *memoryStat, slack int64) (int64, 
 // faultedBytes is the most anonymous memory that a cgroup's page faults can have brought in. On v1,
 // which does not count huge faults, it can be too low.
 func faultedBytes(stat *memoryStat, h *host) int64 {
-	return min(stat.faults.Or(0), maxNumber/h.pageBytes)*h.pageBytes +
-		min(stat.hugeFaults.Or(0), maxNumber/h.hugePageBytes)*h.hugePageBytes
+	return smallPages(stat.faults.Or(0), h) + min(stat.hugeFaults.Or(0), maxNumber/h.hugePageBytes)*h.hugePageBytes
 }
 
-// peak returns the estimate and its bounds. Single is a guess at the peak of the largest process,
-// which finds what a later, larger page cache hides from the marks.
-func (e *estimator) peak(charged, single record.Int, h *host) record.Peak {
+// exited takes in the peak of a single process, which finds what a later, larger page cache hides
+// from the marks.
+func (e *estimator) exited(exit Exit) {
+	if exit.ownsPeak() {
+		e.single = max(e.single, exit.MaxRSSBytes.Or(0))
+	} else {
+		e.doubtful = max(e.doubtful, exit.MaxRSSBytes.Or(0))
+	}
+}
+
+// peak returns the estimate and its bounds.
+func (e *estimator) peak(charged record.Int, h *host) record.Peak {
 	if !e.largest.Known() {
 		return record.Peak{}
 	}
-	guess := e.guess.Max(e.largest).Or(0)
-	hint := min(single.Or(0), charged.Or(maxNumber)-e.maxKernel)
-	if hint > guess+guess/50+1<<20 || !e.sawAnyMark {
-		guess = max(guess, hint)
+	guess, single := e.guess.Max(e.largest).Or(0), e.single
+	if !charged.Known() && e.readings == 1 {
+		single = max(single, e.doubtful) // there is nothing else to go by
+	}
+	// A process's peak holds its mapped files too, which take few faults and may be charged elsewhere.
+	single = min(single, faultedBytes(&e.before, h), charged.Or(maxNumber)-e.kernel)
+	if single > guess+guess/50+1<<20 {
+		guess = single
 	}
 	peak := record.Peak{MaxRSSSource: record.Estimate, MaxRSSLowBytes: record.Known(max(e.largest.Or(0)-h.lagBytes(), 0))}
 	if e.lastBounded {

@@ -113,7 +113,7 @@ func TestEstimateRules(t *testing.T) {
 			stat := memoryStat{anon: in(r.resident), file: in(r.cache), faults: record.Known(r.faulted * 256)}
 			e.add(window{charged: in(r.mark), kernel: in(0), storage: in(r.storage)}, &stat, h)
 		}
-		within(t, c.name, e.peak(record.Int{}, record.Int{}, h).MaxRSSBytes, c.want*mebibyte, 0)
+		within(t, c.name, e.peak(record.Int{}, h).MaxRSSBytes, c.want*mebibyte, 0)
 	}
 }
 

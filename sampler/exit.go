@@ -19,7 +19,7 @@ type Exit struct {
 	InheritedRSSBytes record.Int
 	MinorFaults       record.Int
 	MajorFaults       record.Int
-	ReadBytes         record.Int // through system calls, from [ReadIO]
+	ReadBytes         record.Int // through system calls, from [ReapIO]
 	WriteBytes        record.Int
 	StorageBytes      record.Int // read from storage or dirtied for it, which tells page cache from tmpfs
 }
@@ -40,8 +40,8 @@ func ExitOf(usage *syscall.Rusage) Exit {
 // known spares callers the integer types that differ between architectures.
 func known[T int | int32 | int64 | uint | uint64](n T) record.Int { return record.Known(int64(n)) }
 
-// ReadIO returns the bytes that a process and its reaped children moved through system calls. A parent
-// calls it on its zombie, since the counters go when the process is reaped.
+// ReadIO returns the bytes that a process and its reaped children moved through system calls. Most
+// kernels let only root read those of a zombie, so its parent should use [ReapIO].
 func ReadIO(pid int) (read, written record.Int) {
 	process, err := procfs.NewProc(pid)
 	if err != nil {

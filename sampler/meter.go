@@ -28,7 +28,6 @@ type Meter struct {
 	usage    record.Usage
 	sample   record.Sample
 	prior    record.Peak
-	single   record.Int // a guess at the peak of the largest process that has been reaped
 	idle     bool
 	partial  bool      // some I/O was missed
 	thorough time.Time // when everything is next read, even if the task is idle
@@ -72,7 +71,7 @@ func (m *Meter) chooseTaskSources() {
 		m.roll.dir, m.roll.v1 = &m.memoryV1, true
 	}
 	if m.memory.dir == nil {
-		m.resident.hugeFaults = m.sampler.host.hugeFaultCount(time.Second)
+		m.resident.hugeFaults = m.sampler.host.hugeFaultCount(5 * time.Millisecond)
 	}
 }
 
@@ -109,8 +108,8 @@ func (m *Meter) Reaped(exit Exit) {
 func (m *Meter) reaped(exit Exit) {
 	if m.memory.dir == nil {
 		m.resident.exited(exit, m.sampler.host)
-	} else if exit.ownsPeak() || !m.estimate.largest.Known() {
-		m.single = m.single.Max(exit.faultedPeak(m.sampler.host))
+	} else {
+		m.estimate.exited(exit)
 	}
 	m.thorough = time.Time{}
 }

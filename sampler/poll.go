@@ -106,7 +106,7 @@ func (m *Meter) pollMemory(p pass) {
 		w.storage = record.Known(m.storage.Load())
 	}
 	m.estimate.add(w, &r.stat, h)
-	m.setPeak(m.exactPeak(m.estimate.peak(r.charged, m.single, h), p))
+	m.setPeak(m.exactPeak(m.estimate.peak(r.charged, h), p))
 }
 
 // setPeak records a peak, which never falls below that of an earlier collector.

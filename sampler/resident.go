@@ -70,26 +70,44 @@ func (r *resident) countedTwice(members []process, sum int64, now time.Time, h *
 // raise takes in a process's high-water mark, less the mapped files in it. Those that were never
 // seen are told by their page faults: one maps many pages of a file, but one anonymous page.
 func (r *resident) raise(mark int64, faults record.Int, h *host) {
-	guess := mark - r.mapped
-	if guess <= r.guess.Or(-1) {
-		return
+	if guess := mark - r.mapped; guess > r.guess.Or(-1) {
+		guess, _ = r.faulted(guess, faults, h)
+		r.guess = r.guess.Max(record.Known(guess))
 	}
-	if faulted := faults.Or(maxNumber/h.pageBytes) * h.pageBytes; faulted < guess {
-		huge := (guess - faulted) / h.hugePageBytes
-		if before, ok := r.hugeFaults.Get(); ok && huge > 0 {
-			huge = min(huge, h.hugeFaultCount(0).Or(maxNumber)-before)
-		}
-		guess = faulted + huge*h.hugePageBytes
-	}
-	r.guess = r.guess.Max(record.Known(guess))
 }
+
+// faulted returns the most anonymous memory, up to limit, that so many faults can have brought in.
+// Only the host counts huge faults. If it had enough to reach the limit, the result is loose.
+func (r *resident) faulted(limit int64, faults record.Int, h *host) (bytes int64, loose bool) {
+	small := smallPages(faults.Or(maxNumber), h)
+	if small >= limit {
+		return limit, false
+	}
+	room, huge := (limit-small)/h.hugePageBytes, int64(0)
+	if before, ok := r.hugeFaults.Get(); ok && room > 0 {
+		huge = max(h.hugeFaultCount(0).Or(before)-before, 0)
+	}
+	return small + min(huge, room)*h.hugePageBytes, huge > room
+}
+
+func smallPages(faults int64, h *host) int64 { return min(faults, maxNumber/h.pageBytes) * h.pageBytes }
 
 // exited takes in what wait4 reported.
 func (r *resident) exited(exit Exit, h *host) {
-	if exit.ownsPeak() {
-		r.raise(exit.MaxRSSBytes.Or(0), exit.faults(), h)
-	} else if !r.low.Known() { // it was never seen alive
-		r.guess = r.guess.Max(exit.faultedPeak(h))
+	mark, faults := exit.MaxRSSBytes, exit.MinorFaults.Add(exit.MajorFaults)
+	switch {
+	case exit.ownsPeak():
+		r.raise(mark.Or(0), faults, h)
+	case mark.Known() && faults.Known():
+		// The mark may be the launcher's, so it is only a limit. A task that has faulted in more than
+		// that has reused memory, and if it was seen alive, what was seen is the better guess.
+		guess, loose := r.faulted(mark.Or(0), faults, h)
+		if loose {
+			guess = smallPages(faults.Or(0), h)
+		}
+		if guess < mark.Or(0) || !r.low.Known() {
+			r.guess = r.guess.Max(record.Known(guess))
+		}
 	}
 }
 
@@ -101,15 +119,5 @@ func (r *resident) peak() record.Peak {
 	return record.Peak{MaxRSSBytes: r.guess, MaxRSSLowBytes: r.low, MaxRSSSource: record.Procfs}
 }
 
-func (e Exit) faults() record.Int { return e.MinorFaults.Add(e.MajorFaults) }
-
 // ownsPeak reports whether MaxRSSBytes is surely the task's, and not its launcher's.
 func (e Exit) ownsPeak() bool { return e.MaxRSSBytes.Or(0) > e.InheritedRSSBytes.Or(maxNumber) }
-
-// faultedPeak returns the lesser of two things that a process's peak cannot pass without huge pages.
-func (e Exit) faultedPeak(h *host) record.Int {
-	if !e.MaxRSSBytes.Known() || !e.faults().Known() {
-		return record.Int{}
-	}
-	return e.MaxRSSBytes.Min(record.Known(min(e.faults().Or(0), maxNumber/h.pageBytes) * h.pageBytes))
-}

@@ -146,8 +146,7 @@ func (t *task) finish(interval time.Duration) (record.Usage, record.Flags) {
 		time.Sleep(interval)
 	}
 	testenv.Await(t.tb, "the exit", t.ended)
-	read, written := ReadIO(t.cmd.Process.Pid)
-	_ = t.cmd.Wait()
+	read, written := ReapIO(t.cmd.Process.Pid, func() { _ = t.cmd.Wait() })
 	var own syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &own)
 	t.exit = ExitOf(t.cmd.ProcessState.SysUsage().(*syscall.Rusage))

@@ -1,0 +1,41 @@
+package sampler
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/internal/testenv"
+)
+
+// This is the way that users other than root get a zombie's counters on most kernels.
+func TestGainedByReapIsTheChildsIO(t *testing.T) {
+	ctx, stop := context.WithCancel(t.Context())
+	var noise errgroup.Group
+	noise.Go(func() error {
+		for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+			if err := os.WriteFile(os.DevNull, make([]byte, 1000), 0); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for range 10 {
+		task := bareTask(t).work("scratch=1")
+		testenv.Await(t, "the exit", task.ended)
+		pid := task.cmd.Process.Pid
+		wantRead, _ := ReadIO(pid)
+		read, written := gainedBy(func() { _, _ = unix.Wait4(pid, nil, 0, nil) })
+		within(t, "bytes written", written, mebibyte, 0)
+		within(t, "bytes read", read, wantRead.Or(read.Or(0)), 0)
+		task.cmd.ProcessState = new(os.ProcessState)
+		_ = task.cmd.Process.Release()
+	}
+	if stop(); noise.Wait() != nil {
+		t.Error(noise.Wait())
+	}
+}
