@@ -56,6 +56,9 @@ func (e *estimator) explain(w window, now *memoryStat, h *host) int64 {
 		plain = max(plain, touched) // the cache went, and its mark may hide a later peak
 	}
 	if hidden, ok := e.hiddenCache(w, now, slack); ok {
+		if !w.kernel.Known() {
+			hidden += hidden / 32 // the buffer heads and index nodes that went with it
+		}
 		return max(min(touched, plain), user-cache-hidden)
 	}
 	// If the faults alone account for the mark, the peak came before the cache did.
