@@ -11,7 +11,7 @@ import (
 // tracking is a meter's tie to the tracker.
 type tracking struct {
 	kernel  *peak.Tracker // nil if the cgroup is not tracked
-	low     int64         // the last lower bound, which outlasts a gap
+	low     int64         // the last lower bound, which outlasts the entry
 	wrong   atomic.Bool   // the counters of this cgroup, or of a member, differed from the kernel's
 	members atomic.Int64  // the meters below this one
 }
@@ -25,7 +25,7 @@ func (m *Meter) track(target Target) {
 		group.tracking.members.Add(1)
 	}
 	// Another collector may have used a group before us, so its emptiness is checked, not assumed.
-	late := target.Late || target.Group
+	late := target.Late || (target.Group && !m.unused())
 	kernel, id := m.sampler.tracker.kernel, m.memory.dir.Inode
 	created, err := kernel.Register(id, late)
 	if err != nil {
@@ -43,26 +43,31 @@ func (m *Meter) track(target Target) {
 	m.tracking.kernel = kernel
 }
 
+// unused does not go by the charged memory, which counts the kernel's structures for child cgroups.
+func (m *Meter) unused() bool {
+	into := m.begin()
+	defer m.end(into)
+	r := memoryReader{dir: m.memory.dir, v1: m.memory.v1}
+	return r.readStat(into) && r.stat.faults == record.Known(0) && r.stat.resident() == record.Known(0)
+}
+
 // readStart bounds what the cgroup held before it was registered by the kernel's own high-water mark.
 // Linux 5.10 has none on v2. There the bound is what is charged now plus all that was ever faulted in.
 func (m *Meter) readStart() (start peak.Start, ok bool) {
 	into := m.begin()
 	defer m.end(into)
 	r := memoryReader{dir: m.memory.dir, v1: m.memory.v1} // the meter's own must see the mark rise from nothing
-	defer r.release()
-	marked, _ := r.readCharged(into)
-	if r.charged == record.Known(0) {
-		return start, true
-	}
 	if !r.readStat(into) {
 		return start, false
 	}
-	if !marked {
-		r.charged = readCurrent(r.dir, r.v1, into).Add(record.Known(faultedBytes(&r.stat, m.sampler.host)))
+	current := readCurrent(r.dir, r.v1, into)
+	if marked, _ := r.readCharged(into); !marked {
+		r.charged = current.Add(record.Known(faultedBytes(&r.stat, m.sampler.host)))
 	}
 	start.Most, ok = r.charged.Get()
 	start.Total = min(r.stat.resident().Or(0), start.Most)
 	start.Shared = min(r.stat.shmem.Or(0), start.Total)
+	start.Error = min(m.sampler.host.lagBytes(), max(start.Total, current.Or(maxNumber)-start.Total))
 	return start, ok
 }
 
@@ -91,6 +96,10 @@ func (m *Meter) readMarks(p pass) (w window) {
 func (m *Meter) exactPeak(estimate record.Peak, p pass) record.Peak {
 	t := &m.tracking
 	reading, ok := m.readTracker(p.final)
+	// A hook that is silent agrees with the kernel's counters once the task has ended.
+	if ok && !reading.Fed && m.memory.stat.faults.Or(0) > 0 && m.memory.charged.Or(maxNumber) > reading.Before {
+		ok = false
+	}
 	if ok && p.final && !m.crossCheck(reading, p.into) {
 		for meter := m; meter != nil; meter = meter.parent {
 			meter.tracking.wrong.Store(true)
@@ -111,7 +120,7 @@ func (m *Meter) exactPeak(estimate record.Peak, p pass) record.Peak {
 		exact.MaxRSSSource = record.Estimate
 		exact.MaxRSSHighBytes = exact.MaxRSSHighBytes.Min(estimate.MaxRSSHighBytes)
 		exact.MaxRSSLowBytes = exact.MaxRSSLowBytes.Max(estimate.MaxRSSLowBytes)
-		exact.MaxRSSBytes = exact.MaxRSSBytes.Max(record.Known(min(estimate.MaxRSSBytes.Or(0), reading.Unseen))).
+		exact.MaxRSSBytes = exact.MaxRSSBytes.Max(record.Known(min(estimate.MaxRSSBytes.Or(0), reading.Before))).
 			Max(exact.MaxRSSLowBytes).Min(exact.MaxRSSHighBytes)
 	}
 	return exact
@@ -151,13 +160,12 @@ func (m *Meter) accept(r peak.Reading) record.Peak {
 }
 
 // crossCheck reports whether the tracker agrees with the kernel's files. A change that the hook missed
-// shows as a difference between the counters; a hook that fell silent, as a peak below a sample.
+// shows as a difference between the counters; a hook that fell silent on the way, as a peak below a sample.
 func (m *Meter) crossCheck(reading peak.Reading, into *buffer) bool {
 	stat := &m.memory.stat
 	// Before Linux 5.13, each cgroup below this one has a lag of its own.
 	lag := m.sampler.host.lagBytes() * (1 + m.tracking.members.Load())
-	silent := !reading.Fed && reading.Unseen == 0 && stat.faults.Or(0) > 0
-	if silent || reading.High < m.estimate.largest.Or(0)-lag {
+	if reading.High < m.estimate.largest.Or(0)-lag {
 		return false
 	}
 	// The file may be stale while another reader flushes it, and leftovers may still be at work.

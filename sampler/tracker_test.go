@@ -135,14 +135,28 @@ func TestTrackedMeters(t *testing.T) {
 	})
 
 	t.Run("a process that was at work", func(t *testing.T) {
-		for _, target := range []Target{{Foreign: true, Late: true}, {Late: true}, {Group: true}} {
+		for _, target := range []Target{{Foreign: true, Late: true}, {Group: true}} {
 			paths := testenv.NewCgroup(t)
-			holder := holdIn(t, paths, 8*mebibyte)
+			endHolder(holdIn(t, paths, 16*mebibyte))
 			task := newTask(t, s, paths, target)
-			endHolder(holdIn(t, paths, 8*mebibyte))
-			endHolder(holder)
+			endHolder(holdIn(t, paths, 4*mebibyte))
 			wantTracked(t, task.Meter, record.Estimate, 16)
+			// Once the peak is above the kernel's mark at the start, the past no longer matters.
+			endHolder(holdIn(t, paths, 24*mebibyte))
+			wantTracked(t, task.Meter, record.Exact, 24)
 		}
+	})
+
+	t.Run("memory that was there at the start", func(t *testing.T) {
+		paths := testenv.NewCgroup(t)
+		holder := holdIn(t, paths, 8*mebibyte)
+		task := newTask(t, s, paths, Target{Late: true})
+		endHolder(holdIn(t, paths, 8*mebibyte))
+		endHolder(holder)
+		task.Final(time.Now())
+		usage, _ := task.Usage()
+		within(t, "the peak", usage.MaxRSSBytes, 16*mebibyte, mebibyte+s.host.lagBytes())
+		within(t, "the upper bound", usage.MaxRSSHighBytes, 19*mebibyte, 3*mebibyte+s.host.lagBytes())
 	})
 
 	t.Run("a restart", func(t *testing.T) {
@@ -197,7 +211,7 @@ func TestTrackedMeters(t *testing.T) {
 
 func TestFullTrackerDegradesOneTask(t *testing.T) {
 	options := ownRealm(t)
-	options.Capacity = 3 // a step, its start, and one task
+	options.Capacity = 2 // a step and one task
 	s, paths := trackedSampler(t, options), testenv.NewCgroup(t)
 	step := newTask(t, s, paths, Target{Group: true})
 	var tasks []*task

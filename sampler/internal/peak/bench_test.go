@@ -2,20 +2,23 @@ package peak
 
 import (
 	"math/rand/v2"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/internal/testenv"
 )
 
-// BenchmarkOverhead reports how much more CPU time a program takes with the tracker attached: in a task
-// below a tracked step and job, and in a cgroup that is not tracked. Each round runs the three cases in
-// a random order, and the figures are medians over the rounds. Use -benchtime 200x or more.
+// BenchmarkOverhead reports how much more CPU time a program takes with the tracker attached: as a task
+// below a tracked step and job, and when none of the three is tracked. The floor is the cost of an eBPF
+// program that returns at once. Each round runs all cases in a random order, and the figures are medians
+// over the rounds. Use -benchtime 200x or more.
 func BenchmarkOverhead(b *testing.B) {
 	faults := append([]string{testenv.Workload(b)}, strings.Fields(strings.Repeat("anon=16 free ", 4))...)
 	compute := []string{testenv.NeedProgram(b, "awk"), "BEGIN { for (i = 0; i < 500000; i++) sum += i * i }"}
@@ -26,68 +29,74 @@ func BenchmarkOverhead(b *testing.B) {
 func measureOverhead(b *testing.B, command []string) {
 	tracker, job := open(b, private(b)), testenv.NewCgroup(b)
 	step := job.Child(b, "step")
-	task, untracked := step.Child(b, "task"), testenv.NewCgroup(b).Child(b, "step").Child(b, "task")
-	for _, c := range []testenv.Cgroup{job, step, task} {
-		register(b, tracker, c)
-	}
-	setAttached := attachSwitch(b, tracker)
+	task := step.Child(b, "task")
+	whole, empty := takePrograms(b, tracker)
+	cases := [...]struct {
+		name    string
+		program *ebpf.Program
+		ratios  []float64
+	}{{name: "off"}, {name: "floor", program: empty}, {name: "untracked", program: whole}, {name: "tracked", program: whole}}
 
-	var trackedRatios, untrackedRatios []float64
 	for b.Loop() {
-		var cpu [3]time.Duration
+		var cpu [len(cases)]time.Duration
 		alone := true
-		for _, i := range rand.Perm(3) {
-			setAttached(i != 0)
-			cmd := [...]testenv.Cgroup{task, task, untracked}[i].Command(command[0], command[1:]...)
-			alone = alone && !otherTrackers(tracker)
-			if err := cmd.Run(); err != nil {
-				b.Fatal(err)
+		for _, i := range rand.Perm(len(cases)) {
+			for _, c := range []testenv.Cgroup{job, step, task} {
+				if tracker.Forget(idOf(b, c)); cases[i].name == "tracked" {
+					register(b, tracker, c)
+				}
 			}
 			alone = alone && !otherTrackers(tracker)
-			cpu[i] = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+			cpu[i] = timeWith(b, tracker.hook, cases[i].program, task.Command(command[0], command[1:]...))
+			alone = alone && !otherTrackers(tracker)
 		}
-		if alone {
-			trackedRatios = append(trackedRatios, float64(cpu[1])/float64(cpu[0]))
-			untrackedRatios = append(untrackedRatios, float64(cpu[2])/float64(cpu[0]))
+		for i := 0; alone && i < len(cases); i++ {
+			cases[i].ratios = append(cases[i].ratios, float64(cpu[i])/float64(cpu[0]))
 		}
 	}
-	if len(trackedRatios) == 0 {
+	rounds := len(cases[0].ratios)
+	if rounds == 0 {
 		b.Fatal("another tracker was attached in every round, which hides the cost of the hook; stop acctd first")
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(len(trackedRatios)), "rounds")
-	b.ReportMetric(100*(median(trackedRatios)-1), "%tracked")
-	b.ReportMetric(100*(median(untrackedRatios)-1), "%untracked")
+	b.ReportMetric(float64(rounds), "rounds")
+	for _, c := range cases[1:] {
+		slices.Sort(c.ratios)
+		b.ReportMetric(100*(c.ratios[rounds/2]-1), "%"+c.name)
+	}
 }
 
-func median(values []float64) float64 {
-	slices.Sort(values)
-	return values[len(values)/2]
-}
-
-// attachSwitch returns a function that attaches or detaches the tracker's program.
-func attachSwitch(b *testing.B, tracker *Tracker) func(on bool) {
+// takePrograms detaches the tracker's program, and returns it and an empty one for the same hook.
+func takePrograms(b *testing.B, tracker *Tracker) (whole, empty *ebpf.Program) {
 	info, err := tracker.link.Info()
 	if err != nil {
 		b.Fatal(err)
 	}
-	program, err := ebpf.NewProgramFromID(info.Program)
-	if err != nil {
+	if whole, err = ebpf.NewProgramFromID(info.Program); err != nil {
 		b.Fatal(err)
 	}
-	isOn := true
-	set := func(on bool) {
-		if on && !isOn {
-			tracker.link, err = tracker.hook.attach(program)
-		} else if !on && isOn {
-			err = tracker.link.Close()
-		}
-		if isOn = on; err != nil {
+	spec, _ := tracker.hook.programSpec()
+	spec.Instructions = asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}
+	if empty, err = ebpf.NewProgram(spec); err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(func() { _, _ = whole.Close(), empty.Close() })
+	_ = tracker.link.Close()
+	return whole, empty
+}
+
+func timeWith(b *testing.B, hook Hook, program *ebpf.Program, cmd *exec.Cmd) time.Duration {
+	if program != nil {
+		attached, err := hook.attach(program)
+		if err != nil {
 			b.Fatal(err)
 		}
+		defer attached.Close()
 	}
-	b.Cleanup(func() { set(true); _ = program.Close() })
-	return set
+	if err := cmd.Run(); err != nil {
+		b.Fatal(err)
+	}
+	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 }
 
 func otherTrackers(own *Tracker) bool {

@@ -20,11 +20,11 @@ func (t *Tracker) Register(id uint64, late bool) (created bool, err error) {
 	if t.header == nil {
 		return false, os.ErrClosed
 	}
-	e := entry{Born: atomic.LoadUint64(&t.header.Epoch), Gaps: atomic.LoadUint64(&t.header.Gaps)}
+	e := entry{Born: atomic.LoadUint64(&t.header.Epoch)}
 	if late {
 		e.Late = 1
 	}
-	err = t.insert(id, &e)
+	err = insert(t, id, &e)
 	// Also when another collector was first: it may not have got this far yet.
 	atomic.AddUint64(&t.header.Epoch, 1)
 	if errors.Is(err, unix.EEXIST) {
@@ -33,7 +33,7 @@ func (t *Tracker) Register(id uint64, late bool) (created bool, err error) {
 	return err == nil, err
 }
 
-func (t *Tracker) insert(key uint64, e *entry) error {
+func insert[Value entry | startEntry](t *Tracker, key uint64, e *Value) error {
 	err := element(unix.BPF_MAP_UPDATE_ELEM, t.entries, &key, e, unix.BPF_NOEXIST)
 	if errors.Is(err, unix.E2BIG) {
 		t.makeRoom()
@@ -45,25 +45,25 @@ func (t *Tracker) insert(key uint64, e *entry) error {
 	return err
 }
 
-// Start is what is known of a late cgroup's memory up to a moment after its registration, in bytes.
+// Start is what the kernel's files said of a late cgroup just after its registration, in bytes.
 type Start struct {
-	Total, Shared int64 // the best guess at what it held then
+	Total, Shared int64 // what it held
+	Error         int64 // how far off those two may be
 	Most          int64 // it had never held more
-	Gap           bool  // it was at work, untracked
+	Gap           bool  // a collector has measured it before, with a tracker that is gone or with none
 }
 
 // SetStart completes the registration of a late cgroup.
 func (t *Tracker) SetStart(id uint64, s Start) error {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	if t.header == nil {
-		return os.ErrClosed
+	var e entry
+	if !lookUp(t, id, &e) {
+		return os.ErrNotExist
 	}
-	e := entry{Total: gauge{Now: s.Total, Peak: s.Most}, Shared: gauge{Now: s.Shared}}
-	if s.Gap {
-		e.Gaps = 1
-	}
-	return t.insert(id|startKey, &e)
+	// What has changed since the registration may be in both the entry and the files.
+	s.Error += (max(e.Total.Peak, -e.Total.Now) + e.Slack.Peak) * int64(os.Getpagesize())
+	return insert(t, id|startKey, &startEntry{Start: s})
 }
 
 // Forget drops a cgroup's entry, if it has one.
@@ -87,13 +87,14 @@ type Reading struct {
 	Error            int64 // how far off those two may be
 	Peak, SharedPeak int64
 	Low, High        int64 // the true peak lies between
-	Unseen           int64 // what High adds for a late start
-	Gap              bool  // the cgroup was at work before that start
+	Unseen           int64 // how much of the way from Peak to High is owed to a late start
+	Before           int64 // Start.Most
+	Gap              bool  // see Start
 	Fed              bool  // the hook has reported at least one change
 }
 
 // Read returns what the CPUs have published. It costs one system call, or two for a late cgroup.
-// It is not ok if the cgroup has no entry, or if changes may have been missed since it was made.
+// It is not ok if the cgroup has no entry.
 func (t *Tracker) Read(id uint64) (_ Reading, ok bool) { return t.read(id, false) }
 
 // ReadAll adds what the CPUs have not published yet. It pulls a cache line from each of them, so it is
@@ -103,11 +104,9 @@ func (t *Tracker) ReadAll(id uint64) (_ Reading, ok bool) { return t.read(id, tr
 func (t *Tracker) read(id uint64, all bool) (Reading, bool) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	var e, start entry
-	if !t.lookUp(id, &e) || e.Gaps != atomic.LoadUint64(&t.header.Gaps) {
-		return Reading{}, false
-	}
-	if e.Late != 0 && !t.lookUp(id|startKey, &start) {
+	var e entry
+	var start startEntry
+	if !lookUp(t, id, &e) || (e.Late != 0 && !lookUp(t, id|startKey, &start)) {
 		return Reading{}, false
 	}
 	slack := e.Slack.Peak
@@ -119,21 +118,24 @@ func (t *Tracker) read(id uint64, all bool) (Reading, bool) {
 		}
 	}
 	page := int64(os.Getpagesize())
+	startLow, startHigh := max(start.Total-start.Error, 0), min(start.Total+start.Error, start.Most)
+	upper := max(high*page+startHigh, start.Most)
 	return Reading{
-		Total:      e.Total.Now*page + start.Total.Now,
-		Shared:     e.Shared.Now*page + start.Shared.Now,
-		Error:      slack*page + start.Total.Peak,
-		Peak:       e.Total.Peak*page + start.Total.Now,
-		SharedPeak: e.Shared.Peak*page + start.Shared.Now,
-		Low:        max(low, 0) * page,
-		High:       high*page + start.Total.Peak,
-		Unseen:     start.Total.Peak,
-		Gap:        start.Gaps != 0,
+		Total:      e.Total.Now*page + start.Total,
+		Shared:     e.Shared.Now*page + start.Shared,
+		Error:      slack*page + min(start.Error, start.Most),
+		Peak:       e.Total.Peak*page + start.Total,
+		SharedPeak: e.Shared.Peak*page + start.Shared,
+		Low:        max(low, 0)*page + startLow,
+		High:       upper,
+		Unseen:     upper - high*page - start.Total,
+		Before:     start.Most,
+		Gap:        start.Gap,
 		Fed:        slack > 0,
 	}, true
 }
 
-func (t *Tracker) lookUp(key uint64, e *entry) bool {
+func lookUp[Value entry | startEntry](t *Tracker, key uint64, e *Value) bool {
 	return t.header != nil && element(unix.BPF_MAP_LOOKUP_ELEM, t.entries, &key, e, 0) == nil
 }
 

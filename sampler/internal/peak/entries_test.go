@@ -31,15 +31,22 @@ func TestLateEntryNeedsItsStart(t *testing.T) {
 	if _, err := tracker.Register(id, true); err != nil {
 		t.Fatal(err)
 	}
-	run(t, task, "anon=8")
 	if r, ok := tracker.Read(id); ok {
 		t.Errorf("without a start, got %+v", r)
 	}
-	if err := tracker.SetStart(id, Start{Total: 10 * mib, Most: 30 * mib}); err != nil {
+	if err := tracker.SetStart(id, Start{Total: 10 * mib, Error: 3 * mib, Most: 30 * mib}); err != nil {
 		t.Fatal(err)
 	}
-	if r := read(t, tracker, id); !testenv.NearPeak(r.Peak, 18*mib) || !testenv.NearPeak(r.Low, 8*mib) || r.High < 38*mib {
-		t.Errorf("got %+v", r)
+	for _, want := range []struct {
+		args                    string
+		peak, low, high, unseen int64
+	}{{"anon=8", 18, 15, 30, 12}, {"anon=24", 34, 31, 37, 3}} {
+		run(t, task, want.args)
+		r := read(t, tracker, id)
+		if !testenv.NearPeak(r.Peak, want.peak*mib) || !testenv.NearPeak(r.Low, want.low*mib) ||
+			r.High < want.high*mib || !testenv.NearPeak(r.Unseen, want.unseen*mib) {
+			t.Errorf("want %+v, got %+v", want, r)
+		}
 	}
 	if tracker.Forget(id); len(tracker.keys()) != 0 {
 		t.Errorf("keys left: %v", tracker.keys())

@@ -17,26 +17,32 @@ type kernel struct {
 	memcg       int32 // in mem_cgroup_per_node
 	css         int32 // in mem_cgroup
 	serial      int32 // in cgroup_subsys_state
-	parent      int32 // in cgroup_subsys_state
 	cgroup      int32 // in cgroup_subsys_state
+	level       int32 // in cgroup
+	ancestors   int32 // in cgroup
 	node        int32 // in cgroup
 	id          int32 // in kernfs_node
+	ancestorIDs bool  // before Linux 6.1, ancestors holds ids and not pointers
 	perNodeArg  bool  // the hooked function takes the mem_cgroup_per_node, not the lruvec in it
 }
 
 func readKernel(spec *btf.Spec) (kernel, error) {
 	var k kernel
-	var errs [10]error
+	var errs [11]error
 	k.anon, errs[0] = statItem(spec, "NR_ANON_MAPPED")
 	k.shmem, errs[1] = statItem(spec, "NR_SHMEM")
 	k.lruvec, errs[2] = offset(spec, "mem_cgroup_per_node", "lruvec")
 	k.memcg, errs[3] = offset(spec, "mem_cgroup_per_node", "memcg")
 	k.css, errs[4] = offset(spec, "mem_cgroup", "css")
 	k.serial, errs[5] = offset(spec, "cgroup_subsys_state", "serial_nr")
-	k.parent, errs[6] = offset(spec, "cgroup_subsys_state", "parent")
+	k.level, errs[6] = offset(spec, "cgroup", "level")
 	k.cgroup, errs[7] = offset(spec, "cgroup_subsys_state", "cgroup")
 	k.node, errs[8] = offset(spec, "cgroup", "kn")
 	k.id, errs[9] = offset(spec, "kernfs_node", "id")
+	if k.ancestors, errs[10] = offset(spec, "cgroup", "ancestors"); errs[10] != nil {
+		k.ancestors, errs[10] = offset(spec, "cgroup", "ancestor_ids")
+		k.ancestorIDs = true
+	}
 	for _, err := range errs {
 		if err != nil {
 			return kernel{}, fmt.Errorf("this kernel's memory cgroups are not supported: %w", err)

@@ -18,8 +18,11 @@ const version = 1
 
 const (
 	maxEntries = 32768
-	maxLevels  = 8  // registered cgroups on one path
-	maxDepth   = 32 // cgroups on one path
+
+	// A path is followed from the root, so a task may nest cgroups as deep as it likes. A registered
+	// cgroup beyond either limit is never fed, which its final poll notices.
+	maxDepth  = 32
+	maxLevels = 8 // registered cgroups on one path
 
 	// A CPU may hold back fullBatch pages, as the kernel's own charging does. Once the CPUs of one task
 	// together hold slackBudget pages plus 1/256 of its memory, further ones get smallBatch, so that
@@ -40,7 +43,6 @@ type entry struct {
 	Shared gauge
 	Slack  gauge  // the sum of the allowances of the slots that publish here
 	Born   uint64 // the epoch of registration; slots claimed before it belong to an earlier entry
-	Gaps   uint64 // header.Gaps at registration
 	Late   uint64 // nonzero if the cgroup may have held memory at registration
 }
 
@@ -48,13 +50,17 @@ type entry struct {
 // writing to the first would lose the counts that arrive meanwhile.
 const startKey = 1 << 63
 
+type startEntry struct {
+	Start
+	_ [unsafe.Sizeof(entry{}) - unsafe.Sizeof(Start{})]byte
+}
+
 // header is the start of the board, the memory that the program and all collectors map.
 // Page faults only read it.
 type header struct {
 	Epoch  uint64 // changes with the set of entries, which makes each CPU look its cgroup up again
-	Gaps   uint64 // the number of paths too long to follow
 	Proven uint64 // one plus the hook's index, once the tracker may be joined
-	_      [13]uint64
+	_      [14]uint64
 }
 
 // batch is what a CPU has not published yet.
@@ -71,7 +77,7 @@ type slot struct {
 	Allowance int64
 	Total     batch
 	Shared    batch
-	IDs       [maxLevels]uint64 // the registered cgroups on its path, from the bottom up
+	IDs       [maxLevels]uint64 // the registered cgroups on its path, from the top down
 }
 
 const (

@@ -1,7 +1,6 @@
 package peak
 
 import (
-	"math"
 	"strconv"
 	"unsafe"
 
@@ -19,7 +18,7 @@ const (
 	rSlot  = asm.R6 // this CPU's slot
 	rPages = asm.R7 // the change
 	rIndex = asm.R8 // the counter of the loop in progress
-	rState = asm.R9 // the cgroup_subsys_state in hand
+	rState = asm.R9 // the memory cgroup's cgroup_subsys_state, and later its cgroup
 )
 
 // The stack frame.
@@ -28,12 +27,12 @@ const (
 	stackItem      = -16 // the counter that changed
 	stackSerial    = -24
 	stackAllowance = -32 // the slot's allowance after the publication in progress
+	stackLevel     = -40 // how far below the root the cgroup is
 )
 
 // Offsets in the structs of layout.go.
 const (
 	headerEpoch = int16(unsafe.Offsetof(header{}.Epoch))
-	headerGaps  = int16(unsafe.Offsetof(header{}.Gaps))
 
 	slotSerial    = int16(unsafe.Offsetof(slot{}.Serial))
 	slotEpoch     = int16(unsafe.Offsetof(slot{}.Epoch))
@@ -219,35 +218,36 @@ func (p *program) checkBatch(at int16, full string) {
 	)
 }
 
-// claim gives the slot to the cgroup in rState, and lists the registered cgroups from there up.
+// claim gives the slot to the cgroup in rState, and lists the registered cgroups on the way down to it.
 // The count stays in the slot and not in a register, which spares the verifier a state for each value.
 func (p *program) claim() {
-	loop, next, gap, done := p.label(), p.label(), p.label(), p.label()
+	loop, next, done := p.label(), p.label(), p.label()
 	p.emit(
 		load(asm.R1, asm.RFP, stackSerial), store(rSlot, slotSerial, asm.R1),
 		loadBoard(asm.R1), load(asm.R1, asm.R1, headerEpoch), store(rSlot, slotEpoch, asm.R1),
-		asm.Mov.Imm(rIndex, 0), store(rSlot, slotLevels, rIndex),
+		asm.Mov.Imm(asm.R1, 0), store(rSlot, slotLevels, asm.R1),
 	)
+	p.readKernelWord(rState, rState, p.cgroup)
+	p.readKernelWord(asm.R1, rState, p.level)
+	p.emit(asm.LoadMem(asm.R1, asm.RFP, stackWord, asm.Word), store(asm.RFP, stackLevel, asm.R1), asm.Mov.Imm(rIndex, 1))
 	p.mark(loop)
-	p.readKernelWord(asm.R1, rState, p.cgroup)
-	p.readKernelWord(asm.R1, asm.R1, p.node)
-	p.readKernelWord(asm.R1, asm.R1, p.id)
+	p.emit(
+		load(asm.R1, asm.RFP, stackLevel), asm.JGT.Reg(rIndex, asm.R1, done),
+		asm.Mov.Reg(asm.R1, rIndex), asm.LSh.Imm(asm.R1, 3), asm.Add.Reg(asm.R1, rState),
+	)
+	p.readKernelWord(asm.R1, asm.R1, p.ancestors)
+	if !p.ancestorIDs {
+		p.readKernelWord(asm.R1, asm.R1, p.node)
+		p.readKernelWord(asm.R1, asm.R1, p.id)
+	}
 	p.lookUp(next)
 	p.emit(
-		load(asm.R1, rSlot, slotLevels), asm.JGE.Imm(asm.R1, maxLevels, gap),
+		load(asm.R1, rSlot, slotLevels), asm.JGE.Imm(asm.R1, maxLevels, done),
 		asm.Mov.Reg(asm.R2, asm.R1), asm.LSh.Imm(asm.R2, 3), asm.Add.Reg(asm.R2, rSlot),
 		load(asm.R3, asm.RFP, stackWord), store(asm.R2, slotIDs, asm.R3),
 		asm.Add.Imm(asm.R1, 1), store(rSlot, slotLevels, asm.R1),
 	)
 	p.mark(next)
-	p.readKernelWord(rState, rState, p.parent)
-	p.emit(asm.JEq.Imm(rState, 0, done), asm.Add.Imm(rIndex, 1), asm.JLT.Imm(rIndex, maxDepth, loop))
-	// Some ancestor may now go uncounted, and nothing says which. The epoch is spoilt so that the next
-	// change reports the gap again, to entries registered since.
-	p.mark(gap)
-	p.emit(
-		loadBoard(asm.R1), asm.Mov.Imm(asm.R2, 1), atomicAdd(asm.R1, headerGaps, asm.R2),
-		asm.Mov.Imm(asm.R2, math.MinInt32), store(rSlot, slotEpoch, asm.R2),
-	)
+	p.emit(asm.Add.Imm(rIndex, 1), asm.JLE.Imm(rIndex, maxDepth, loop))
 	p.mark(done)
 }

@@ -99,28 +99,33 @@ func TestTaskSmallerThanABatch(t *testing.T) {
 	}
 }
 
-func TestPathTooLongIsAGap(t *testing.T) {
-	for name, c := range map[string]struct {
-		depth      int
-		registered bool
-	}{"too deep": {maxDepth, false}, "too many registered": {maxLevels, true}} {
-		t.Run(name, func(t *testing.T) {
-			tracker, top := open(t, private(t)), testenv.NewCgroup(t)
-			id, bottom := register(t, tracker, top), top
-			for range c.depth {
-				if bottom = bottom.Child(t, "d"); c.registered {
-					register(t, tracker, bottom)
-				}
-			}
-			run(t, bottom, "anon=4")
-			if r, ok := tracker.ReadAll(id); ok {
-				t.Errorf("the top cgroup missed its descendant, yet reads %+v", r)
-			}
-			later := testenv.NewCgroup(t)
-			id = register(t, tracker, later)
-			run(t, later, "anon=4")
-			wantPeak(t, tracker, id, 4*mib)
-		})
+func TestTaskMayNestWithoutLimit(t *testing.T) {
+	tracker, task := open(t, private(t)), testenv.NewCgroup(t)
+	id, bottom := register(t, tracker, task), task
+	for range maxDepth + 1 {
+		bottom = bottom.Child(t, "d")
+	}
+	bottomID := register(t, tracker, bottom)
+	run(t, bottom, "anon=4")
+	wantPeak(t, tracker, id, 4*mib)
+	if r := read(t, tracker, bottomID); r.Fed {
+		t.Errorf("a cgroup beyond the limit reads %+v", r)
+	}
+}
+
+func TestOnlyLevelsPastTheLimitGoUnfed(t *testing.T) {
+	tracker, bottom := open(t, private(t)), testenv.NewCgroup(t)
+	var ids []uint64
+	for range maxLevels + 1 {
+		bottom = bottom.Child(t, "d")
+		ids = append(ids, register(t, tracker, bottom))
+	}
+	run(t, bottom, "anon=4")
+	for _, id := range ids[:maxLevels] {
+		wantPeak(t, tracker, id, 4*mib)
+	}
+	if r := read(t, tracker, ids[maxLevels]); r.Fed {
+		t.Errorf("a cgroup beyond the limit reads %+v", r)
 	}
 }
 

@@ -7,7 +7,10 @@ import "github.com/cilium/ebpf/asm"
 // chooseAllowance sets stackAllowance by the state of the lowest registered cgroup.
 func (p *program) chooseAllowance() {
 	full, done := p.label(), p.label()
-	p.emit(load(asm.R1, rSlot, slotIDs), store(asm.RFP, stackWord, asm.R1))
+	p.emit(
+		load(asm.R1, rSlot, slotLevels), asm.Sub.Imm(asm.R1, 1), asm.And.Imm(asm.R1, maxLevels-1),
+		asm.LSh.Imm(asm.R1, 3), asm.Add.Reg(asm.R1, rSlot), load(asm.R1, asm.R1, slotIDs), store(asm.RFP, stackWord, asm.R1),
+	)
 	p.lookUp(full)
 	p.emit(
 		load(asm.R1, asm.R0, entrySlack+gaugeNow), load(asm.R2, rSlot, slotAllowance), asm.Sub.Reg(asm.R1, asm.R2),
