@@ -173,7 +173,7 @@ func (s *Step) openMeters(late bool, prior record.Usage) {
 	}
 	var jobMeter *sampler.Meter
 	if job := s.cgroup.JobView(); s.g.tracker != nil && job.Memory.Parent != nil {
-		jobMeter = s.g.sampler.Meter(sampler.Target{Cgroup: job, Group: true, Foreign: true})
+		jobMeter = s.g.sampler.Meter(sampler.Target{Cgroup: job, Group: true, Foreign: true, Late: s.spec.Watched != nil})
 		s.jobGauge = newGauge(jobMeter)
 	}
 	foreign := s.spec.Watched != nil
