@@ -90,7 +90,7 @@ func (g *globals) flushSinks(ctx context.Context, from *store.Store, stderr io.W
 }
 
 // checkWait is how long doctor waits for the servers.
-const checkWait = 5 * time.Second
+const checkWait = 10 * time.Second
 
 // diagnoseSinks names the configuration and tries each of its sinks.
 func diagnoseSinks(ctx context.Context, g *globals) []diagnosis {

@@ -1,0 +1,225 @@
+package sinks_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
+)
+
+// trial is the real binary and a real server. The cases share them, since servers are slow to set up.
+type trial struct {
+	*node
+	server
+	cursor *store.Feed
+}
+
+func TestNothingIsLost(t *testing.T) {
+	eachServer(t, func(t *testing.T, s server) {
+		n := newNode(t, s.sinks)
+		x := trial{n, s, n.feed("main", s.kind)}
+		for _, c := range []struct {
+			name string
+			run  func()
+		}{
+			{"awkward names", x.awkwardNames},
+			{"restarted mid-run", x.restartedMidRun},
+			{"stopped mid-run", x.stoppedMidRun},
+			{"hung mid-run", x.hungMidRun},
+			{"run killed mid-delivery", x.runKilled},
+			{"flush killed mid-delivery", x.flushKilled},
+			{"an end before its start", x.endBeforeStart},
+		} {
+			passed := t.Run(c.name, func(sub *testing.T) {
+				n.t = sub
+				c.run()
+				n.flush()
+				s.verify(n)
+			})
+			if !passed {
+				return
+			}
+		}
+	})
+}
+
+// awaitDelivery waits until the server has taken something that is committed after this call.
+func (x trial) awaitDelivery(begin func()) {
+	_, head := x.positions(x.cursor)
+	begin()
+	testenv.Await(x.t, "a delivery", func() bool {
+		cursor, _ := x.positions(x.cursor)
+		return cursor > head
+	})
+}
+
+func (x trial) startDelivering(job string) (run *command) {
+	x.awaitDelivery(func() { run = x.startJob(job) })
+	return run
+}
+
+// shortJob runs to its end, whatever the server does, and checks what acctd says of the sinks.
+func (x trial) shortJob(job string, words ...string) {
+	begin := time.Now()
+	x.start("run", "-q", "--job", job, "--", "true").expect(x.t, 0, words...)
+	x.t.Logf("a run of true took %v", time.Since(begin).Round(time.Millisecond))
+}
+
+func (x trial) awkwardNames() {
+	for i, name := range []string{"two\nlines", `trailing\`, `a\,b=c d"'); DROP TABLE tasks; --`, "plain"} {
+		x.start("run", "-q", "-n", "2", "--job", fmt.Sprint("name", i), "--name", name, "--", "true").expect(x.t, 0)
+	}
+}
+
+func (x trial) restartedMidRun() {
+	run := x.startDelivering("restart")
+	x.Stop()
+	x.shortJob("restart-short", "still to deliver")
+	x.awaitDelivery(func() {
+		x.Start(x.t)
+		x.start("run", "-q", "--job", "restart-after", "--", "true").expect(x.t, 0)
+	})
+	x.release("restart")
+	run.expect(x.t, 0)
+}
+
+func (x trial) stoppedMidRun() {
+	run := x.startDelivering("stop")
+	x.Stop()
+	x.release("stop")
+	run.expect(x.t, 0, "sink main", "still to deliver", "acctd flush")
+	x.start("flush", "--timeout", "300ms").expect(x.t, 1)
+	x.start("doctor").expect(x.t, 1, "FAIL  sink", "check the address")
+	flush := x.start("flush", "--timeout", "100s")
+	x.Start(x.t)
+	flush.expect(x.t, 0)
+	x.start("doctor").expect(x.t, 0, "ok    sink")
+}
+
+func (x trial) hungMidRun() {
+	run := x.startDelivering("hang")
+	x.Hang()
+	defer x.Resume()
+	x.release("hang")
+	run.expect(x.t, 0, "sink main", "still to deliver")
+	x.shortJob("hang-short", "still to deliver")
+	x.start("flush", "--timeout", "300ms").expect(x.t, 1)
+}
+
+// awaitWriter waits until a process is in the middle of a write to the hung server.
+func (x trial) awaitWriter() {
+	testenv.Await(x.t, "a write", func() bool {
+		locked, err := x.cursor.TryLock()
+		must(x.t, err)
+		x.cursor.Unlock()
+		return !locked
+	})
+}
+
+func (x trial) runKilled() {
+	run := x.startDelivering("kill")
+	x.Hang()
+	x.commitJob("kill-backlog", 1)
+	x.awaitWriter()
+	run.kill(x.t)
+	x.release("kill")
+	run.expect(x.t, -1)
+	x.Resume()
+	testenv.Await(x.t, "the tasks' recovery", func() bool {
+		x.flush()
+		return !strings.Contains(x.start("tasks", "--json").expect(x.t, 0), "RUNNING")
+	})
+}
+
+// flushKilled kills one flush after another, each a random moment after its first batch, while a
+// second one competes for the sink.
+func (x trial) flushKilled() {
+	random := rand.New(rand.NewPCG(5, 5))
+	for round := range 3 {
+		var flushes []*command
+		x.awaitDelivery(func() {
+			x.commitJob(fmt.Sprint("backlog", round), 600)
+			flushes = []*command{x.start("flush", "--timeout", "100s"), x.start("flush", "--timeout", "100s")}
+		})
+		time.Sleep(time.Duration(random.IntN(10_000)) * time.Microsecond)
+		for _, flush := range flushes {
+			flush.kill(x.t)
+			<-flush.done
+		}
+		status, err := x.cursor.Status(x.t.Context())
+		must(x.t, err)
+		x.t.Logf("killed with a backlog of %d", status.Backlog)
+	}
+}
+
+// endBeforeStart has a second node deliver a task's start between two deliveries of its end.
+func (x trial) endBeforeStart() {
+	ended := x.commitJob("late", 1)
+	x.flush()
+	other := newNode(x.t, x.sinks)
+	started := ended.Tasks[0]
+	started.Outcome, started.Usage = record.Outcome{State: record.Running, Start: started.Start}, record.Usage{}
+	for _, batch := range []store.Batch{{Tasks: []record.Task{started}, Polls: ended.Polls[:1]}, {Tasks: ended.Tasks, Polls: ended.Polls[1:]}} {
+		_, err := other.store.Commit(x.t.Context(), batch)
+		must(x.t, err)
+		other.flush()
+		x.verify(x.node)
+	}
+}
+
+// commitJob puts a finished job straight into the store, with four samples of each rank.
+func (x trial) commitJob(job string, ranks int) store.Batch {
+	key := record.StepKey{JobKey: record.JobKey{Cluster: "local", Job: job, Run: "r", Attempt: 1, Origin: record.OriginRun}, Step: "0", Node: "n1"}
+	start := time.Now().Add(-time.Minute)
+	batch := store.Batch{Polls: []record.Poll{{StepKey: key}, {StepKey: key}, {StepKey: key}, {StepKey: key}}}
+	for rank := range int64(ranks) {
+		task := record.Task{StepKey: key, Rank: record.Known(rank), Outcome: record.Outcome{State: record.Completed, Start: record.At(start)}}
+		task.ID = key.TaskID(task.Rank, task.Start)
+		for i := range batch.Polls {
+			task.End = record.At(start.Add(time.Duration(i+1) * time.Second))
+			task.CPUUserUS, task.CPUSystemUS = record.Known(task.CPUUserUS.Or(0)+123_456+rank), record.Known(0)
+			batch.Polls[i].Tasks = append(batch.Polls[i].Tasks, record.TaskSample{
+				ID: task.ID, Rank: task.Rank, Final: i == len(batch.Polls)-1,
+				Sample: record.Sample{At: task.End, CPUUserUS: task.CPUUserUS, CPUSystemUS: task.CPUSystemUS},
+			})
+		}
+		batch.Tasks = append(batch.Tasks, task)
+	}
+	batch.Steps = []record.Step{record.SumTasks(batch.Tasks)}
+	_, err := x.store.Commit(x.t.Context(), batch)
+	must(x.t, err)
+	return batch
+}
+
+func TestDoctorSaysWhatIsWrong(t *testing.T) {
+	t.Parallel()
+	influx, sql := testenv.StartInfluxDB(t, true), testenv.StartPostgreSQL(t)
+	influxSink := func(name, database, secret string) string {
+		return fmt.Sprintf("[[sink]]\ntype = 'influx'\nname = %q\nurl = %q\nca_file = %q\ndatabase = %q\nusername = %q\npassword_file = %q\n",
+			name, influx.URL, influx.CAFile, database, testenv.InfluxUser, secret)
+	}
+	sqlSink := func(name, database, secret string) string {
+		return fmt.Sprintf("[[sink]]\ntype = 'sql'\nname = %q\nurl = %q\npassword_file = %q\n", name, sql.URLFor(testenv.SQLUser, "", database), secret)
+	}
+	n := newNode(t, influxSink("a", "acct", "influx")+influxSink("b", "acct", "wrong")+influxSink("c", "absent", "influx")+influxSink("d", "acct", "none")+
+		sqlSink("e", "acct", "sql")+sqlSink("f", "acct", "wrong")+sqlSink("g", "absent", "sql"))
+	n.write("influx", testenv.InfluxPassword+"\r\n")
+	n.write("sql", testenv.SQLPassword+"\n")
+	n.write("wrong", "s3cret but wrong")
+	_, lines, _ := strings.Cut(n.start("doctor").expect(t, 1), "acctd.toml\n")
+	for _, want := range [][2]string{
+		{"ok", " a at https://"}, {"FAIL", "check the credentials"}, {"FAIL", "database not found"}, {"FAIL", "password_file: open"},
+		{"ok", " e at postgres://"}, {"FAIL", "refuses the credentials"}, {"FAIL", "database does not exist"},
+	} {
+		var line string
+		if line, lines, _ = strings.Cut(lines, "\n"); !strings.HasPrefix(line, want[0]) || !strings.Contains(line, want[1]) {
+			t.Errorf("got %q, want %q", line, want)
+		}
+	}
+	n.start("run", "-q", "--", "sh", "-c", "exit 3").expect(t, 3, "sink b at", "sink d at", "sink g at")
+}
