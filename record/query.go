@@ -8,6 +8,8 @@ type Query struct {
 	// Duplicates selects every run of Jobs.
 	Duplicates bool     `json:"duplicates,omitempty"`
 	UIDs       []uint32 `json:"uids,omitempty"`
+	// Ranks selects among tasks and their histories. It has no effect on steps.
+	Ranks []int64 `json:"ranks,omitempty"`
 	// Since and Until select what was running at some time between them.
 	Since Time `json:"since,omitzero"`
 	Until Time `json:"until,omitzero"`

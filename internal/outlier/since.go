@@ -16,22 +16,19 @@ const (
 
 // date works out since when each finding holds.
 func (s *Step) date(ctx context.Context, histories Histories, findings []Finding) error {
-	samples := map[int][]record.Sample{}
+	wanted := map[string]int{}
 	for i := range findings {
 		if f := &findings[i]; f.Metric != OOM && f.Metric != Elapsed {
 			for _, i := range slices.Concat(pick(f.members, maxMembers), pick(f.peers, maxPeers)) {
-				samples[i] = nil
+				wanted[s.Ranks[i].ID] = i
 			}
 		}
 	}
-	if len(samples) == 0 {
+	if len(wanted) == 0 {
 		return nil
 	}
-	err := s.EachHistory(ctx, histories, func(i int, history []record.Sample) {
-		if _, wanted := samples[i]; wanted {
-			samples[i] = slices.Clone(history)
-		}
-	})
+	samples := map[int][]record.Sample{}
+	err := s.historiesOf(ctx, histories, wanted, func(i int, history []record.Sample) { samples[i] = slices.Clone(history) })
 	if err != nil {
 		return err
 	}

@@ -105,8 +105,21 @@ func (s *Step) EachHistory(ctx context.Context, from Histories, visit func(index
 	for i, rank := range s.Ranks {
 		indexes[rank.ID] = i
 	}
+	return s.historiesOf(ctx, from, indexes, visit)
+}
+
+// maxNamedRanks is the most ranks that a query names; for more it reads them all.
+const maxNamedRanks = 500
+
+// historiesOf is EachHistory for the ranks whose indexes are given by id.
+func (s *Step) historiesOf(ctx context.Context, from Histories, indexes map[string]int, visit func(int, []record.Sample)) error {
 	// The step may belong to an older run of its job id; the ids tell the runs apart.
 	query := record.Query{Jobs: []record.Selector{record.Selector(s.Job + "." + s.Step)}, Duplicates: true, UIDs: []uint32{s.UID}, Since: s.Start}
+	if len(indexes) <= maxNamedRanks {
+		for _, i := range indexes {
+			query.Ranks = append(query.Ranks, s.Ranks[i].Number)
+		}
+	}
 	for history, err := range from.History(ctx, query) {
 		if err != nil {
 			return err

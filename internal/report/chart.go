@@ -31,6 +31,11 @@ type chart struct {
 	Heat               heatMap
 }
 
+// HasSince reports whether the chart marks where an outlier began to differ.
+func (c chart) HasSince() bool {
+	return slices.ContainsFunc(c.Traces, func(t trace) bool { return t.Since != nil })
+}
+
 // HasKill reports whether the chart marks an OOM kill.
 func (c chart) HasKill() bool {
 	return slices.ContainsFunc(c.Traces, func(t trace) bool { return t.Killed != nil })
@@ -59,10 +64,15 @@ type subject struct {
 	findings []*outlier.Finding
 }
 
-func (s *step) subjects() []subject {
+// subjects returns whom to draw in the chart of memory or of CPU. The latter also shows what came
+// of findings on I/O and elapsed time, and both show OOM kills.
+func (s *step) subjects(metric outlier.Metric) []subject {
 	var all []subject
 	for i := range s.findings {
 		f := &s.findings[i]
+		if f.Metric != outlier.OOM && (f.Metric == outlier.MaxRSS) != (metric == outlier.MaxRSS) {
+			continue
+		}
 		at := slices.IndexFunc(all, func(other subject) bool { return slices.Equal(other.members, f.Members()) })
 		if at < 0 && len(all) < maxTraces {
 			label := fmt.Sprintf("rank %d", f.Ranks[0])
@@ -139,8 +149,11 @@ func newChart(s *step, metric outlier.Metric, g *grid) (chart, bool) {
 		c.Values = append(c.Values, tick{a.y(float32(i * stride * unit)), strconv.FormatFloat(i*stride, 'g', 6, 64) + unitName})
 	}
 	c.Times = a.times()
-	c.Outer, c.Inner, c.Line = a.band(q[0], q[4]), a.band(q[1], q[3]), path(a.spots(q[2]))
-	subjects := s.subjects()
+	c.Outer, c.Line = a.band(q[0], q[4]), path(a.spots(q[2]))
+	if g.ranks() >= 20 {
+		c.Inner = a.band(q[1], q[3])
+	}
+	subjects := s.subjects(metric)
 	for i, who := range subjects {
 		if spots := a.spots(g.quantiles(who.members, 0.5)[0]); len(spots) > 0 {
 			c.Traces = append(c.Traces, a.trace(i, who, metric, spots))

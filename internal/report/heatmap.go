@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	maxHeatRows = 80
+	maxHeatRows = 100
 	heatHeight  = 160.0
 	// shades is the number of steps from the median to either end of the scale.
 	shades = 16
@@ -24,6 +24,7 @@ type heatMap struct {
 	Image       template.URL
 	RanksPerRow int
 	Ranks       []tick
+	Gaps        []float64 // between rows, where those are few
 	Marks       []trace
 }
 
@@ -72,9 +73,12 @@ func newHeatMap(s *step, g *grid, median []float32, crumb float32, subjects []su
 	for rank := 0; rank < ranks; rank += int(max(niceStride(float64(ranks)/8), 1)) {
 		heat.Ranks = append(heat.Ranks, tick{y(rank), strconv.FormatInt(s.Ranks[rank].Number, 10)})
 	}
-	for style, who := range subjects {
+	for row := 1; row < rows && rows <= 32; row++ {
+		heat.Gaps = append(heat.Gaps, round(plotTop+heatHeight*float64(row)/float64(rows)))
+	}
+	for _, who := range subjects {
 		at := y(who.members[len(who.members)/2])
-		heat.Marks = append(heat.Marks, trace{Style: style, Label: tick{at, who.label}, Since: &spot{plotLeft + plotWidth, at}})
+		heat.Marks = append(heat.Marks, trace{Label: tick{at, who.label}, Since: &spot{plotLeft + plotWidth, at}})
 	}
 	spreadLabels(heat.Marks, plotTop+heatHeight)
 	return heat

@@ -135,7 +135,7 @@ func TestPageInChromium(t *testing.T) {
 			t.Fatal(err)
 		}
 		shade := func(x, y int) int { return int(heat.(*image.Paletted).ColorIndexAt(x, y)) - shades }
-		if row := 7777 / 125; shade(119, row) != shades || shade(50, row) > 3 || shade(119, row+1) > 3 {
+		if row := 7777 / 100; shade(119, row) != shades || shade(50, row) > 3 || shade(119, row+1) > 3 {
 			t.Errorf("shades: %d at the end, %d before the leak, %d in the next row", shade(119, row), shade(50, row), shade(119, row+1))
 		}
 	})

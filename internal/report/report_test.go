@@ -15,10 +15,10 @@ import (
 func TestOneScreen(t *testing.T) {
 	request := limit(2048)
 	request.User, request.CPUs = "ada", record.Known(16)
-	const want = `Job 42 (solve): COMPLETED, 00:10:00, 2 nodes, 1 step, user ada, started 2027-01-15 08:00:00 UTC
+	const want = `Job 42 (solve): COMPLETED, 00:10:00 elapsed, 2 nodes, 1 step, user ada, started 2027-01-15 08:00:00 UTC
 
   CPU        50% of 32 CPUs
-             02:40:00 of CPU time in 00:10:00: 16.0 CPUs busy on average.
+             CPU time: 02:40:00. Busy on average: 16.0 CPUs.
   Memory     54% of 2.0 GiB
              Simultaneous peak: 1.1 GiB on n1.
              Largest task: 400 MiB, rank 3.
@@ -27,7 +27,7 @@ func TestOneScreen(t *testing.T) {
              Memory was still growing; a longer run needs more.
              The busiest task, rank 0, kept 1.0 CPUs busy on average.
 
-Step 0 (solve): COMPLETED, 00:10:00, 16 ranks on 2 nodes
+Step 0 (solve): COMPLETED, 00:10:00 elapsed, 16 ranks on 2 nodes
                       MIN     MEDIAN        MAX  MAX/MEDIAN  LARGEST
   memory          100 MiB    100 MiB    400 MiB         4.0  rank 3 on n1
   CPU time       00:10:00   00:10:00   00:10:00        1.00

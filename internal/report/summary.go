@@ -70,7 +70,7 @@ func (j *Job) summarise() summary {
 
 func (j *Job) elapsedFact(o record.Outcome) []string {
 	if ms := j.elapsedMS(o); ms.Known() {
-		return []string{spanText(ms)}
+		return []string{spanText(ms) + " elapsed"}
 	}
 	return nil
 }

@@ -94,6 +94,12 @@ func (p *pager[T]) read(ctx context.Context, span span) error {
 			args = append(args, p.Dialect.text(step))
 		}
 	}
+	if len(p.plan.Ranks) > 0 && p.table.name == "tasks" {
+		where += " AND task_rank IN " + Marks(len(p.plan.Ranks))
+		for _, rank := range p.plan.Ranks {
+			args = append(args, rank)
+		}
+	}
 	statement := "SELECT sort_key," + p.table.Columns() + " FROM " + p.table.name + " WHERE sort_key>? AND sort_key<?" + where + " ORDER BY sort_key"
 	paged := p.Dialect == SQLite
 	if paged {
