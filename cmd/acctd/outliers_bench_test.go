@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/acctd/acctd/internal/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )
@@ -13,10 +14,11 @@ import (
 // leaks and one node is slow, so the history is read too. Listing the tasks is the yardstick.
 func BenchmarkOutliers(b *testing.B) {
 	const nodes, perNode = 1000, 100
+	testenv.Acctd(b) // is built outside the timing
 	for _, state := range []record.State{record.Completed, record.Running} {
 		b.Run(string(state), func(b *testing.B) {
-			dir := b.TempDir()
-			s, err := store.Open(b.Context(), dir, "all")
+			dir := newStateDir(b)
+			s, err := store.Open(b.Context(), dir.dir, "all")
 			if err != nil {
 				b.Fatal(err)
 			}
@@ -30,7 +32,7 @@ func BenchmarkOutliers(b *testing.B) {
 				b.Fatal(err)
 			}
 			for name, lines := range map[string]int{"outliers": 2, "tasks": nodes * perNode} {
-				b.Run(name, func(b *testing.B) { measureCommand(b, []string{name, "--json", "-j", "42", "--state-dir", dir}, lines) })
+				b.Run(name, func(b *testing.B) { measureCommand(b, dir.args(name+" --json -j 42"), lines) })
 			}
 		})
 	}

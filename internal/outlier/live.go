@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/acctd/acctd/record"
 )
@@ -19,39 +20,58 @@ const (
 // a counter that was read later is higher. So every rank is taken at one age, from its history.
 func (s *Step) align(ctx context.Context, histories Histories, now record.Time) error {
 	seen := make([]float64, len(s.Ranks)) // each running rank's age at its last sample, in ms
-	err := s.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
+	see := func(i int, samples []record.Sample) {
 		if rank := s.Ranks[i]; !rank.State.Final() {
 			seen[i] = float64(millis(samples[len(samples)-1].At) - millis(rank.Start))
 		}
-	})
-	if err != nil {
+	}
+	var running []int
+	for i, rank := range s.Ranks {
+		if !rank.State.Final() {
+			running = append(running, i)
+		}
+	}
+	// In a large step a few ranks set the age. Any other that is behind it gets no upper bound.
+	some := map[string]int{}
+	for _, i := range pick(running, maxNamedRanks) {
+		some[s.Ranks[i].ID] = i
+	}
+	if err := s.historiesOf(ctx, histories, some, see); err != nil {
 		return err
 	}
 	age := commonAge(seen)
-	s.alignElapsed(seen, age)
 	s.boundRows(now, age > 0)
 	if age == 0 {
 		return nil
 	}
-	return s.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
-		rank := s.Ranks[i]
-		if rank.State.Final() && float64(rank.ElapsedMS().Or(0)) <= age {
-			return
-		}
-		for _, metric := range []Metric{MaxRSS, CPU, Read, Write} {
-			then := newSeries(rank.Start, samples, metric.at).reading(age)
-			if !then.known {
-				continue
-			}
-			if row := metric.recorded(rank); row.known && row.high > row.value {
-				then.high += row.high - row.value // what the row may have missed, so may the samples
-			}
-			if metric == MaxRSS && rank.MaxRSSSource != record.Exact {
-				then.low = min(then.low, max(newSeries(rank.Start, samples, rssAt).peak(age), metric.recorded(rank).low))
-			}
-			s.readings[metric][i] = then
-		}
+	err := s.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
+		see(i, samples)
+		s.takeAt(age, i, samples)
 	})
+	s.alignElapsed(seen, age, 2*len(running) >= len(s.Ranks))
+	return err
+}
+
+// takeAt sets a rank's readings to what they were at an age.
+func (s *Step) takeAt(age float64, i int, samples []record.Sample) {
+	rank := s.Ranks[i]
+	if rank.State.Final() && float64(rank.ElapsedMS().Or(0)) <= age {
+		return
+	}
+	// Running totals need only the samples around that age.
+	next := sort.Search(len(samples), func(at int) bool { return float64(millis(samples[at].At)-millis(rank.Start)) >= age })
+	around := samples[max(next-1, 0):min(next+1, len(samples))]
+	for _, metric := range []Metric{MaxRSS, CPU, Read, Write} {
+		then, row := newSeries(rank.Start, around, metric.at).reading(age), metric.recorded(rank)
+		if !then.known {
+			continue
+		}
+		then.high += row.high - row.value // what the row may have missed, so may the samples
+		if metric == MaxRSS && rank.MaxRSSSource != record.Exact {
+			then.low = min(then.low, max(newSeries(rank.Start, samples, rssAt).peak(age), row.low))
+		}
+		s.readings[metric][i] = then
+	}
 }
 
 // commonAge returns the latest age that the samples of all running ranks have reached, leaving out
@@ -94,21 +114,15 @@ func (s *Step) boundRows(now record.Time, othersHaveHistory bool) {
 
 // alignElapsed gives running ranks the time that they have lasted at least. While most are running
 // they all get the same, since a later sample or an earlier start does not make a rank slow.
-func (s *Step) alignElapsed(seen []float64, age float64) {
-	running := 0
-	for _, rank := range s.Ranks {
-		if !rank.State.Final() {
-			running++
-		}
-	}
+func (s *Step) alignElapsed(seen []float64, age float64, mostRun bool) {
 	for i, rank := range s.Ranks {
 		r := &s.readings[Elapsed][i]
 		switch {
 		case rank.State.Final():
-			if 2*running >= len(s.Ranks) && r.value > age*1000 {
+			if mostRun && r.value > age*1000 {
 				r.low = 0 // the others have not had the time to last as long
 			}
-		case 2*running >= len(s.Ranks) && age > 0:
+		case mostRun:
 			*r = reading{age * 1000, 0, math.Inf(1), true}
 		case seen[i] > 0:
 			*r = reading{seen[i] * 1000, seen[i] * 1000, math.Inf(1), true}
