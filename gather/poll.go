@@ -194,7 +194,7 @@ func (p *poller) report(s *Step, now time.Time) {
 	if p.g.options.Stream {
 		linger = 0
 	}
-	p.g.commits.addPoll(record.Poll{StepKey: s.spec.StepKey, Name: s.spec.Name, Total: total, Tasks: p.samples}, linger)
+	p.g.commits.addPoll(record.Poll{StepKey: s.spec.StepKey, Name: s.spec.Name, JobRaw: s.spec.JobRaw, Total: total, Tasks: p.samples}, linger)
 }
 
 func addSample(total, s *record.Sample) {

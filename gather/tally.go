@@ -136,7 +136,7 @@ func (s *Step) finalRecord() (record.Step, bool) {
 	if s.tally.count > 0 {
 		total := s.tally.spent
 		total.At, total.MaxRSSBytes = record.At(now), final.MaxRSSBytes
-		s.g.commits.addPoll(record.Poll{StepKey: s.spec.StepKey, Name: s.spec.Name, Total: total}, finalLinger)
+		s.g.commits.addPoll(record.Poll{StepKey: s.spec.StepKey, Name: s.spec.Name, JobRaw: s.spec.JobRaw, Total: total}, finalLinger)
 	}
 	return final, final.State.Valid()
 }

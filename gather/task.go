@@ -161,7 +161,7 @@ func (t *Task) submit(final record.Task, last record.Sample) *ticket {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sample := record.TaskSample{ID: t.id, Rank: final.Rank, Final: true, Sample: last}
-	s.g.commits.addPoll(record.Poll{StepKey: s.spec.StepKey, Name: s.spec.Name, Tasks: []record.TaskSample{sample}}, finalLinger)
+	s.g.commits.addPoll(record.Poll{StepKey: s.spec.StepKey, Name: s.spec.Name, JobRaw: s.spec.JobRaw, Tasks: []record.TaskSample{sample}}, finalLinger)
 	s.tally.add(final, t.cgroup == nil)
 	t.unlist()
 	return s.g.commits.addTask(final)

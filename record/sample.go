@@ -27,9 +27,10 @@ type TaskSample struct {
 // Poll is the samples that were taken of one step on one node at one time.
 type Poll struct {
 	StepKey
-	Name  string       `json:"name"`
-	Total Sample       `json:"total"` // the whole step; its time is unknown if only tasks were read
-	Tasks []TaskSample `json:"tasks"`
+	Name   string       `json:"name"`
+	JobRaw string       `json:"job_raw"` // as in [Request]
+	Total  Sample       `json:"total"`   // the whole step; its time is unknown if only tasks were read
+	Tasks  []TaskSample `json:"tasks"`
 }
 
 // History is the samples of one task, oldest first.

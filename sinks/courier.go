@@ -176,10 +176,10 @@ func (c *courier) pack(changes *store.Changes) (Batch, []byte) {
 		poll := &changes.Polls[i]
 		c.samples = slices.Grow(c.samples, len(poll.Tasks)+1)
 		for _, task := range poll.Tasks {
-			c.samples = append(c.samples, Sample{StepKey: poll.StepKey, Name: poll.Name, TaskSample: task})
+			c.samples = append(c.samples, Sample{StepKey: poll.StepKey, Name: poll.Name, JobRaw: poll.JobRaw, TaskSample: task})
 		}
 		if poll.Total.At.Known() {
-			total := Sample{StepKey: poll.StepKey, Name: poll.Name, Total: true}
+			total := Sample{StepKey: poll.StepKey, Name: poll.Name, JobRaw: poll.JobRaw, Total: true}
 			total.Sample = poll.Total
 			c.samples = append(c.samples, total)
 		}

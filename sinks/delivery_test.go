@@ -246,8 +246,8 @@ func TestDeltasSurviveRestartsAndRedelivery(t *testing.T) {
 		}
 		stored, _ := server.got()
 		for _, s := range stored.Samples {
-			if delta := s.CPUUserUS.Or(0) - s.Before.CPUUserUS.Or(0); delta != 100 {
-				t.Errorf("at %v the delta is %d", s.At, delta)
+			if delta := s.CPUUserUS.Or(0) - s.Before.CPUUserUS.Or(0); delta != 100 || s.JobRaw != "7" {
+				t.Errorf("the delta is %d in %+v", delta, s)
 			}
 		}
 		if len(stored.Samples) != 18 {

@@ -115,7 +115,7 @@ func taskID(rank int) string { return stepKey().TaskID(record.Known(int64(rank))
 
 // poll has a sample of each of the ranks from first up to end.
 func poll(first, end int, cpuUS int64, final bool) record.Poll {
-	p := record.Poll{StepKey: stepKey()}
+	p := record.Poll{StepKey: stepKey(), JobRaw: "7"}
 	for rank := first; rank < end; rank++ {
 		sample := record.Sample{At: record.At(time.Now()), CPUUserUS: record.Known(cpuUS)}
 		p.Tasks = append(p.Tasks, record.TaskSample{ID: taskID(rank), Rank: record.Known(int64(rank)), Final: final, Sample: sample})

@@ -18,21 +18,21 @@ import (
 
 // node is a state directory and a configuration on which the real binary runs.
 type node struct {
-	t     *testing.T
+	t     testing.TB
 	dir   string
 	store *store.Store
 	// witness is a cursor that never moves, so it keeps every sample that the sinks should get.
 	witness *store.Feed
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func newNode(t *testing.T, sinks string) *node {
+func newNode(t testing.TB, sinks string) *node {
 	t.Helper()
 	n := &node{t: t, dir: t.TempDir()}
 	n.configure(sinks)
@@ -86,7 +86,7 @@ func (c *command) ended() bool {
 }
 
 // expect waits for the command's end, checks its status and words, and returns what it printed.
-func (c *command) expect(t *testing.T, status int, words ...string) string {
+func (c *command) expect(t testing.TB, status int, words ...string) string {
 	t.Helper()
 	testenv.Await(t, "the end of "+c.String(), c.ended)
 	output := c.output.String()
@@ -142,7 +142,7 @@ func (n *node) samples() []record.Poll {
 }
 
 // kill ends a command as a crash would.
-func (c *command) kill(t *testing.T) {
+func (c *command) kill(t testing.TB) {
 	t.Helper()
 	if err := c.Process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		t.Fatal(err)

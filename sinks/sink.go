@@ -89,8 +89,9 @@ func (b Batch) firstID() string {
 // Sample is one sample of a task, or of a whole step on one node.
 type Sample struct {
 	record.StepKey
-	Name  string // of the step
-	Total bool   // of the whole step, and so without an id or a rank
+	Name   string // of the step
+	JobRaw string // as in [record.Request]
+	Total  bool   // of the whole step, and so without an id or a rank
 	record.TaskSample
 	// Before holds the time of the task's previous sample and the last known CPU and I/O counters,
 	// whichever batch or process delivered them. It is set for a sink that takes [Deltas].

@@ -1,7 +1,10 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"net/url"
 	"os"
 	"strings"
 	"unicode"
@@ -34,6 +37,14 @@ func (s Sink) readable() error {
 	}
 	if _, err := s.Token(); err != nil {
 		return err
+	}
+	if u, err := url.Parse(s.URL); err == nil {
+		for _, parameter := range []string{"passfile", "sslkey", "sslcert", "sslrootcert", "ssl-ca"} {
+			path := u.Query().Get(parameter)
+			if _, err := readSmall(path, maxFileBytes); path != "" && errors.Is(err, fs.ErrPermission) {
+				return fmt.Errorf("%s: %w", parameter, err)
+			}
+		}
 	}
 	_, err := s.CA()
 	return err

@@ -38,20 +38,21 @@ func TestUsersPassOverWhatOnlyTheDaemonCanUse(t *testing.T) {
 	dir := t.TempDir()
 	forbid(t, write(t, dir, "secret", "s"))
 	site := write(t, dir, "site", "cluster = 'alpha'\nstate_dir = '"+forbid(t, t.TempDir())+"/acctd'\n"+
+		"[[sink]]\ntype = 'sql'\nurl = 'postgres://db/other?sslkey="+dir+"/secret'\n"+
 		sqlSink+"password_file = 'secret'\n"+
 		influxSink+"bucket = 'b'\ntoken_env = 'ACCTD_TEST_UNSET'\n"+
 		influxSink+"database = 'open'\n")
 	closed := forbid(t, write(t, dir, "closed", "cluster = 'alpha'"))
 	asUser(t, func() {
 		c, err := loadDefault("", site, false)
-		if err != nil || c.Cluster != "alpha" || c.StateDir != "" || len(c.Sinks) != 1 || c.Sinks[0].Database != "open" || len(c.Withheld) != 3 {
+		if err != nil || c.Cluster != "alpha" || c.StateDir != "" || len(c.Sinks) != 1 || c.Sinks[0].Database != "open" || len(c.Withheld) != 4 {
 			t.Errorf("a user got %+v, %v", c, err)
 		}
 		if c, err := loadDefault("", closed, false); err != nil || c.Cluster != "local" || len(c.Withheld) != 1 {
 			t.Errorf("from a closed file a user got %+v, %v", c, err)
 		}
 		// Root, and whoever names the file, must hear of a fault instead.
-		if c, err := loadDefault("", site, true); err != nil || len(c.Sinks) != 3 || c.StateDir == "" {
+		if c, err := loadDefault("", site, true); err != nil || len(c.Sinks) != 4 || c.StateDir == "" {
 			t.Errorf("root got %+v, %v", c, err)
 		}
 		if _, err := Load(closed); err == nil || !strings.Contains(err.Error(), "permission denied") {

@@ -79,6 +79,9 @@ func TestLines(t *testing.T) {
 			"CPUUtilization", "75.00", "RSS", "32768", "VMSize", "35840", "Pages", "7", "ReadMB", "0.50", "WriteMB", "20.00")},
 		"slurm, first": {Options{Schema: Slurm}, func(s *sinks.Sample) { s.Before = record.Sample{} }, slurm("CPUTime", "2.50",
 			"RSS", "32768", "VMSize", "35840", "Pages", "7", "ReadMB", "0.50", "WriteMB", "25.00")},
+		"slurm, array": {
+			Options{Schema: Slurm}, func(s *sinks.Sample) { unknown(s); s.Job, s.JobRaw, s.MajorFaults = "40_2", "42", record.Known(0) }, slurm("Pages", "0"),
+		},
 		"slurm, unknown": {Options{Schema: Slurm}, unknown, ""},
 		"slurm, step":    {Options{Schema: Slurm}, total, ""},
 	} {

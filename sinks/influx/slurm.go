@@ -1,6 +1,7 @@
 package influx
 
 import (
+	"cmp"
 	"strconv"
 
 	"github.com/acctd/acctd/record"
@@ -17,7 +18,7 @@ const (
 // appendSlurm appends the lines that Slurm's plugin writes for a sample, but for unknown figures.
 func appendSlurm(lines []byte, s *sinks.Sample, mhz record.Int) []byte {
 	var buffer [256]byte
-	tags := appendTag(buffer[:0], ",job=", s.Job)
+	tags := appendTag(buffer[:0], ",job=", cmp.Or(s.JobRaw, s.Job))
 	tags = appendTag(tags, ",step=", slurmStep(s.Step))
 	tags = appendRank(append(tags, ",task="...), s.Rank)
 	tags = append(appendTag(tags, ",host=", s.Node), " value="...)

@@ -47,6 +47,9 @@ func AppendPoll(out []byte, p *record.Poll) []byte {
 		}
 		out = appendSample(out, &figures, &task.Sample)
 	}
+	if p.JobRaw != "" {
+		out = appendText(out, p.JobRaw)
+	}
 	return out
 }
 
@@ -91,6 +94,9 @@ func ReadPoll(p *record.Poll, data []byte) error {
 		}
 		task.Sample = d.sample(&figures)
 		p.Tasks = append(p.Tasks, task)
+	}
+	if p.JobRaw = ""; len(d.rest) > 1 {
+		p.JobRaw = d.text()
 	}
 	if len(d.rest) > 0 {
 		return ErrDamaged
