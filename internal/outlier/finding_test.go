@@ -213,6 +213,19 @@ func TestRunningRanksAreComparedAtOneAge(t *testing.T) {
 	})), "cpu rank: rank 20 on n3 has used 0.50 times the median CPU time (20.00s against 40.00s), from 00:00:20.0")
 }
 
+func TestAHugeRunningStepIsScreenedByItsRows(t *testing.T) {
+	tasks := running(maxAligned+8, 8)
+	setCPU(tasks[100:101], 200e6)
+	for i := range tasks[8:] {
+		tasks[8+i].WriteBytes = record.Known(500 * mib) // the first node's rows are from before a checkpoint
+	}
+	expect(t, find(t, tasks, polled(tasks, toTheEnd, func(rank int, s float64) record.Sample {
+		sample := burnt(min(s, float64(tasks[rank].CPUUserUS.Or(0))/1e6))
+		sample.WriteBytes = record.Known(int64(s/590) * 500 * mib)
+		return sample
+	})), "cpu rank: rank 100 on n13 has used 0.33 times the median CPU time (00:03:20 against 00:10:00), from 00:03:20")
+}
+
 func TestRunningRanksWithoutHistory(t *testing.T) {
 	tasks := running(8, 8)
 	setCPU(tasks[2:3], 100e6)

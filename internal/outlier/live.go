@@ -14,6 +14,10 @@ const (
 	rowAgeMS = 35_000
 	// maxLagMS is how far the comparison goes back for a rank whose samples are behind.
 	maxLagMS = 120_000
+	// From settledMS on, the age of a row changes a steady counter by a tenth at most. Then more than
+	// maxAligned running ranks are compared by their rows, since all their histories take too long.
+	settledMS  = 10 * rowAgeMS
+	maxAligned = 5000
 )
 
 // align makes the readings of a running step comparable. Its rows were read at different times, and
@@ -40,15 +44,21 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 		return err
 	}
 	age := commonAge(seen)
-	s.boundRows(now, age > 0)
+	mostRun := 2*len(running) >= len(s.Ranks)
+	s.screened = age >= settledMS && len(running) > maxAligned && mostRun
+	s.boundRows(now, age > 0 && !s.screened)
 	if age == 0 {
+		return nil
+	}
+	if s.screened {
+		s.alignElapsed(seen, age, mostRun)
 		return nil
 	}
 	err := s.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
 		see(i, samples)
 		s.takeAt(age, i, samples)
 	})
-	s.alignElapsed(seen, age, 2*len(running) >= len(s.Ranks))
+	s.alignElapsed(seen, age, mostRun)
 	return err
 }
 
@@ -97,9 +107,9 @@ func (s *Step) boundRows(now record.Time, othersHaveHistory bool) {
 		for _, metric := range []Metric{MaxRSS, CPU, Read, Write} {
 			r := &s.readings[metric][i]
 			switch {
-			case metric != MaxRSS && (othersHaveHistory || age < 10*rowAgeMS):
+			case metric != MaxRSS && (othersHaveHistory || age < settledMS):
 				*r = reading{}
-			case age < 10*rowAgeMS || othersHaveHistory:
+			case age < settledMS || othersHaveHistory:
 				r.high = math.Inf(1)
 			default:
 				lag := age / (age - rowAgeMS)

@@ -43,7 +43,9 @@ func (s *Step) date(ctx context.Context, histories Histories, findings []Finding
 			f.doubtful = f.doubtful && !s.sustained(f, samples)
 			continue
 		}
-		s.dateBy(f, samples, f.Metric.at)
+		if dated := s.dateBy(f, samples, f.Metric.at); s.screened && !dated {
+			f.doubtful = true
+		}
 	}
 	return nil
 }

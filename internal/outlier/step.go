@@ -44,6 +44,8 @@ type Step struct {
 	nodes map[string][]int // indexes into Ranks
 	// readings holds the figures of each metric by index into Ranks, once they are settled.
 	readings [metricCount][]reading
+	// screened is set if the readings are rows of different ages, and the history has the last word.
+	screened bool
 }
 
 // Steps groups tasks, which must be in the order of [record.Task.Compare], by step.
