@@ -151,7 +151,7 @@ func (m *Meter) readTracker(final bool) (peak.Reading, bool) {
 }
 
 func (m *Meter) accept(r peak.Reading) record.Peak {
-	m.tracking.low = r.Low
+	m.tracking.low, m.memory.swapped = r.Low, m.memory.swapped || r.Swapped
 	m.usage.MaxSharedBytes = m.usage.MaxSharedBytes.Max(record.Known(r.SharedPeak))
 	return record.Peak{
 		MaxRSSBytes: record.Known(r.Peak), MaxRSSLowBytes: record.Known(r.Low), MaxRSSHighBytes: record.Known(r.High),

@@ -90,6 +90,7 @@ type Reading struct {
 	Unseen           int64 // how much of the way from Peak to High is owed to a late start
 	Before           int64 // Start.Most
 	Gap              bool  // see Start
+	Swapped          bool  // some of it has gone to swap; Linux 5.10 does not tell
 	Fed              bool  // the hook has reported at least one change
 }
 
@@ -131,6 +132,7 @@ func (t *Tracker) read(id uint64, all bool) (Reading, bool) {
 		Unseen:     upper - high*page - start.Total,
 		Before:     start.Most,
 		Gap:        start.Gap,
+		Swapped:    e.Swapped != 0,
 		Fed:        slack > 0,
 	}, true
 }

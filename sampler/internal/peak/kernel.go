@@ -9,10 +9,11 @@ import (
 	"github.com/cilium/ebpf/btf"
 )
 
-// kernel holds what differs between kernel builds: two enum values, and the offsets that lead from a
+// kernel holds what differs between kernel builds: some enum values, and the offsets that lead from a
 // hook's first argument to a cgroup's id.
 type kernel struct {
 	anon, shmem int32 // enum node_stat_item
+	swapCache   int32 // likewise, or -1 before Linux 5.12
 	lruvec      int32 // in mem_cgroup_per_node
 	memcg       int32 // in mem_cgroup_per_node
 	css         int32 // in mem_cgroup
@@ -48,6 +49,7 @@ func readKernel(spec *btf.Spec) (kernel, error) {
 			return kernel{}, fmt.Errorf("this kernel's memory cgroups are not supported: %w", err)
 		}
 	}
+	k.swapCache, _ = statItem(spec, "NR_SWAPCACHE")
 	k.perNodeArg = firstArgument(spec, hookedFunction) == "mem_cgroup_per_node"
 	return k, nil
 }
@@ -63,7 +65,7 @@ func statItem(spec *btf.Spec, name string) (int32, error) {
 			}
 		}
 	}
-	return 0, errors.New("its BTF has no " + name)
+	return -1, errors.New("its BTF has no " + name)
 }
 
 // offset allows for several structs of one name, which imperfect deduplication leaves in some builds.

@@ -39,11 +39,12 @@ type gauge struct{ Now, Peak, Seen int64 }
 
 // entry is the state of one registered cgroup, descendants included. Its key is the cgroup's id.
 type entry struct {
-	Total  gauge
-	Shared gauge
-	Slack  gauge  // the sum of the allowances of the slots that publish here
-	Born   uint64 // the epoch of registration; slots claimed before it belong to an earlier entry
-	Late   uint64 // nonzero if the cgroup may have held memory at registration
+	Total   gauge
+	Shared  gauge
+	Slack   gauge  // the sum of the allowances of the slots that publish here
+	Born    uint64 // the epoch of registration; slots claimed before it belong to an earlier entry
+	Late    uint64 // nonzero if the cgroup may have held memory at registration
+	Swapped uint64 // nonzero once a page has entered the swap cache
 }
 
 // startKey marks the key of the entry that holds a late cgroup's Start. It is a second entry because

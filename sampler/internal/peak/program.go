@@ -44,27 +44,29 @@ const (
 	batchPending  = int16(unsafe.Offsetof(batch{}.Pending))
 	batchCrest    = int16(unsafe.Offsetof(batch{}.Crest))
 
-	entryTotal  = int16(unsafe.Offsetof(entry{}.Total))
-	entryShared = int16(unsafe.Offsetof(entry{}.Shared))
-	entrySlack  = int16(unsafe.Offsetof(entry{}.Slack))
-	entryBorn   = int16(unsafe.Offsetof(entry{}.Born))
-	gaugeNow    = int16(unsafe.Offsetof(gauge{}.Now))
-	gaugePeak   = int16(unsafe.Offsetof(gauge{}.Peak))
-	gaugeSeen   = int16(unsafe.Offsetof(gauge{}.Seen))
+	entryTotal   = int16(unsafe.Offsetof(entry{}.Total))
+	entryShared  = int16(unsafe.Offsetof(entry{}.Shared))
+	entrySlack   = int16(unsafe.Offsetof(entry{}.Slack))
+	entryBorn    = int16(unsafe.Offsetof(entry{}.Born))
+	entrySwapped = int16(unsafe.Offsetof(entry{}.Swapped))
+	gaugeNow     = int16(unsafe.Offsetof(gauge{}.Now))
+	gaugePeak    = int16(unsafe.Offsetof(gauge{}.Peak))
+	gaugeSeen    = int16(unsafe.Offsetof(gauge{}.Seen))
 )
 
 // assemble returns the program:
 //
-//	if the item is neither anonymous nor shared memory: return
+//	if the item is not anonymous memory, shared memory or swap cache: return
 //	if this CPU's slot is another cgroup's, or out of date: publish it, and claim it for this cgroup
 //	if no cgroup on the path is registered: return
+//	if the item is swap cache: mark the entries, and return
 //	add the change to the slot
 //	if the slot is past its allowance: publish it
 //
-// Only task context changes these two items, and with preemption off, so a slot needs no lock.
+// Only task context changes these items, and with preemption off, so a slot needs no lock.
 func assemble(k kernel, h Hook, cpus int, compareSwap bool) asm.Instructions {
 	p := program{kernel: k, compareSwap: compareSwap}
-	exit, claimed, stale, full := p.label(), p.label(), p.label(), p.label()
+	exit, claimed, stale, full, swapped := p.label(), p.label(), p.label(), p.label(), p.label()
 
 	p.readArguments(h, exit)
 	p.findSlot(cpus, exit)
@@ -74,6 +76,7 @@ func assemble(k kernel, h Hook, cpus int, compareSwap bool) asm.Instructions {
 	)
 	p.mark(claimed)
 	p.emit(load(asm.R1, rSlot, slotLevels), asm.JEq.Imm(asm.R1, 0, exit))
+	p.emit(load(asm.R1, asm.RFP, stackItem), asm.JEq.Imm(asm.R1, p.swapCache, swapped))
 	p.collect(full)
 	p.mark(exit)
 	p.emit(asm.Mov.Imm(asm.R0, 0), asm.Return())
@@ -81,6 +84,10 @@ func assemble(k kernel, h Hook, cpus int, compareSwap bool) asm.Instructions {
 	p.mark(full)
 	p.chooseAllowance()
 	p.publish()
+	p.emit(asm.Mov.Imm(asm.R0, 0), asm.Return())
+
+	p.mark(swapped)
+	p.markSwapped()
 	p.emit(asm.Mov.Imm(asm.R0, 0), asm.Return())
 
 	// A slot starts with no allowance, so the change in hand is published at once, which grants one.
@@ -160,7 +167,7 @@ func (p *program) readArguments(h Hook, exit string) {
 	args, wanted := h.arguments(), p.label()
 	p.emit(
 		load(asm.R2, asm.R1, args[1]), asm.Mov.Reg32(asm.R2, asm.R2),
-		asm.JEq.Imm(asm.R2, p.anon, wanted), asm.JNE.Imm(asm.R2, p.shmem, exit),
+		asm.JEq.Imm(asm.R2, p.anon, wanted), asm.JEq.Imm(asm.R2, p.swapCache, wanted), asm.JNE.Imm(asm.R2, p.shmem, exit),
 	)
 	p.mark(wanted)
 	p.emit(

@@ -23,8 +23,8 @@ func (p *program) chooseAllowance() {
 	p.mark(done)
 }
 
-// publish empties the slot into each of its entries, and changes its allowance to stackAllowance.
-func (p *program) publish() {
+// eachEntry runs body with each of the slot's entries in R5.
+func (p *program) eachEntry(body func(next string)) {
 	loop, next, done := p.label(), p.label(), p.label()
 	p.emit(asm.Mov.Imm(rIndex, 0))
 	p.mark(loop)
@@ -38,17 +38,34 @@ func (p *program) publish() {
 		asm.Mov.Reg(asm.R5, asm.R0),
 		load(asm.R1, asm.R5, entryBorn), load(asm.R2, rSlot, slotEpoch), asm.JGT.Reg(asm.R1, asm.R2, next),
 	)
-	p.publishBatch(slotTotal, entryTotal)
-	p.publishBatch(slotShared, entryShared)
-	p.emit(
-		load(asm.R1, asm.RFP, stackAllowance), load(asm.R2, rSlot, slotAllowance), asm.Sub.Reg(asm.R1, asm.R2),
-		asm.JEq.Imm(asm.R1, 0, next), atomicAdd(asm.R5, entrySlack+gaugeNow, asm.R1),
-		load(asm.R1, asm.R5, entrySlack+gaugeNow),
-	)
-	p.raise(entrySlack)
+	body(next)
 	p.mark(next)
 	p.emit(asm.Add.Imm(rIndex, 1), asm.JLT.Imm(rIndex, maxLevels, loop))
 	p.mark(done)
+}
+
+// markSwapped notes what some kernels' files no longer show once a task has ended.
+func (p *program) markSwapped() {
+	p.eachEntry(func(next string) {
+		p.emit(
+			asm.JSLE.Imm(rPages, 0, next), load(asm.R1, asm.R5, entrySwapped), asm.JNE.Imm(asm.R1, 0, next),
+			store(asm.R5, entrySwapped, rPages),
+		)
+	})
+}
+
+// publish empties the slot into each of its entries, and changes its allowance to stackAllowance.
+func (p *program) publish() {
+	p.eachEntry(func(next string) {
+		p.publishBatch(slotTotal, entryTotal)
+		p.publishBatch(slotShared, entryShared)
+		p.emit(
+			load(asm.R1, asm.RFP, stackAllowance), load(asm.R2, rSlot, slotAllowance), asm.Sub.Reg(asm.R1, asm.R2),
+			asm.JEq.Imm(asm.R1, 0, next), atomicAdd(asm.R5, entrySlack+gaugeNow, asm.R1),
+			load(asm.R1, asm.R5, entrySlack+gaugeNow),
+		)
+		p.raise(entrySlack)
+	})
 	p.emit(
 		load(asm.R1, asm.RFP, stackAllowance), store(rSlot, slotAllowance, asm.R1), asm.Mov.Imm(asm.R1, 0),
 		store(rSlot, slotTotal+batchPending, asm.R1), store(rSlot, slotTotal+batchCrest, asm.R1),
