@@ -38,6 +38,7 @@ The exit status is 1 if something is broken. A lower level of measurement is not
 			for _, check := range []func(context.Context, *globals) []diagnosis{
 				diagnoseHost,
 				diagnoseSinks,
+				diagnoseSlurm,
 			} {
 				for _, d := range check(cmd.Context(), g) {
 					d.print(cmd.OutOrStdout())
