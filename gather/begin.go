@@ -54,6 +54,8 @@ type Watched struct {
 type StepInfo struct {
 	ID string `json:"id"` // of the step's record
 	record.StepKey
+	// Source is the best that its tasks' peaks can be.
+	Source record.Source `json:"source"`
 	// Notices tell the user, one line each, what cannot be measured or enforced here.
 	Notices []string `json:"notices,omitempty"`
 }

@@ -79,7 +79,15 @@ func (g *Gatherer) newStep(spec StepSpec, j *journal) *Step {
 }
 
 // Info returns the step's identity.
-func (s *Step) Info() StepInfo { return StepInfo{s.id, s.spec.StepKey, s.notices} }
+func (s *Step) Info() StepInfo {
+	info := StepInfo{s.id, s.spec.StepKey, record.Exact, s.notices}
+	if s.gauge == nil {
+		info.Source = record.Procfs
+	} else if s.g.tracker == nil {
+		info.Source = record.Estimate
+	}
+	return info
+}
 
 // Spec returns what the step was begun with, defaults filled in.
 func (s *Step) Spec() StepSpec { return s.spec }

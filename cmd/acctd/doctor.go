@@ -37,6 +37,7 @@ The exit status is 1 if something is broken. A lower level of measurement is not
 			broken := false
 			for _, check := range []func(context.Context, *globals) []diagnosis{
 				diagnoseHost,
+				diagnoseDaemon,
 				diagnoseSinks,
 				diagnoseSlurm,
 			} {

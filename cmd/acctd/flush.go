@@ -28,7 +28,9 @@ runs and other nodes are left alone. The exit status is 0 only if every record a
 			}
 			ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, fmt.Errorf("not finished within %v; raise --timeout", timeout))
 			defer cancel()
-			records, gatherer, err := g.openGatherer(ctx, cmd.ErrOrStderr(), gather.Options{})
+			lateExit, done := g.standInForDaemon()
+			defer done()
+			records, gatherer, err := g.openGatherer(ctx, cmd.ErrOrStderr(), gather.Options{LateExit: lateExit})
 			if err != nil {
 				return err
 			}

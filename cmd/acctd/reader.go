@@ -65,7 +65,7 @@ func (f *readFlags) open(ctx context.Context, g *globals) (store.Reader, error) 
 	if err != nil {
 		return nil, err
 	}
-	return store.OpenAll(ctx, dir)
+	return g.withDaemon(ctx, dir)
 }
 
 // storeDir returns the state directory: that of the flag, the environment or the file, else the default.

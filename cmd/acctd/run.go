@@ -44,7 +44,10 @@ command cannot start.`,
 			signals, stop := notifyForTasks()
 			defer stop()
 			job.Signals = signals
-			result, err := runHere(cmd.Context(), g, &f, job, cmd.ErrOrStderr())
+			result, handed, err := handOff(cmd.Context(), g, &f, job, cmd.ErrOrStderr())
+			if !handed {
+				result, err = runHere(cmd.Context(), g, &f, job, cmd.ErrOrStderr())
+			}
 			if err != nil {
 				return exitError{gather.StartStatus(err), err}
 			}
@@ -93,11 +96,10 @@ func runHere(ctx context.Context, g *globals, f *runFlags, job gather.Job, stder
 		return nil
 	})
 
-	job.Begun = func(step gather.StepInfo) []string {
-		showNotices(stderr, step)
-		return nil
-	}
+	socket, stopServing := serveRanks(ctx, gatherer, records, stderr)
+	job.Begun = announceStep(socket, stderr)
 	result, err := gatherer.Run(ctx, job)
+	stopServing()
 	defer time.AfterFunc(recoveryPatience, stopRecovery).Stop()
 	if err != nil {
 		stopRecovery()

@@ -38,3 +38,9 @@ func (t *tally) sum() int {
 	defer t.mu.Unlock()
 	return t.total
 }
+
+func (t *tally) of(uid uint32) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byUID[uid]
+}

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/daemon/wire"
 	"github.com/acctd/acctd/record"
 )
@@ -32,8 +33,13 @@ func (c Client) History(ctx context.Context, query record.Query) iter.Seq2[recor
 func (Client) Close() error { return nil }
 
 // Live streams the running steps that the caller may read.
-func (c Client) Live(ctx context.Context) iter.Seq2[wire.LiveStep, error] {
-	return stream[wire.LiveStep](ctx, c, wire.OpLive, nil)
+func (c Client) Live(ctx context.Context) iter.Seq2[gather.LiveStep, error] {
+	return stream[gather.LiveStep](ctx, c, wire.OpLive, nil)
+}
+
+// Status asks the daemon how it is doing.
+func (c Client) Status(ctx context.Context) (wire.Status, error) {
+	return ask[wire.Status](ctx, c, wire.OpStatus, nil)
 }
 
 func stream[Row any](ctx context.Context, c Client, op wire.Op, request any) iter.Seq2[Row, error] {

@@ -74,6 +74,9 @@ func Identify(given Given, environ []string, procRoot string, pid int) Rank {
 		if l.lasting {
 			id.OnRepeat = wire.NewRun
 		}
+		if l.process.depth == 0 && given.Job != "" {
+			id.Run = "" // lone commands may be the steps of one job, which only the daemon can tell
+		}
 	}
 	id.Job, id.Step = cmp.Or(given.Job, id.Job), cmp.Or(given.Step, id.Step)
 	if given.Run != "" {

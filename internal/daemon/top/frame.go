@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/acctd/acctd/internal/daemon/wire"
+	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/listing"
 	"github.com/acctd/acctd/internal/units"
 	"github.com/acctd/acctd/record"
@@ -61,32 +61,32 @@ func (p pace) next(start record.Time, now record.Sample) pace {
 
 // Lines returns the table, with the titles first. If maxLines is above 0 and too few for all ranks,
 // each step shows only its first ones.
-func (t *Table) Lines(steps []wire.LiveStep, now time.Time, maxLines int) []string {
-	slices.SortFunc(steps, func(a, b wire.LiveStep) int { return a.Compare(&b.Step) })
+func (t *Table) Lines(steps []gather.LiveStep, now time.Time, maxLines int) []string {
+	slices.SortFunc(steps, func(a, b gather.LiveStep) int { return a.Step.Compare(&b.Step) })
 	paces := map[string]pace{}
 	rows := [][]string{{"JOB", "STEP", "RANK", "USER", "NAME", "ELAPSED", "CPU%", "CPU TIME", "RSS", "MAX RSS", "READ", "WRITTEN", "OOM"}}
 	perStep := ranksThatFit(steps, maxLines)
 	for i := range steps {
-		step := &steps[i]
+		live, step := &steps[i], &steps[i].Step
 		row := func(id, rank string, start record.Time, usage record.Usage, sample record.Sample) []string {
 			user := cmp.Or(step.User, strconv.FormatUint(uint64(step.UID), 10))
-			who := []string{listing.Text(step.Job), listing.Text(step.Step.Step), rank, listing.Text(user), listing.Cut(listing.Text(step.Name), nameWidth)}
+			who := []string{listing.Text(step.Job), listing.Text(step.Step), rank, listing.Text(user), listing.Cut(listing.Text(step.Name), nameWidth)}
 			return append(who, figures(now.Sub(start.Time()), paces[id].percent, usage, sample)...)
 		}
-		paces[step.ID] = t.paces[step.ID].next(step.Start, step.Now)
-		for _, task := range step.Running {
-			paces[task.ID] = t.paces[task.ID].next(task.Start, task.Now)
+		paces[step.ID] = t.paces[step.ID].next(step.Start, live.Now)
+		for _, task := range live.Tasks {
+			paces[task.Task.ID] = t.paces[task.Task.ID].next(task.Task.Start, task.Now)
 		}
-		t.sort(step.Running, paces)
-		rows = append(rows, row(step.ID, "all", step.Start, step.Usage, step.Now))
-		for n, task := range step.Running {
-			if len(step.Running) > perStep && n >= perStep-1 {
+		t.sort(live.Tasks, paces)
+		rows = append(rows, row(step.ID, "all", step.Start, step.Usage, live.Now))
+		for n, task := range live.Tasks {
+			if len(live.Tasks) > perStep && n >= perStep-1 {
 				if perStep > 0 {
-					rows = append(rows, []string{"", "", fmt.Sprintf("+%d", len(step.Running)-n)})
+					rows = append(rows, []string{"", "", fmt.Sprintf("+%d", len(live.Tasks)-n)})
 				}
 				break
 			}
-			rows = append(rows, row(task.ID, cmp.Or(task.Rank.String(), "-"), task.Start, task.Usage, task.Now))
+			rows = append(rows, row(task.Task.ID, cmp.Or(task.Task.Rank.String(), "-"), task.Task.Start, task.Task.Usage, task.Now))
 		}
 	}
 	t.paces = paces
@@ -97,15 +97,15 @@ func (t *Table) Lines(steps []wire.LiveStep, now time.Time, maxLines int) []stri
 }
 
 // ranksThatFit returns the most lines that any one step can have below its own.
-func ranksThatFit(steps []wire.LiveStep, maxLines int) int {
+func ranksThatFit(steps []gather.LiveStep, maxLines int) int {
 	most := 0
 	for i := range steps {
-		most = max(most, len(steps[i].Running))
+		most = max(most, len(steps[i].Tasks))
 	}
 	for ; maxLines > 0 && most > 0; most-- {
 		lines := 1
 		for i := range steps {
-			lines += 1 + min(len(steps[i].Running), most)
+			lines += 1 + min(len(steps[i].Tasks), most)
 		}
 		if lines <= maxLines {
 			break
@@ -114,16 +114,16 @@ func ranksThatFit(steps []wire.LiveStep, maxLines int) int {
 	return most
 }
 
-func (t *Table) sort(tasks []wire.LiveTask, paces map[string]pace) {
-	slices.SortFunc(tasks, func(a, b wire.LiveTask) int {
+func (t *Table) sort(tasks []gather.LiveTask, paces map[string]pace) {
+	slices.SortFunc(tasks, func(a, b gather.LiveTask) int {
 		first := 0
 		switch t.Order {
 		case ByMemory:
 			first = cmp.Compare(b.Now.RSSBytes.Or(-1), a.Now.RSSBytes.Or(-1))
 		case ByCPU:
-			first = cmp.Compare(paces[b.ID].percent.Or(-1), paces[a.ID].percent.Or(-1))
+			first = cmp.Compare(paces[b.Task.ID].percent.Or(-1), paces[a.Task.ID].percent.Or(-1))
 		}
-		return cmp.Or(first, cmp.Compare(a.Rank.Or(-1), b.Rank.Or(-1)), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(first, cmp.Compare(a.Task.Rank.Or(-1), b.Task.Rank.Or(-1)), cmp.Compare(a.Task.ID, b.Task.ID))
 	})
 }
 

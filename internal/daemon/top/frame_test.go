@@ -6,24 +6,25 @@ import (
 	"testing"
 	"time"
 
-	"github.com/acctd/acctd/internal/daemon/wire"
+	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/record"
 )
 
 var start = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 
 // look returns a step in which rank N holds N+1 MiB, and every rank has used the given CPU time.
-func look(ranks int, after, cpu time.Duration) []wire.LiveStep {
-	step := wire.LiveStep{}
-	step.ID, step.Job, step.Step.Step, step.User, step.Name, step.Start = "s", "42", "0", "ann", "a\x1b[2Jb", record.At(start)
+func look(ranks int, after, cpu time.Duration) []gather.LiveStep {
+	var live gather.LiveStep
+	step := &live.Step
+	step.ID, step.Job, step.Step, step.User, step.Name, step.Start = "s", "42", "0", "ann", "a\x1b[2Jb", record.At(start)
 	for rank := range int64(ranks) {
-		task := wire.LiveTask{ID: fmt.Sprint(rank), Rank: record.Known(rank), Start: step.Start}
+		task := record.Task{ID: fmt.Sprint(rank), Rank: record.Known(rank), Outcome: step.Outcome}
 		task.CPUUserUS, task.CPUSystemUS = record.Known(cpu.Microseconds()), record.Known(0)
 		task.MaxRSSBytes, task.MaxRSSSource = record.Known(9<<20), record.Estimate
-		task.Now = record.Sample{At: record.At(start.Add(after)), RSSBytes: record.Known((rank + 1) << 20), CPUUserUS: task.CPUUserUS, CPUSystemUS: task.CPUSystemUS}
-		step.Running = append(step.Running, task)
+		now := record.Sample{At: record.At(start.Add(after)), RSSBytes: record.Known((rank + 1) << 20), CPUUserUS: task.CPUUserUS, CPUSystemUS: task.CPUSystemUS}
+		live.Tasks = append(live.Tasks, gather.LiveTask{Task: task, Now: now})
 	}
-	return []wire.LiveStep{step}
+	return []gather.LiveStep{live}
 }
 
 func TestTable(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/acctd/acctd/internal/daemon/wire"
+	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/listing"
 )
 
@@ -28,7 +28,7 @@ const (
 )
 
 // Look asks what is running now.
-type Look func(context.Context) ([]wire.LiveStep, error)
+type Look func(context.Context) ([]gather.LiveStep, error)
 
 // Print writes the table once.
 func (t *Table) Print(ctx context.Context, out io.Writer, look Look) error {
@@ -79,14 +79,14 @@ func (t *Table) Show(ctx context.Context, in, out *os.File, every time.Duration,
 	}
 }
 
-func (t *Table) draw(out *os.File, steps []wire.LiveStep, failure error) error {
+func (t *Table) draw(out *os.File, steps []gather.LiveStep, failure error) error {
 	width, height, err := term.GetSize(int(out.Fd()))
 	if err != nil || width < 1 || height < 1 {
 		width, height = 80, 24
 	}
 	tasks := 0
 	for i := range steps {
-		tasks += len(steps[i].Running)
+		tasks += len(steps[i].Tasks)
 	}
 	now := time.Now()
 	title := fmt.Sprintf("%s  steps: %d  tasks: %d  sort: [r]ank [m]emory [c]pu  [q]uit", now.Format(time.TimeOnly), len(steps), tasks)

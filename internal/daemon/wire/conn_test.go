@@ -91,7 +91,7 @@ func TestPeer(t *testing.T) {
 func TestLinesAreFlat(t *testing.T) {
 	for want, body := range map[string]any{
 		`{"ok":true}`: struct{}{},
-		`{"ok":true,"version":"1","cluster":"","node":"a\nb"}`: Hello{Version: "1", Node: "a\nb"},
+		`{"ok":true,"task_id":"1","step_id":"a\nb"}`: Adopted{"1", "a\nb"},
 	} {
 		if got, err := Line(Reply{OK: true}, body); err != nil || string(got) != want+"\n" {
 			t.Errorf("got %s (%v), want %s", got, err, want)

@@ -15,6 +15,9 @@ const (
 	MaxReply   = 64 << 20 // a task's whole history is one line
 )
 
+// MaxText is the most bytes in a name or other text of a request.
+const MaxText = 1024
+
 // Op names what a request asks for.
 type Op string
 

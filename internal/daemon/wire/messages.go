@@ -1,16 +1,24 @@
 package wire
 
-import "github.com/acctd/acctd/record"
+import (
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sinks"
+)
 
 // The ops.
 const (
 	OpHello   Op = "hello"   // → Hello
 	OpAdopt   Op = "adopt"   // Adopt → Adopted
 	OpExit    Op = "exit"    // Exit
+	OpBegin   Op = "begin"   // Begin → gather.StepInfo
+	OpEnter   Op = "enter"   // Enter → Adopted
+	OpImpose  Op = "impose"  // End
+	OpEnd     Op = "end"     // End → gather.Result
 	OpTasks   Op = "tasks"   // record.Query → rows of record.Task
 	OpSteps   Op = "steps"   // record.Query → rows of record.Step
 	OpHistory Op = "history" // record.Query → rows of record.History
-	OpLive    Op = "live"    // → rows of LiveStep
+	OpLive    Op = "live"    // → rows of gather.LiveStep
 	OpStatus  Op = "status"  // → Status
 )
 
@@ -19,6 +27,9 @@ type Hello struct {
 	Version string `json:"version"`
 	Cluster string `json:"cluster"`
 	Node    string `json:"node"`
+	// The paths are empty for the private socket of acctd run.
+	StateDir string `json:"state_dir"`
+	Config   string `json:"config"`
 }
 
 // Launch is a client's claim about the step that its task belongs to. The daemon adds the uid, the
@@ -50,8 +61,10 @@ const (
 type Adopt struct {
 	Launch
 	Rank record.Int `json:"rank"`
-	// Within is the id of a step of acctd run, which the first launch inside it joins.
+	// Within is the id of the step of acctd run that holds the launch. With Join, the first launch
+	// there becomes part of that step.
 	Within      string `json:"within,omitempty"`
+	Join        bool   `json:"join,omitempty"`
 	PID         int    `json:"pid,omitempty"`
 	LauncherPID int    `json:"launcher_pid,omitempty"`
 }
@@ -61,38 +74,48 @@ type Adopt struct {
 type Adopted struct {
 	TaskID string `json:"task_id"`
 	StepID string `json:"step_id"`
-	Job    string `json:"job"`
-	Run    string `json:"run"`
-	Step   string `json:"step"`
 }
 
-// Exit is what a task's parent saw when it reaped the main process.
-type Exit struct {
-	TaskID     string      `json:"task_id"`
-	WaitStatus uint32      `json:"wait_status"`
-	End        record.Time `json:"end"`
-
-	CPUUserUS         record.Int `json:"cpu_user_us"`
-	CPUSystemUS       record.Int `json:"cpu_system_us"`
-	MaxRSSBytes       record.Int `json:"max_rss_bytes"`
-	InheritedRSSBytes record.Int `json:"inherited_rss_bytes"` // the most that MaxRSSBytes can owe to the parent
-	MajorFaults       record.Int `json:"major_faults"`
-	ReadBytes         record.Int `json:"read_bytes"`
-	WriteBytes        record.Int `json:"write_bytes"`
+// Begin starts a step whose tasks the caller launches itself. It ends with [End], or with the caller.
+type Begin struct {
+	Job     string `json:"job"`
+	Run     string `json:"run"` // empty for the daemon to choose
+	Attempt int    `json:"attempt"`
+	Step    string `json:"step"`
+	record.Request
+	FirstRank  int   `json:"first_rank"`
+	Tasks      int   `json:"tasks"`
+	IntervalMS int64 `json:"interval_ms,omitempty"`
+	Exact      bool  `json:"exact,omitempty"` // refuse the step unless its peaks will be exact
 }
 
-// LiveStep is a running step with its running tasks.
-type LiveStep struct {
-	record.Step
-	Now     record.Sample `json:"now"`
-	Running []LiveTask    `json:"running"`
+// Enter adds a waiting process to a step that the caller began. Its pidfd comes with the line, or
+// else its pid is given. With neither, it is a task that could not be started.
+type Enter struct {
+	StepID string     `json:"step_id"`
+	Rank   record.Int `json:"rank"`
+	PID    int        `json:"pid,omitempty"`
+	Aux    bool       `json:"aux,omitempty"` // a prolog or epilog, which is no task
 }
 
-// LiveTask is a running task: its figures so far, and its latest sample.
-type LiveTask struct {
-	ID    string      `json:"id"`
-	Rank  record.Int  `json:"rank"`
-	Start record.Time `json:"start"`
-	record.Usage
-	Now record.Sample `json:"now"`
+// End names a step that the caller began, and the state that its tasks cannot tell, if any.
+type End struct {
+	StepID string       `json:"step_id"`
+	State  record.State `json:"state,omitempty"`
+}
+
+// Status is how the daemon is doing.
+type Status struct {
+	Hello
+	PID        int          `json:"pid"`
+	Started    record.Time  `json:"started"`
+	IntervalMS int64        `json:"interval_ms"`
+	Level      gather.Level `json:"level"`
+	gather.Health
+	Connections     int            `json:"connections"`
+	AcceptedTasks   int64          `json:"accepted_tasks"`
+	RefusedRequests int64          `json:"refused_requests"`
+	Goroutines      int            `json:"goroutines"`
+	ReloadError     string         `json:"reload_error,omitempty"` // of the last reload
+	Sinks           []sinks.Status `json:"sinks"`
 }

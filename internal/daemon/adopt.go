@@ -1,0 +1,82 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/daemon/wire"
+	"github.com/acctd/acctd/record"
+)
+
+// adopt takes one rank of some launcher's launch, as acctd exec hands it over.
+func (s *Server) adopt(ctx context.Context, c *call) (any, error) {
+	var request wire.Adopt
+	if err := c.decode(&request); err != nil {
+		return nil, err
+	}
+	spec, task, err := s.checkAdopt(c, &request)
+	if err != nil {
+		return nil, err
+	}
+	return s.accept(c, func() (*gather.Step, *gather.Task, error) {
+		if request.Join && s.isFirstGuest(spec) {
+			adopted, err := spec.Within.Adopt(task)
+			return spec.Within, adopted, err
+		}
+		step, adopted, err := s.adoptInLaunch(ctx, spec, request.Launch, task)
+		if errors.Is(err, gather.ErrEnded) {
+			// Its launcher has gone before it. The rank still gets a record, in a step of its own.
+			spec.Owner, spec.Within = task.Reporter, nil
+			return s.adoptInLaunch(ctx, spec, request.Launch, task)
+		}
+		return step, adopted, err
+	})
+}
+
+func (s *Server) checkAdopt(c *call, request *wire.Adopt) (spec gather.StepSpec, task gather.TaskSpec, err error) {
+	key := record.StepKey{JobKey: record.JobKey{Job: request.Job, Run: request.Run, Attempt: request.Attempt}, Step: request.Step}
+	if spec, err = s.claim(c, record.OriginExec, key, request.Request); err != nil {
+		return spec, task, err
+	}
+	if repeat := request.OnRepeat; repeat != "" && (request.Run == "" || (repeat != wire.NewRun && repeat != wire.NewStep)) {
+		return spec, task, wire.Errorf(wire.BadRequest, `on_repeat must be "run" or "step", and needs a run`)
+	}
+	task.Rank = request.Rank
+	if err = checkRank(task.Rank); err != nil {
+		return spec, task, err
+	}
+	if task.Process, err = c.waitingProcess(request.PID); err != nil {
+		return spec, task, err
+	}
+	if task.Reporter, err = c.caller(); err != nil {
+		return spec, task, err
+	}
+	launcher, err := c.named(1, request.LauncherPID)
+	if err != nil {
+		return spec, task, err
+	}
+	// The launcher may be anybody's, as slurmstepd is root's. We only wait for it to exit.
+	spec.Owner, spec.Under = task.Reporter, task.Process.PID
+	if _, stat, err := findProcess(launcher); err == nil {
+		spec.Owner = gather.Process{PID: launcher, Ticks: stat.Starttime}
+	}
+	if request.Within != "" {
+		spec.Within, _ = s.runStep(c, request.Within) // without it the launch stands alone
+	}
+	return spec, task, nil
+}
+
+// isFirstGuest reports whether the launch is the first inside its step of acctd run. Any later one
+// gets a step of its own there, so that two launches do not merge.
+func (s *Server) isFirstGuest(spec gather.StepSpec) bool {
+	if spec.Within == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, taken := s.guests[spec.Within]; !taken {
+		s.guests[spec.Within] = keyOf(spec)
+	}
+	return s.guests[spec.Within] == keyOf(spec)
+}

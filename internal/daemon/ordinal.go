@@ -1,0 +1,70 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/daemon/wire"
+	"github.com/acctd/acctd/record"
+)
+
+// counted returns the id that tells the launches with one key apart.
+func counted(key *record.StepKey, repeat wire.Repeat) *string {
+	if repeat == wire.NewStep {
+		return &key.Step
+	}
+	return &key.Run
+}
+
+func withOrdinal(id string, ordinal int) string {
+	if ordinal == 1 {
+		return id
+	}
+	return fmt.Sprintf("%.48s-%d", id, ordinal)
+}
+
+// ordinalOf undoes [withOrdinal]. It returns 0 for any other id.
+func ordinalOf(id, first string) int {
+	if id == first {
+		return 1
+	}
+	ordinal, err := strconv.Atoi(id[strings.LastIndexByte(id, '-')+1:])
+	if err != nil || withOrdinal(first, ordinal) != id {
+		return 0
+	}
+	return ordinal
+}
+
+// firstOrdinal looks in the store for earlier launches with the same claim.
+func (s *Server) firstOrdinal(ctx context.Context, spec gather.StepSpec, claim wire.Launch) int {
+	if spec.Run == "" || (claim.OnRepeat == "" && !claim.Reused) {
+		return 1
+	}
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond) // a rank is waiting
+	defer cancel()
+	query := record.Query{Jobs: []record.Selector{record.Selector(spec.Job)}, UIDs: []uint32{spec.UID}}
+	if !claim.Reused { // only this launcher can have made the claim
+		age := time.Duration(gather.ProcessNow(0).Ticks-spec.Owner.Ticks+1) * 10 * time.Millisecond
+		query.Duplicates, query.Since = true, record.At(time.Now().Add(-age))
+	}
+	ordinal := 1
+	for earlier, err := range s.store.Steps(ctx, query) {
+		if err != nil {
+			break
+		}
+		id := counted(&earlier.StepKey, claim.OnRepeat)
+		n := ordinalOf(*id, *counted(&spec.StepKey, claim.OnRepeat))
+		if *id = *counted(&spec.StepKey, claim.OnRepeat); earlier.Job != spec.Job || earlier.Run != spec.Run || earlier.Origin != spec.Origin {
+			continue
+		}
+		if n > 0 && earlier.Step == spec.Step && earlier.Attempt == spec.Attempt && earlier.State.Final() {
+			n++
+		}
+		ordinal = max(ordinal, n)
+	}
+	return ordinal
+}

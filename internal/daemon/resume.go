@@ -1,0 +1,58 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"math"
+	"slices"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/record"
+)
+
+// resume knows again the clients' steps that the gatherer took over from an earlier daemon.
+func (s *Server) resume(ctx context.Context) {
+	steps := slices.DeleteFunc(s.gatherer.Steps(), func(step *gather.Step) bool { return step.Spec().Origin == record.OriginSlurm })
+	slices.SortFunc(steps, func(a, b *gather.Step) int { return a.Spec().Start.Time().Compare(b.Spec().Start.Time()) })
+	running := map[record.StepKey][]record.Int{}
+	for _, live := range s.gatherer.Live() {
+		for _, task := range live.Tasks {
+			running[live.Step.StepKey] = append(running[live.Step.StepKey], task.Task.Rank)
+		}
+	}
+	for _, step := range steps {
+		spec := step.Spec()
+		s.stepCount.take(spec.UID, math.MaxInt)
+		s.followStep(step)
+		for _, task := range step.Tasks() {
+			s.taskCount.take(spec.UID, math.MaxInt)
+			s.follow(step, task)
+		}
+		var label launchLabel
+		if json.Unmarshal([]byte(spec.Label), &label) != nil {
+			continue
+		}
+		l := s.lockLaunch(label.Key)
+		s.setStep(l, step, label)
+		if label.Repeat != "" {
+			for _, rank := range append(s.storedRanks(ctx, spec), running[spec.StepKey]...) {
+				l.ranks[rank] = struct{}{}
+			}
+		}
+		l.mu.Unlock()
+	}
+	s.notes.sweep(func(id string) bool {
+		_, open := s.task(id)
+		return open
+	})
+}
+
+func (s *Server) storedRanks(ctx context.Context, spec gather.StepSpec) (ranks []record.Int) {
+	query := record.Query{Jobs: []record.Selector{record.Selector(spec.Job)}, Duplicates: true, UIDs: []uint32{spec.UID}, Since: spec.Start}
+	for task, err := range s.store.Tasks(ctx, query) {
+		if err == nil && task.StepKey == spec.StepKey {
+			ranks = append(ranks, task.Rank)
+		}
+	}
+	return ranks
+}

@@ -1,0 +1,152 @@
+// Package wrap is acctd exec: it runs one rank as its child, hands that to the daemon, and is
+// otherwise as close to invisible as a parent can be.
+package wrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/daemon/client"
+	"github.com/acctd/acctd/internal/daemon/launcher"
+	"github.com/acctd/acctd/internal/daemon/wire"
+	"github.com/acctd/acctd/record"
+)
+
+// The variables by which acctd run tells an acctd exec inside it where to turn.
+const (
+	socketVariable = "ACCTD_RUN_SOCKET"
+	stepVariable   = "ACCTD_STEP_ID"
+)
+
+// Variables returns what the tasks of a step need in their environment for acctd exec to find it.
+func Variables(socket string, step gather.StepInfo) []string {
+	if full, err := filepath.Abs(socket); err == nil && socket != "" && !wire.Abstract(socket) {
+		socket = full // tasks change directory
+	}
+	return []string{socketVariable + "=" + socket, stepVariable + "=" + step.ID, launcher.RunVariable + "=" + step.Run}
+}
+
+// Rank is a program to run as one rank.
+type Rank struct {
+	Command []string
+	Given   launcher.Given
+	Name    string
+	// Daemon finds the node's daemon. It is not called if an enclosing acctd run answers.
+	Daemon  func() (client.Client, error)
+	SkipRun bool // go to the daemon even inside acctd run
+	Warn    func(error)
+}
+
+// Check returns an error unless all that the user gave is valid.
+func (r Rank) Check() error {
+	if len(r.Name) > wire.MaxText {
+		return fmt.Errorf("the name has %d bytes, and the limit is %d", len(r.Name), wire.MaxText)
+	}
+	return r.Given.Check()
+}
+
+// Run runs the rank and returns its exit status. It does not return if the rank dies of a signal, nor
+// if nobody accounts for the rank: then the program takes this process's place.
+func (r Rank) Run(ctx context.Context) (int, error) {
+	runtime.LockOSThread() // the child dies with the thread that forked it
+	defer runtime.UnlockOSThread()
+	signals := newRelay()
+	child, err := gather.StartChild(r.Command, os.Environ(), signals.ignored)
+	if err != nil && gather.StartStatus(err) != 125 {
+		return gather.StartStatus(err), err
+	}
+	var task *client.Task
+	if err == nil {
+		if task, err = r.handOver(ctx, child); err != nil {
+			_ = child.Abort()
+		}
+	}
+	if err != nil {
+		r.Warn(fmt.Errorf("running without accounting: %w", err))
+		return r.replaceSelf(signals)
+	}
+
+	w, _ := startWitness() // without one, the rank gets a signal for its whole group twice
+	startErr := child.Release()
+	var exit gather.Exit
+	var waiting errgroup.Group
+	exited := make(chan struct{})
+	waiting.Go(func() (err error) {
+		defer close(exited)
+		exit, err = child.Wait(ctx)
+		return err
+	})
+	signals.run(child, w, exited)
+	w.dismiss()
+	if err := waiting.Wait(); err != nil {
+		return 125, err
+	}
+	if err := task.Exited(ctx, exit); err != nil {
+		r.Warn(fmt.Errorf("the exit status may be missing from the record: %w", err))
+	}
+	if number, killed := exit.Signal.Get(); killed {
+		dieBy(syscall.Signal(number))
+	}
+	return int(exit.Status().Or(125)), startErr
+}
+
+func (r Rank) handOver(ctx context.Context, child *gather.Child) (*client.Task, error) {
+	rank := launcher.Identify(r.Given, os.Environ(), "/proc", os.Getpid())
+	request := wire.Adopt{Launch: rank.Launch, Rank: record.Known(rank.Rank), Within: os.Getenv(stepVariable)}
+	if request.Name = r.Name; r.Name == "" {
+		request.Name = filepath.Base(r.Command[0])
+	}
+	agrees := func(given, variable string) bool { return given == "" || given == os.Getenv(variable) }
+	request.Join = agrees(r.Given.Job, "ACCTD_JOB") && agrees(r.Given.Step, "ACCTD_STEP") && agrees(r.Given.Run, launcher.RunVariable)
+
+	// Some launchers carry the variable to other nodes, where the node's daemon has to do.
+	if socket := os.Getenv(socketVariable); socket != "" && !r.SkipRun {
+		task, err := client.Client{Socket: socket}.Adopt(ctx, request, child.Process().PID, rank.Launcher)
+		if !client.Absent(err) {
+			return task, err
+		}
+	}
+	daemon, err := r.Daemon()
+	if err != nil {
+		return nil, err
+	}
+	return daemon.Adopt(ctx, request, child.Process().PID, rank.Launcher)
+}
+
+// replaceSelf returns only if the program cannot be run.
+func (r Rank) replaceSelf(signals *relay) (int, error) {
+	if number, came := signals.pending(); came {
+		dieBy(number)
+		return 128 + int(number), nil
+	}
+	path, err := exec.LookPath(r.Command[0])
+	if err == nil || errors.Is(err, exec.ErrDot) {
+		signals.restore()
+		if err = syscall.Exec(path, r.Command, os.Environ()); errors.Is(err, syscall.ENOEXEC) && isText(path) {
+			err = syscall.Exec("/bin/sh", append([]string{"sh", path}, r.Command[1:]...), os.Environ())
+		}
+	}
+	return 126, fmt.Errorf("cannot run %q: %w", r.Command[0], err)
+}
+
+// isText tells a script that lacks its "#!" line, which shells run, from a binary for another machine.
+func isText(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var head [80]byte
+	n, _ := file.Read(head[:])
+	return !strings.Contains(string(head[:n]), "\x00")
+}
