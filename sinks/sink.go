@@ -39,7 +39,7 @@ type Content int
 
 // The kinds of content.
 const (
-	Records Content = iota + 1 // tasks, steps and the thinned histories of finished tasks
+	Records Content = iota + 1 // tasks, steps and the thinned histories of tasks
 	Samples                    // every sample
 	Deltas                     // every sample, with [Sample.Before]
 )

@@ -9,7 +9,6 @@ import (
 
 	"github.com/acctd/acctd/internal/schema"
 	"github.com/acctd/acctd/record"
-	"github.com/acctd/acctd/store/internal/blob"
 )
 
 const maxPageRows = 512
@@ -76,93 +75,7 @@ func (d *database) steps(ctx context.Context, plan schema.Plan) iter.Seq2[record
 
 func (d *database) history(ctx context.Context, plan schema.Plan) iter.Seq2[record.History, error] {
 	return func(yield func(record.History, error) bool) {
-		h := historian{db: d}
+		h := historian{db: d, limit: maxSamples}
 		schema.Histories(ctx, d.source, plan, h.fill)(yield)
 	}
-}
-
-// historian joins folded histories with the polls that are still in the log. It holds one step's polls.
-type historian struct {
-	db     *database
-	step   int64
-	read   int64 // the position up to which logged holds the step's polls
-	logged series
-	// lenient keeps what can be read of a damaged blob, where an error would hold up final records.
-	lenient bool
-}
-
-func (h *historian) judge(damage error) error {
-	if h.lenient {
-		return nil
-	}
-	return damage
-}
-
-// fill adds the samples to histories, which should be in order of step.
-func (h *historian) fill(ctx context.Context, histories []record.History) error {
-	for len(histories) > 0 {
-		first, n := &histories[0], 1
-		for n < len(histories) && histories[n].JobKey == first.JobKey && histories[n].Step == first.Step {
-			n++
-		}
-		// The log comes first: a poll that is folded meanwhile is then seen twice, and never missed.
-		if err := h.readLog(ctx, stepHash(&first.StepKey)); err != nil {
-			return err
-		}
-		if err := h.readFolded(ctx, histories[:n]); err != nil {
-			return err
-		}
-		histories = histories[n:]
-	}
-	return nil
-}
-
-// readLog catches up with a step's polls, a few megabytes at a time to keep the lock short.
-func (h *historian) readLog(ctx context.Context, step int64) error {
-	if step != h.step {
-		h.step, h.read, h.logged.tasks = step, 0, nil
-	}
-	for size := foldBytes; size >= foldBytes; {
-		size = 0
-		err := h.db.query(ctx, "SELECT seq, data FROM polls WHERE step=? AND seq>? ORDER BY seq", []any{step, h.read}, func(rows *sql.Rows) error {
-			return eachRow(rows, func(rows *sql.Rows) error {
-				var data sql.RawBytes
-				if size >= foldBytes {
-					return errEnough
-				}
-				if err := rows.Scan(&h.read, &data); err != nil {
-					return err
-				}
-				size += len(data)
-				return h.judge(h.logged.add(data))
-			})
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (h *historian) readFolded(ctx context.Context, histories []record.History) error {
-	ids := make([]any, len(histories))
-	for i := range histories {
-		ids[i] = histories[i].ID
-	}
-	folded := map[string][]record.Sample{}
-	err := h.db.query(ctx, "SELECT task_id, data FROM histories WHERE task_id IN "+schema.Marks(len(ids)), ids, func(rows *sql.Rows) error {
-		return eachRow(rows, func(rows *sql.Rows) (err error) {
-			var id string
-			var data sql.RawBytes
-			if err := rows.Scan(&id, &data); err != nil {
-				return err
-			}
-			folded[id], err = blob.AppendSamples(nil, data)
-			return h.judge(err)
-		})
-	})
-	for i := range histories {
-		histories[i].Samples = h.logged.after(folded[histories[i].ID], histories[i].ID)
-	}
-	return err
 }

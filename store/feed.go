@@ -1,18 +1,16 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/acctd/acctd/internal/schema"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store/internal/blob"
 )
@@ -37,6 +35,8 @@ type Feed struct {
 	name    string
 	lock    *os.File
 	touched atomic.Int64 // Unix seconds
+	// When each running task's history is next due, in Unix milliseconds. Advance adopts offered.
+	due, offered map[string]int64
 }
 
 // Feed registers a sink, which starts with all that the store holds, and returns its feed. It never
@@ -45,7 +45,7 @@ func (s *Store) Feed(sink string, kind Kind) (*Feed, error) {
 	if kind != Records && kind != Polls {
 		return nil, fmt.Errorf("%q is not a kind of feed", kind)
 	}
-	f := &Feed{store: s, kind: kind, name: url.PathEscape(sink) + "." + string(kind)}
+	f := &Feed{store: s, kind: kind, name: url.PathEscape(sink) + "." + string(kind), due: map[string]int64{}}
 	return f, f.register()
 }
 
@@ -88,7 +88,7 @@ func (f *Feed) Unlock() {
 // Changes is a stretch of a feed.
 type Changes struct {
 	Batch
-	Histories []record.History // of the finished tasks in the batch
+	Histories []record.History // of the finished tasks in the batch, and now and then of a running one
 	Memo      []byte           // as last given to Advance
 	// From is the cursor, and To the position to advance it to. They are equal if nothing waits.
 	From, To Position
@@ -140,63 +140,6 @@ func (f *Feed) nextPolls(ctx context.Context, limit int, c *Changes) error {
 	})
 }
 
-// nextRecords needs no snapshot: a row that changes meanwhile moves past To, and comes later.
-func (f *Feed) nextRecords(ctx context.Context, limit int, c *Changes) (err error) {
-	db := f.store.db
-	err = db.get(ctx, `SELECT seq FROM tasks WHERE seq>?1 AND seq<=?2 UNION ALL SELECT seq FROM steps WHERE seq>?1 AND seq<=?2
-		ORDER BY seq LIMIT 1 OFFSET ?3`, []any{c.From, c.To, limit - 1}, &c.To)
-	if err != nil {
-		return err
-	}
-	if c.Tasks, err = changed(ctx, db, schema.Tasks(), c); err != nil {
-		return err
-	}
-	if c.Steps, err = changed(ctx, db, schema.Steps(), c); err != nil {
-		return err
-	}
-	c.Histories, err = db.historiesOf(ctx, c.Tasks)
-	return err
-}
-
-func changed[T any](ctx context.Context, db *database, table *schema.Table[T], c *Changes) (all []T, err error) {
-	statement := "SELECT seq," + table.Columns() + " FROM " + table.Name() + " WHERE seq>? AND seq<=? ORDER BY seq"
-	err = db.query(ctx, statement, []any{c.From, c.To}, func(rows *sql.Rows) error {
-		var seq int64
-		all = nil
-		return eachRow(rows, func(rows *sql.Rows) error {
-			row, err := table.Scan(rows, &seq)
-			all = append(all, row)
-			return err
-		})
-	})
-	return all, err
-}
-
-// feedSamples is the length of the histories in a feed, which end up in a database for all nodes.
-const feedSamples = 128
-
-func (d *database) historiesOf(ctx context.Context, tasks []record.Task) ([]record.History, error) {
-	var all []record.History
-	for i := range tasks {
-		if t := &tasks[i]; t.State.Final() {
-			all = append(all, record.History{ID: t.ID, StepKey: t.StepKey, Rank: t.Rank})
-		}
-	}
-	slices.SortStableFunc(all, func(a, b record.History) int { return cmp.Or(a.Compare(b.JobKey), cmp.Compare(a.Step, b.Step)) })
-	h := historian{db: d, lenient: true}
-	for some := range slices.Chunk(all, schema.HistoryRows) {
-		if err := h.fill(ctx, some); err != nil {
-			return nil, err
-		}
-		for i := range some {
-			if len(some[i].Samples) > feedSamples {
-				some[i].Samples = slices.Clone(schema.Thin(some[i].Samples, feedSamples))
-			}
-		}
-	}
-	return slices.DeleteFunc(all, func(h record.History) bool { return len(h.Samples) == 0 }), nil
-}
-
 // Rejection is an item that a server refused for good.
 type Rejection struct {
 	ID     string // of the record, or of the sample's task
@@ -211,12 +154,13 @@ const keptRejections = 100
 // aside. A power cut may undo it, so that the sink is given the same again.
 func (f *Feed) Advance(ctx context.Context, to Position, memo []byte, setAside []Rejection) error {
 	w := f.store.w
+	maps.Copy(f.due, f.offered)
 	return w.write(ctx, false, func() error {
 		if err := w.exec(addFeed, f.name); err != nil {
 			return err
 		}
 		for _, r := range setAside {
-			if err := w.exec("REPLACE INTO set_aside VALUES (?,?,?)", f.name, r.ID, r.Reason); err != nil {
+			if err := w.exec("REPLACE INTO set_aside VALUES (?,?,?,?)", f.name, r.ID, int64(to), r.Reason); err != nil {
 				return err
 			}
 		}

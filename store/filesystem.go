@@ -12,11 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	zfsMagic = 0x2fc12fc1
-	// exportsPath is where the NFS server lists what it exports now.
-	exportsPath = "/var/lib/nfs/etab"
-)
+const zfsMagic = 0x2fc12fc1
 
 // isLocal reports whether dir is on a disk or in the memory of this host. What is not known to be
 // local is taken to be a network file system.
@@ -36,19 +32,29 @@ func isLocal(dir string) bool {
 // isPrivate reports whether only this host can reach dir. SQLite's write-ahead log needs that, as
 // its readers share memory with its writer. A head node's /home is local, and exported.
 func isPrivate(dir string) bool {
-	exports, _ := os.ReadFile(exportsPath) // most hosts have none
-	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
-		dir = resolved
+	// What the NFS server exports now, and what it will once it has started.
+	lists, _ := filepath.Glob("/etc/exports.d/*.exports")
+	var exports string
+	for _, path := range append(lists, "/etc/exports", "/var/lib/nfs/etab") {
+		text, _ := os.ReadFile(path) // most hosts have none
+		exports += string(text) + "\n"
 	}
-	return isLocal(dir) && !isExported(dir, string(exports))
+	// The directory may have yet to be made, below its nearest parent that exists.
+	for rest := ""; ; dir, rest = filepath.Dir(dir), filepath.Join(filepath.Base(dir), rest) {
+		if parent, err := filepath.EvalSymlinks(dir); err == nil || dir == filepath.Dir(dir) {
+			return isLocal(parent) && !isExported(filepath.Join(parent, rest), exports)
+		}
+	}
 }
 
 func isExported(dir, exports string) bool {
 	for line := range strings.Lines(exports) {
-		export, _, _ := strings.Cut(strings.TrimSpace(line), "\t")
-		if plain, err := strconv.Unquote(`"` + export + `"`); err == nil { // a space is \040
-			export = plain
+		line = strings.TrimSpace(line)
+		quoted, err := strconv.QuotedPrefix(line)
+		if err != nil {
+			quoted = `"` + line[:strings.IndexAny(line+" ", " \t")] + `"`
 		}
+		export, _ := strconv.Unquote(quoted) // a space may be \040
 		if export != "" && strings.HasPrefix(dir+"/", strings.TrimSuffix(export, "/")+"/") {
 			return true
 		}

@@ -22,4 +22,4 @@ CREATE TABLE feeds (
   missed_at INTEGER,
   memo BLOB
 );
-CREATE TABLE set_aside (feed TEXT NOT NULL, id TEXT NOT NULL, reason TEXT NOT NULL, UNIQUE (id, feed));
+CREATE TABLE set_aside (feed TEXT NOT NULL, id TEXT NOT NULL, seq INTEGER NOT NULL, reason TEXT NOT NULL, UNIQUE (id, feed));

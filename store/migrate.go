@@ -68,14 +68,14 @@ func script(all [][]string, from int) string {
 
 // create makes the database unless it exists. It appears whole, by a rename, so nobody ever opens
 // half of one, and a file without a schema can only be a damaged one.
-func create(ctx context.Context, path string) error {
+func create(ctx context.Context, path, journalMode string) error {
 	var lock *os.File
 	for {
 		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		if lock != nil {
-			return build(ctx, path)
+			return build(ctx, path, journalMode)
 		}
 		err := os.MkdirAll(filepath.Dir(path), 0o700)
 		if err == nil {
@@ -92,7 +92,7 @@ func create(ctx context.Context, path string) error {
 	}
 }
 
-func build(ctx context.Context, path string) error {
+func build(ctx context.Context, path, journalMode string) error {
 	dir, draft := filepath.Dir(path), path+".new"
 	defer func() { _ = os.Remove(draft) }()
 	// SQLite gives its side files the mode of this one.
@@ -101,7 +101,7 @@ func build(ctx context.Context, path string) error {
 	}
 	db := connect(draft, "mode=rw&_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)")
 	_, err := db.ExecContext(ctx, fmt.Sprintf("PRAGMA auto_vacuum=INCREMENTAL;BEGIN;PRAGMA application_id=%d;%s;COMMIT;PRAGMA journal_mode=%s",
-		applicationID, script(migrations(), 0), journalMode(dir)))
+		applicationID, script(migrations(), 0), journalMode))
 	if err := errors.Join(err, db.Close()); err != nil {
 		return err
 	}

@@ -187,6 +187,7 @@ func (s *Store) foldStep(step, delivered int64) (int, error) {
 // series sorts the samples in polls by task. It keeps them packed, and thins long ones as they grow.
 type series struct {
 	tasks   map[string]*blob.History
+	only    map[string]bool // the tasks to keep; nil for all
 	poll    record.Poll
 	scratch []record.Sample
 }
@@ -196,12 +197,15 @@ func (s *series) add(data []byte) error {
 		return err
 	}
 	if s.tasks == nil {
-		s.tasks = make(map[string]*blob.History, len(s.poll.Tasks))
+		s.tasks = map[string]*blob.History{}
 	}
 	for i := range s.poll.Tasks {
 		task := &s.poll.Tasks[i]
 		history := s.tasks[task.ID]
 		if history == nil {
+			if s.only != nil && !s.only[task.ID] {
+				continue
+			}
 			history = new(blob.History)
 			s.tasks[task.ID] = history
 		}

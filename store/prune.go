@@ -27,8 +27,8 @@ type Pruned struct {
 
 const (
 	pruneRows = 250
-	// delivered holds for a record that every feed has passed, and that none has set aside.
-	delivered = "seq<=? AND id NOT IN (SELECT id FROM set_aside WHERE feed LIKE '%.records')"
+	// delivered holds for a record r that every feed has passed, and that none has set aside as it is now.
+	delivered = "seq<=? AND NOT EXISTS (SELECT 1 FROM set_aside a WHERE a.id=r.id AND a.seq>=r.seq AND a.feed LIKE '%.records')"
 )
 
 // Prune deletes finished records that all sinks have, with their histories, and gives the space back.
@@ -37,7 +37,7 @@ func (s *Store) Prune(ctx context.Context, r Retention) (Pruned, error) {
 	p := pruner{Store: s}
 	err := s.repeat(ctx, func() (bool, error) { return s.fold(time.Now().UnixMilli(), foldAfterMS) })
 	if before := record.At(r.Before); err == nil && before.Known() {
-		err = s.repeat(ctx, func() (bool, error) { return p.deleteSome(before) })
+		err = s.repeat(ctx, func() (bool, error) { return p.deleteSome(before, pruneRows) })
 	}
 	due := record.At(r.Before)
 	if err == nil && r.MaxBytes > 0 {
@@ -90,7 +90,7 @@ func (p *pruner) reached() (int64, error) {
 	return reached, err
 }
 
-func (p *pruner) deleteSome(before record.Time) (more bool, err error) {
+func (p *pruner) deleteSome(before record.Time, rows int64) (more bool, err error) {
 	reached, err := p.reached()
 	if err != nil {
 		return false, err
@@ -102,7 +102,7 @@ func (p *pruner) deleteSome(before record.Time) (more bool, err error) {
 	}{{"tasks", "histories WHERE task_id", &p.Tasks}, {"steps", "summed_steps WHERE id", &p.Steps}} {
 		var ids []string
 		// The plus keeps SQLite on the index of ends.
-		err := p.w.each("SELECT id FROM "+t.table+" WHERE "+expired+" AND +"+delivered+" LIMIT ?", append(args, reached, pruneRows), func(rows *sql.Rows) error {
+		err := p.w.each("SELECT id FROM "+t.table+" r WHERE "+expired+" AND +"+delivered+" LIMIT ?", append(args, reached, rows), func(rows *sql.Rows) error {
 			ids = append(ids, "")
 			return rows.Scan(&ids[len(ids)-1])
 		})
@@ -126,7 +126,7 @@ func (p *pruner) deleteSome(before record.Time) (more bool, err error) {
 // that remain are due.
 func (p *pruner) shrink(limit int64, due *record.Time) (more bool, err error) {
 	var used int64
-	err = p.w.get(`SELECT (page_count-freelist_count)*page_size - (SELECT COALESCE(MAX(seq)-MIN(seq),0)*3/2 FROM polls)
+	err = p.w.get(`SELECT (page_count-freelist_count)*page_size - COALESCE((SELECT MAX(seq) FROM polls)-(SELECT MIN(seq) FROM polls),0)*3/2
 		FROM pragma_page_count, pragma_freelist_count, pragma_page_size`, nil, &used)
 	if err != nil || used <= limit {
 		return false, err
@@ -135,14 +135,15 @@ func (p *pruner) shrink(limit int64, due *record.Time) (more bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	last := int64(math.MaxInt64 - 1)
-	err = p.w.get("SELECT ended_at FROM tasks WHERE ended_at NOT NULL AND +"+delivered+" ORDER BY ended_at LIMIT 1 OFFSET ?", []any{reached, pruneRows - 1}, &last)
+	// No task takes more than 16 KiB with its history, so this deletes no more than it must.
+	rows, last := min((used-limit)>>14+1, pruneRows), int64(math.MaxInt64-1)
+	err = p.w.get("SELECT ended_at FROM tasks r WHERE ended_at NOT NULL AND +"+delivered+" ORDER BY ended_at LIMIT 1 OFFSET ?", []any{reached, rows - 1}, &last)
 	if err != nil {
 		return false, err
 	}
 	before := record.AtUnixMilli(record.Known(last + 1))
 	*due = due.Max(before)
-	return p.deleteSome(before)
+	return p.deleteSome(before, rows)
 }
 
 // sweep deletes histories that have no task: the task was pruned while its last polls waited for a

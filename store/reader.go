@@ -8,6 +8,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -83,16 +84,9 @@ func openToRead(ctx context.Context, path string, idle, pageRows int) (*database
 	if err := unix.Faccessat(unix.AT_FDCWD, path, unix.R_OK, unix.AT_EACCESS); err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", path, err)
 	}
-	log, err := os.Stat(path + "-wal")
-	logged := err == nil && log.Size() > 0
-	// On this host's disk, rw lets SQLite clear up after a crash and remove its side files again.
-	// Across a network that could undo a commit that another node has in progress.
-	mode := "rw"
-	if !isLocal(filepath.Dir(path)) {
-		if mode = "ro"; logged {
-			return nil, fmt.Errorf("%s has a write-ahead log, which only its own node can read; "+
-				"stop acctd there and run 'acctd flush' with this directory exported", path)
-		}
+	mode, err := readingMode(path, isLocal(filepath.Dir(path)))
+	if err != nil {
+		return nil, err
 	}
 	for {
 		db := newDatabase(path, mode, idle, pageRows)
@@ -104,15 +98,41 @@ func openToRead(ctx context.Context, path string, idle, pageRows int) (*database
 			}
 		}
 		_ = db.Close()
-		// A snapshot or a full disk has no room for the side files. With no log, none are needed.
-		const immutable = "ro&immutable=1"
-		switch c := code(err); {
-		case mode == immutable, logged:
-			return nil, err
-		case c&0xff == sqlite3.SQLITE_CANTOPEN, c&0xff == sqlite3.SQLITE_READONLY, errors.Is(err, unix.ENOSPC):
-			mode = immutable
-		default:
+		// A snapshot or a full disk has no room for the side files. If they are empty, none is needed.
+		noRoom := code(err)&0xff == sqlite3.SQLITE_CANTOPEN || code(err)&0xff == sqlite3.SQLITE_READONLY || errors.Is(err, unix.ENOSPC)
+		if !noRoom || mode == unlocked || hasContent(path+"-wal") || hasContent(path+"-journal") {
 			return nil, err
 		}
+		mode = unlocked
 	}
+}
+
+// unlocked is the mode that reads the main file alone.
+const unlocked = "ro&immutable=1"
+
+// abandonedAfter is the age at which a journal can only be that of a node that died in a commit.
+const abandonedAfter = 10 * time.Minute
+
+// readingMode returns SQLite's mode for a reader. It goes by the side files: to open and close the
+// database itself would end the locks that this process may hold on it.
+func readingMode(path string, local bool) (string, error) {
+	journal, err := os.Stat(path + "-journal")
+	switch {
+	case local: // so that SQLite clears up after a crash, and removes its side files again
+		return "rw", nil
+	case hasContent(path + "-wal"):
+		return "", fmt.Errorf("%s has a write-ahead log, which only its own node can read; "+
+			"list the directory in that node's /etc/exports, and restart acctd there", path)
+	case err != nil: // it is at rest, and may be in WAL mode, whose shared memory must not cross a network
+		return unlocked, nil
+	case journal.Size() > 0 && time.Since(journal.ModTime()) > abandonedAfter:
+		return "rw", nil
+	default: // where locks do not reach other nodes, rw would roll back a commit in progress
+		return "ro", nil
+	}
+}
+
+func hasContent(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Size() > 0
 }

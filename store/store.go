@@ -60,8 +60,12 @@ func Open(ctx context.Context, dir, node string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	return open(ctx, dir, journalMode(dir))
+}
+
+func open(ctx context.Context, dir, journalMode string) (*Store, error) {
 	path := filepath.Join(dir, fileName)
-	w, err := openWriter(ctx, path)
+	w, err := openWriter(ctx, path, journalMode)
 	if err != nil {
 		return nil, explain(path, err)
 	}

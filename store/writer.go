@@ -31,8 +31,8 @@ func journalMode(dir string) string {
 	return "truncate"
 }
 
-func openWriter(ctx context.Context, path string) (*writer, error) {
-	if err := create(ctx, path); err != nil {
+func openWriter(ctx context.Context, path, journalMode string) (*writer, error) {
+	if err := create(ctx, path, journalMode); err != nil {
 		return nil, err
 	}
 	// SQLite would open these read-only, and fail only when a job has run and is to be recorded.
@@ -53,7 +53,7 @@ func openWriter(ctx context.Context, path string) (*writer, error) {
 		err = w.migrate(ctx, migrations())
 	}
 	if err == nil {
-		err = w.setJournalMode(ctx, journalMode(filepath.Dir(path)))
+		err = w.setJournalMode(ctx, journalMode)
 	}
 	if err != nil {
 		_ = w.close()

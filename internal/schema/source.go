@@ -174,8 +174,8 @@ func Rows[T any](ctx context.Context, s Source, table func() *Table[T], plan Pla
 	}
 }
 
-// HistoryRows bounds the samples that are in memory at once.
-const HistoryRows = 64
+// historyRows bounds the samples that are in memory at once.
+const historyRows = 64
 
 // Histories streams the histories of the tasks that a plan selects, leaving out those with no
 // samples. fill is given some histories at a time, in order, and adds their samples.
@@ -186,7 +186,7 @@ func Histories(ctx context.Context, s Source, plan Plan, fill func(context.Conte
 				yield(record.History{}, err)
 				return
 			}
-			for some := range slices.Chunk(page, HistoryRows) {
+			for some := range slices.Chunk(page, historyRows) {
 				if err := fill(ctx, some); err != nil {
 					yield(record.History{}, err)
 					return

@@ -1,0 +1,91 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/record"
+)
+
+const (
+	feedSamples = 128 // in a history, which ends up in a database for all nodes
+	feedPage    = 128 // records that are read at a time
+	// maxChangedSamples ends a stretch early, so that long histories take about 3 MiB.
+	maxChangedSamples = feedPage * feedSamples
+	// firstHistoryMS is the age from which a running task's history is sent.
+	firstHistoryMS = 20_000
+)
+
+// nextRecords needs no snapshot: a row that changes meanwhile moves past the head, and comes later.
+func (f *Feed) nextRecords(ctx context.Context, limit int, c *Changes) (err error) {
+	db, head, nowMS := f.store.db, c.To, time.Now().UnixMilli()
+	tasks, steps := schema.Tasks(), schema.Steps()
+	maps.DeleteFunc(f.due, func(_ string, dueMS int64) bool { return dueMS <= nowMS })
+	f.offered = map[string]int64{}
+	c.To = c.From
+	for samples := 0; c.To < head && samples < maxChangedSamples && len(c.Tasks)+len(c.Steps) < limit; {
+		from, known := c.To, len(c.Tasks)
+		c.To = head
+		err := db.get(ctx, `SELECT seq FROM tasks WHERE seq>?1 AND seq<=?2 UNION ALL SELECT seq FROM steps WHERE seq>?1 AND seq<=?2
+			ORDER BY seq LIMIT 1 OFFSET ?3`, []any{from, head, min(limit-len(c.Tasks)-len(c.Steps), feedPage) - 1}, &c.To)
+		if err != nil {
+			return err
+		}
+		if c.Tasks, err = appendChanged(ctx, c.Tasks, db, tasks, from, c.To); err != nil {
+			return err
+		}
+		if c.Steps, err = appendChanged(ctx, c.Steps, db, steps, from, c.To); err != nil {
+			return err
+		}
+		histories, err := f.histories(ctx, c.Tasks[known:], nowMS)
+		if err != nil {
+			return err
+		}
+		for _, history := range histories {
+			if len(history.Samples) > 0 {
+				c.Histories, samples = append(c.Histories, history), samples+len(history.Samples)
+			}
+		}
+	}
+	return nil
+}
+
+func appendChanged[T any](ctx context.Context, all []T, db *database, table *schema.Table[T], from, to Position) ([]T, error) {
+	statement := "SELECT seq," + table.Columns() + " FROM " + table.Name() + " WHERE seq>? AND seq<=? ORDER BY seq"
+	known := len(all)
+	err := db.query(ctx, statement, []any{from, to}, func(rows *sql.Rows) error {
+		var seq int64
+		all = all[:known]
+		return eachRow(rows, func(rows *sql.Rows) error {
+			row, err := table.Scan(rows, &seq)
+			all = append(all, row)
+			return err
+		})
+	})
+	return all, err
+}
+
+// histories returns those of the finished tasks, and of running ones whose age has grown by half
+// since their last: some 25 times in a week, where the record itself comes 20,000 times.
+func (f *Feed) histories(ctx context.Context, tasks []record.Task, nowMS int64) ([]record.History, error) {
+	var all []record.History
+	h := historian{db: f.store.db, limit: feedSamples, lenient: true, logged: series{only: map[string]bool{}}}
+	for i := range tasks {
+		t := &tasks[i]
+		if ageMS := nowMS - t.Start.UnixMilli().Or(nowMS); t.State.Final() {
+			delete(f.due, t.ID)
+		} else if ageMS >= firstHistoryMS && f.due[t.ID] == 0 {
+			f.offered[t.ID] = nowMS + ageMS/2
+		} else {
+			continue
+		}
+		all, h.logged.only[t.ID] = append(all, record.History{ID: t.ID, StepKey: t.StepKey, Rank: t.Rank}), true
+	}
+	slices.SortStableFunc(all, func(a, b record.History) int { return cmp.Or(a.Compare(b.JobKey), cmp.Compare(a.Step, b.Step)) })
+	return all, h.fill(ctx, all)
+}
