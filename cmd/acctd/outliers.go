@@ -19,7 +19,8 @@ elapsed time and OOM kills. Times count from the start of the step.`,
 		Example: `  acctd outliers -j 42        # every step of job 42
   acctd outliers -j 42.0      # one step
   acctd outliers --json       # one line per finding, for all jobs`,
-		Args: cobra.NoArgs,
+		Args:              selectsByFlag,
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	read := addReadFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "write one line of JSON per finding")
@@ -38,7 +39,7 @@ elapsed time and OOM kills. Times count from the start of the step.`,
 		}
 		steps, err := report.Outliers(cmd.Context(), cmd.OutOrStdout(), reader, query, record.At(time.Now()))
 		if err == nil && steps == 0 {
-			fmt.Fprintln(cmd.ErrOrStderr(), "acctd: no records match; 'acctd jobs' lists what there is")
+			fmt.Fprintln(cmd.ErrOrStderr(), "acctd: no steps found")
 		}
 		return err
 	}

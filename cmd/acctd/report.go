@@ -22,7 +22,8 @@ func newReport(g *globals) *cobra.Command {
 steady growth, and the --mem and --cpus-per-task to request next time.`,
 		Example: `  acctd report -j 42
   acctd report -j 42 --html job42.html   # one page with charts, which works offline`,
-		Args: cobra.NoArgs,
+		Args:              selectsByFlag,
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	read := addReadFlags(cmd)
 	page := cmd.Flags().String("html", "", "write a self-contained page to `FILE` instead; - is standard output")

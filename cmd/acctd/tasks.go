@@ -29,6 +29,14 @@ In the table, "-" is unknown and "~" marks an estimate. --json and --csv have ev
 	}, listing.Tasks)
 }
 
+// selectsByFlag refuses arguments, which are usually a job id that lacks its -j.
+func selectsByFlag(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes no argument %.70q; select a job with -j", cmd.Name(), args[0])
+	}
+	return nil
+}
+
 // asListing gives a command the flags and the work that tasks, steps and jobs share.
 func asListing[T any](
 	g *globals, cmd *cobra.Command,
@@ -39,12 +47,7 @@ func asListing[T any](
 	asJSON := cmd.Flags().Bool("json", false, "write JSON Lines")
 	asCSV := cmd.Flags().Bool("csv", false, "write CSV")
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if len(args) > 0 {
-			return fmt.Errorf("%s takes no argument %.70q; select a job with -j", cmd.Name(), args[0])
-		}
-		return nil
-	}
+	cmd.Args = selectsByFlag
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		format := listing.Table
 		switch {

@@ -227,13 +227,14 @@ func TestAHugeRunningStepIsScreenedByItsRows(t *testing.T) {
 }
 
 func TestRunningRanksWithoutHistory(t *testing.T) {
-	tasks := running(8, 8)
+	tasks := running(8, 4)
 	setCPU(tasks[2:3], 100e6)
 	expect(t, find(t, tasks, nil), "cpu rank: rank 2 on n1 has used 0.17 times the median CPU time (00:01:40 against 00:10:00)")
 	for i := range tasks {
 		tasks[i].Start = second(560) // so young that the age of a row explains anything
 	}
 	expect(t, find(t, tasks, nil))
+	expect(t, find(t, tasks[:4], nil), "cpu rank: rank 2 on n1 has used 0.17 times the median CPU time (00:01:40 against 00:10:00)")
 }
 
 func TestAStragglerIsFoundWhileItRuns(t *testing.T) {

@@ -46,7 +46,9 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 	age := commonAge(seen)
 	mostRun := 2*len(running) >= len(s.Ranks)
 	s.screened = age >= settledMS && len(running) > maxAligned && mostRun
-	s.boundRows(now, age > 0 && !s.screened)
+	if age > 0 || len(running) < len(s.Ranks) || !s.readTogether() {
+		s.boundRows(now, age > 0 && !s.screened)
+	}
 	if age == 0 {
 		return nil
 	}
@@ -60,6 +62,14 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 	})
 	s.alignElapsed(seen, age, mostRun)
 	return err
+}
+
+// readTogether reports whether the rows of running ranks are of one age. A node writes all rows of
+// a step at once, and has some to show before its first samples reach the store.
+func (s *Step) readTogether() bool {
+	const togetherMS = 200
+	late := func(rank *Rank) bool { return millis(rank.Start)-millis(s.Start) > togetherMS }
+	return s.Nodes() == 1 && !slices.ContainsFunc(s.Ranks, late)
 }
 
 // takeAt sets a rank's readings to what they were at an age.
