@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/daemon/wire"
 	"github.com/acctd/acctd/record"
@@ -57,8 +55,8 @@ func (a *Accountant) Begin(ctx context.Context, spec gather.StepSpec) (gather.Le
 	l := &ledger{Accountant: a, reports: make(chan struct{}, maxExitReports)}
 	a.silent.Store(false)
 	err := a.persist(ctx, func() (err error) {
-		ctx, cancel := context.WithTimeout(ctx, StartDeadline)
-		defer cancel()
+		ctx, done := a.startContext(ctx)
+		defer done()
 		l.info, err = ask[gather.StepInfo](ctx, a.Client, wire.OpBegin, request)
 		return err
 	})
@@ -142,26 +140,11 @@ func (l *ledger) End(ctx context.Context, state record.State) (result gather.Res
 	if l.info.ID == "" {
 		return result, nil
 	}
-	ctx, giveUp := context.WithCancelCause(ctx)
-	var pulse errgroup.Group
-	pulse.Go(func() error {
-		for ticks := time.Tick(ExitDeadline); ; {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-ticks:
-			}
-			asking, cancel := context.WithTimeout(ctx, StartDeadline)
-			if _, err := l.Hello(asking); errors.Is(err, ErrSilent) {
-				giveUp(ErrSilent)
-			}
-			cancel()
-		}
-	})
+	ctx, done := l.whileAlive(ctx)
+	defer done()
 	l.note(l.persist(ctx, func() (err error) {
 		result, err = ask[gather.Result](ctx, l.Client, wire.OpEnd, wire.End{StepID: l.info.ID, State: state})
 		return err
 	}))
-	giveUp(nil)
-	return result, pulse.Wait()
+	return result, nil
 }

@@ -12,13 +12,6 @@ import (
 	"github.com/acctd/acctd/internal/daemon/wire"
 )
 
-// The most that a hung daemon can delay a task, at its start and at its end. A busy daemon loses the
-// task if it misses the first, but nothing if it misses the second.
-const (
-	StartDeadline = 2 * time.Second
-	ExitDeadline  = 250 * time.Millisecond
-)
-
 // Task is a task that the daemon has accepted.
 type Task struct {
 	wire.Adopted
@@ -43,8 +36,8 @@ func (c Client) handOver(ctx context.Context, op wire.Op, request any, pids ...i
 		defer unix.Close(fd)
 		pidfds = append(pidfds, fd)
 	}
-	ctx, cancel := context.WithTimeout(ctx, StartDeadline)
-	defer cancel()
+	ctx, done := c.startContext(ctx)
+	defer done()
 	task := &Task{client: c}
 	files, err := c.call(ctx, op, request, &task.Adopted, pidfds...)
 	if err != nil {

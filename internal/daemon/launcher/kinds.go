@@ -36,16 +36,16 @@ func kinds() []kind {
 			token: []string{"I_MPI_HYDRA_UUID"},
 		},
 		{name: hydra, rank: "PMI_ID", marker: "PMI_PORT"},
-		{name: "flux", rank: "FLUX_TASK_RANK", token: []string{"FLUX_JOB_ID", "FLUX_JOB_ID_PATH"}},
+		{name: "flux", rank: "FLUX_TASK_RANK", size: "FLUX_JOB_SIZE", token: []string{"FLUX_JOB_ID", "FLUX_JOB_ID_PATH"}},
 		{name: "pals", rank: "PALS_RANKID", token: []string{"PALS_APID"}},
 		// A batch script has SLURM_PROCID too, but it is no rank of a launch.
-		{name: "srun", rank: "SLURM_PROCID", marker: "SLURM_STEP_ID", token: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, step: "SLURM_STEP_ID"},
+		{name: "srun", rank: "SLURM_PROCID", marker: "SLURM_STEP_ID", size: "SLURM_STEP_NUM_TASKS", token: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, step: "SLURM_STEP_ID"},
 		{name: "pmix", rank: "PMIX_RANK", token: []string{"PMIX_NAMESPACE"}},
-		{name: "pmi", rank: "PMI_RANK", token: []string{"PMI_JOBID", "PMI_KVSNAME"}},
+		{name: "pmi", rank: "PMI_RANK", size: "PMI_SIZE", token: []string{"PMI_JOBID", "PMI_KVSNAME"}},
 		{name: "slurm", rank: "SLURM_PROCID", marker: "SLURM_JOB_ID"},
 		{name: pbs, rank: "PBS_VNODENUM", token: []string{"PBS_JOBID"}},
-		{name: torch, rank: "RANK", marker: "WORLD_SIZE", token: []string{"TORCHELASTIC_RUN_ID"}},
-		{name: "run", rank: "ACCTD_RANK", marker: "ACCTD_JOB"},
+		{name: torch, rank: "RANK", marker: "WORLD_SIZE", size: "WORLD_SIZE", token: []string{"TORCHELASTIC_RUN_ID"}},
+		{name: "run", rank: "ACCTD_RANK", marker: "ACCTD_JOB", size: "ACCTD_NTASKS"},
 	}
 }
 

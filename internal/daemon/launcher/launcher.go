@@ -39,7 +39,8 @@ func (g Given) Check() error {
 type Rank struct {
 	wire.Launch
 	Rank     int64
-	Launcher int // the pid of the process on this node whose exit ends the step
+	Size     record.Int // the ranks on all nodes, if the launcher tells
+	Launcher int        // the pid of the process on this node whose exit ends the step
 }
 
 // launch is what is known before any id is chosen.
@@ -57,6 +58,9 @@ func Identify(given Given, environ []string, procRoot string, pid int) Rank {
 	env := parseEnviron(environ)
 	l := findLaunch(given, env, readFamily(procRoot, pid, env))
 	id := Rank{Rank: given.Rank.Or(l.rank), Launcher: l.process.pid}
+	if size, told := env.number(l.size); told {
+		id.Size = record.Known(size)
+	}
 	sum := digest(l.name, l.token)
 	restarts, _ := env.number(l.restarts)
 	if job, inJob := findJob(env); inJob && cmp.Or(given.Job, job.Job) == job.Job {

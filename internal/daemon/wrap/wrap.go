@@ -3,13 +3,17 @@
 package wrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -61,19 +65,22 @@ func (r Rank) Run(ctx context.Context) (int, error) {
 	runtime.LockOSThread() // the child dies with the thread that forked it
 	defer runtime.UnlockOSThread()
 	signals := newRelay()
-	child, err := gather.StartChild(r.Command, os.Environ(), signals.ignored)
+	rank := launcher.Identify(r.Given, os.Environ(), "/proc", os.Getpid())
+	request := r.request(rank)
+	env := environment(rank, request.Join)
+	child, err := gather.StartChild(r.Command, env, signals.ignored)
 	if err != nil && gather.StartStatus(err) != 125 {
 		return gather.StartStatus(err), err
 	}
 	var task *client.Task
 	if err == nil {
-		if task, err = r.handOver(ctx, child); err != nil {
+		if task, err = r.handOver(ctx, request, child.Process().PID, rank.Launcher); err != nil {
 			_ = child.Abort()
 		}
 	}
 	if err != nil {
 		r.Warn(fmt.Errorf("running without accounting: %w", err))
-		return r.replaceSelf(signals)
+		return r.replaceSelf(signals, env)
 	}
 
 	w, _ := startWitness() // without one, the rank gets a signal for its whole group twice
@@ -100,18 +107,40 @@ func (r Rank) Run(ctx context.Context) (int, error) {
 	return int(exit.Status().Or(125)), startErr
 }
 
-func (r Rank) handOver(ctx context.Context, child *gather.Child) (*client.Task, error) {
-	rank := launcher.Identify(r.Given, os.Environ(), "/proc", os.Getpid())
+// request returns what to tell the daemon.
+func (r Rank) request(rank launcher.Rank) wire.Adopt {
 	request := wire.Adopt{Launch: rank.Launch, Rank: record.Known(rank.Rank), Within: os.Getenv(stepVariable)}
-	if request.Name = r.Name; r.Name == "" {
-		request.Name = filepath.Base(r.Command[0])
-	}
+	request.Name = cmp.Or(r.Name, filepath.Base(r.Command[0]))
 	agrees := func(given, variable string) bool { return given == "" || given == os.Getenv(variable) }
-	request.Join = agrees(r.Given.Job, "ACCTD_JOB") && agrees(r.Given.Step, "ACCTD_STEP") && agrees(r.Given.Run, launcher.RunVariable)
+	request.Join = request.Within != "" &&
+		agrees(r.Given.Job, "ACCTD_JOB") && agrees(r.Given.Step, "ACCTD_STEP") && agrees(r.Given.Run, launcher.RunVariable)
+	return request
+}
 
+// environment gives the rank the variables that a task of acctd run has. Inside one, it would
+// otherwise inherit those of its launcher.
+func environment(rank launcher.Rank, joins bool) []string {
+	own := map[string]string{"ACCTD_RANK": strconv.FormatInt(rank.Rank, 10), "ACCTD_NTASKS": rank.Size.String()}
+	if !joins {
+		own["ACCTD_JOB"], own["ACCTD_STEP"], own["ACCTD_ATTEMPT"] = rank.Job, rank.Step, strconv.Itoa(rank.Attempt)
+	}
+	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		_, replaced := own[name]
+		return replaced
+	})
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		if own[name] != "" {
+			env = append(env, name+"="+own[name])
+		}
+	}
+	return env
+}
+
+func (r Rank) handOver(ctx context.Context, request wire.Adopt, child, launcher int) (*client.Task, error) {
 	// Some launchers carry the variable to other nodes, where the node's daemon has to do.
 	if socket := os.Getenv(socketVariable); socket != "" && !r.SkipRun {
-		task, err := client.Client{Socket: socket}.Adopt(ctx, request, child.Process().PID, rank.Launcher)
+		task, err := client.Client{Socket: socket}.Adopt(ctx, request, child, launcher)
 		if !client.Absent(err) {
 			return task, err
 		}
@@ -120,11 +149,11 @@ func (r Rank) handOver(ctx context.Context, child *gather.Child) (*client.Task, 
 	if err != nil {
 		return nil, err
 	}
-	return daemon.Adopt(ctx, request, child.Process().PID, rank.Launcher)
+	return daemon.Adopt(ctx, request, child, launcher)
 }
 
 // replaceSelf returns only if the program cannot be run.
-func (r Rank) replaceSelf(signals *relay) (int, error) {
+func (r Rank) replaceSelf(signals *relay, env []string) (int, error) {
 	if number, came := signals.pending(); came {
 		dieBy(number)
 		return 128 + int(number), nil
@@ -132,8 +161,8 @@ func (r Rank) replaceSelf(signals *relay) (int, error) {
 	path, err := exec.LookPath(r.Command[0])
 	if err == nil || errors.Is(err, exec.ErrDot) {
 		signals.restore()
-		if err = syscall.Exec(path, r.Command, os.Environ()); errors.Is(err, syscall.ENOEXEC) && isText(path) {
-			err = syscall.Exec("/bin/sh", append([]string{"sh", path}, r.Command[1:]...), os.Environ())
+		if err = syscall.Exec(path, r.Command, env); errors.Is(err, syscall.ENOEXEC) && isText(path) {
+			err = syscall.Exec("/bin/sh", append([]string{"sh", path}, r.Command[1:]...), env)
 		}
 	}
 	return 126, fmt.Errorf("cannot run %q: %w", r.Command[0], err)
