@@ -5,6 +5,7 @@
 package hierarchy
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -134,7 +135,10 @@ func (l Layout) resolve(lines []procfs.Cgroup) Address {
 	return address
 }
 
-func unifiedFirst(a, b Place) int { return int(b.Roles&unified) - int(a.Roles&unified) }
+// unifiedFirst puts first the hierarchy that tells whether a cgroup is empty: unified, or else memory.
+func unifiedFirst(a, b Place) int {
+	return cmp.Or(cmp.Compare(b.Roles&unified, a.Roles&unified), cmp.Compare(b.Roles&memory, a.Roles&memory))
+}
 
 // below returns the rest of path after dir, if path is dir or lies in it. A cgroup outside the
 // reader's cgroup namespace starts with "/..", and lies in nothing.
