@@ -3,6 +3,7 @@ package gather
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -14,6 +15,7 @@ import (
 // children, and each is handed to the task that it came from. A nil orphanage does nothing.
 type orphanage struct {
 	mu        sync.Mutex
+	swept     time.Time     // when the last sweep began
 	strangers []int         // children that this process had before it gathered
 	started   map[int]bool  // children that a launcher will reap
 	claimed   map[int]*Task // orphans that are alive
@@ -53,8 +55,13 @@ func (o *orphanage) sweep(g *Gatherer) {
 	if o == nil {
 		return
 	}
+	asked := time.Now()
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.swept.After(asked) { // tasks that end together share a sweep
+		return
+	}
+	o.swept = time.Now()
 	for _, pid := range launch.Children() {
 		if o.started[pid] || slices.Contains(o.strangers, pid) {
 			continue

@@ -79,6 +79,9 @@ func TestUserWithoutACgroup(t *testing.T) {
 	if peak := tasks[0].MaxRSSBytes.Or(0); tasks[0].MaxRSSSource != record.Procfs || peak < 95*oneMiB || peak > 105*oneMiB {
 		t.Errorf("got %+v", tasks[0].Peak)
 	}
+	if !tasks[0].ReadBytes.Known() {
+		t.Error("the task's I/O is unknown")
+	}
 	if _, err := os.Stat(filepath.Join(u.home, ".local/state/acctd")); err != nil {
 		t.Error(err)
 	}

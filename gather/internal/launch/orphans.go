@@ -1,11 +1,7 @@
 package launch
 
 import (
-	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
-
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -13,16 +9,15 @@ import (
 // cgroup, nothing else keeps a detached process in sight.
 func KeepOrphans() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 
-// Children lists the children of this process, zombies included.
+// Children lists the children of this process, zombies included. Not every kernel has the
+// "children" files in /proc, so it asks of each process whether we could wait for it.
 func Children() []int {
-	threads, _ := os.ReadDir("/proc/self/task")
+	procs, _ := procfs.AllProcs()
 	var pids []int
-	for _, thread := range threads {
-		text, _ := os.ReadFile(filepath.Join("/proc/self/task", thread.Name(), "children"))
-		for field := range strings.FieldsSeq(string(text)) {
-			if pid, err := strconv.Atoi(field); err == nil {
-				pids = append(pids, pid)
-			}
+	for _, proc := range procs {
+		var info unix.Siginfo
+		if unix.Waitid(unix.P_PID, proc.PID, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil {
+			pids = append(pids, proc.PID)
 		}
 	}
 	return pids

@@ -12,17 +12,17 @@ import (
 // Reap collects a child that has exited, and frees its handle.
 func (p *Process) Reap() (syscall.WaitStatus, sampler.Exit, error) {
 	defer p.Close()
-	read, written := sampler.ReadIO(p.PID) // the counters go with the zombie
-
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.reaped = true
 	var status syscall.WaitStatus
 	var usage syscall.Rusage
-	_, err := syscall.Wait4(p.PID, &status, 0, &usage)
-	for errors.Is(err, syscall.EINTR) {
-		_, err = syscall.Wait4(p.PID, &status, 0, &usage)
-	}
+	err := error(syscall.EINTR)
+	read, written := sampler.ReapIO(p.PID, func() {
+		for errors.Is(err, syscall.EINTR) {
+			_, err = syscall.Wait4(p.PID, &status, 0, &usage)
+		}
+	})
 	if err != nil {
 		return 0, sampler.Exit{}, fmt.Errorf("reaping process %d: %w", p.PID, err)
 	}
