@@ -5,10 +5,13 @@ run:
 
 linters:
   default: standard
-  enable: [depguard, errorlint, gocritic, misspell, nolintlint, revive, unconvert, unparam]
+  enable: [depguard, errorlint, forbidigo, gocritic, misspell, nolintlint, revive, unconvert, unparam]
   settings:
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    forbidigo:
+      forbid:
+        - {pattern: '^(t|tb|b|f)\.Skip', msg: "use testenv.Need, which fails in CI"}
     revive:
       rules:
         - name: exported

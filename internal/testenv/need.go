@@ -19,7 +19,7 @@ func Need(tb testing.TB, have bool, what string) {
 	if os.Getenv("ACCTD_TEST_STRICT") != "" {
 		tb.Fatalf("needs %s", what)
 	}
-	tb.Skipf("needs %s", what)
+	tb.Skipf("needs %s", what) //nolint:forbidigo // the one way to skip
 }
 
 // NeedRoot needs the test to run as root.
