@@ -20,6 +20,7 @@ const (
 type directory struct {
 	Dir
 	budget *budget
+	opener func() (int, error)
 	fd     int
 	isOpen bool
 	nested bool // it had child cgroups when it was last opened
@@ -51,15 +52,23 @@ func (d *directory) open() bool {
 }
 
 // openInParent keeps the parent's descriptor from being closed and reused during the call.
-func (d *directory) openInParent() (fd int, err error) {
-	parent, err := d.Parent.SyscallConn()
-	if err != nil {
-		return -1, err
+func (d *directory) openInParent() (int, error) {
+	if d.opener == nil {
+		parent, err := d.Parent.SyscallConn()
+		if err != nil {
+			return -1, err
+		}
+		// The closures are made once, since a steady poll must not allocate.
+		var fd int
+		open := func(at uintptr) { fd, err = openAt(int(at), d.Name, unix.O_PATH|unix.O_DIRECTORY) }
+		d.opener = func() (int, error) {
+			if closed := parent.Control(open); closed != nil {
+				return -1, closed
+			}
+			return fd, err
+		}
 	}
-	if closed := parent.Control(func(at uintptr) { fd, err = openAt(int(at), d.Name, unix.O_PATH|unix.O_DIRECTORY) }); closed != nil {
-		return -1, closed
-	}
-	return fd, err
+	return d.opener()
 }
 
 func (d *directory) close() {

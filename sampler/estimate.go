@@ -97,6 +97,19 @@ func (e *estimator) exited(exit Exit) {
 	}
 }
 
+// addHugePages is for a task on v1 that was never polled, and whose mark is mostly page cache. Its
+// faults say little if they mapped huge pages, which only the host counts.
+func (e *estimator) addHugePages(charged record.Int, exit Exit, r *resident, h *host) {
+	limit := min(charged.Or(0)-e.kernel, exit.MaxRSSBytes.Or(0))
+	if limit < e.guess.Or(0)+2*h.hugePageBytes {
+		return
+	}
+	bytes, loose := r.faulted(limit, e.before.faults, h)
+	if bytes > faultedBytes(&e.before, h) && (exit.ownsPeak() || !loose) {
+		e.guess = e.guess.Max(record.Known(bytes))
+	}
+}
+
 // peak returns the estimate and its bounds.
 func (e *estimator) peak(charged record.Int, h *host) record.Peak {
 	if !e.largest.Known() {

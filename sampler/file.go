@@ -2,7 +2,9 @@ package sampler
 
 import (
 	"errors"
+	"strings"
 	"sync/atomic"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -89,11 +91,20 @@ func pread(fd int, into []byte) ([]byte, error) {
 }
 
 // openAt follows no symbolic link, since users can change a delegated cgroup under a root collector.
+// Unlike unix.Openat, it does not allocate.
 func openAt(dir int, name string, flags int) (int, error) {
+	var path [unix.NAME_MAX + 1]byte
+	flags |= unix.O_NOFOLLOW | unix.O_CLOEXEC | unix.O_LARGEFILE
+	if copy(path[:], name) == len(path) || strings.IndexByte(name, 0) >= 0 {
+		return unix.Openat(dir, name, flags, 0)
+	}
 	for {
-		fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		if !errors.Is(err, unix.EINTR) {
-			return fd, err
+		fd, _, errno := unix.Syscall6(unix.SYS_OPENAT, uintptr(dir), uintptr(unsafe.Pointer(&path[0])), uintptr(flags), 0, 0, 0)
+		if errno == 0 {
+			return int(fd), nil
+		}
+		if errno != unix.EINTR {
+			return -1, errno
 		}
 	}
 }

@@ -106,6 +106,9 @@ func (m *Meter) pollMemory(p pass) {
 		w.storage = record.Known(m.storage.Load())
 	}
 	m.estimate.add(w, &r.stat, h)
+	if p.final && r.v1 && m.estimate.readings == 1 {
+		m.estimate.addHugePages(r.charged, m.family.exit, &m.resident, h)
+	}
 	m.setPeak(m.exactPeak(m.estimate.peak(r.charged, h), p))
 }
 
@@ -192,7 +195,8 @@ func (m *Meter) readListed(listed bool, into *buffer) {
 	absent := func() bool { return !slices.Contains(m.roll.pids, f.main) }
 	if i := f.find(f.main); listed && i >= 0 && !f.members[i].ended && absent() {
 		// It may only have gone into a nested cgroup, or be on its way out.
-		if m.roll.read(true, h.self, into) && absent() && f.members[i].read(h) && !f.members[i].ended {
+		m.roll.dir.close()
+		if m.roll.read(true, h.self, into) && !m.roll.dir.nested && absent() && f.members[i].read(h) && !f.members[i].ended {
 			m.roll.dir.lost = true
 		}
 	}
