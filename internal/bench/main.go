@@ -1,0 +1,52 @@
+// Command bench measures the collector's cost. scripts/bench builds it, and runs it in a private
+// process namespace, in a directory that holds acctd and workload.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+func main() {
+	window := flag.Duration("window", 30*time.Second, "how long polls are measured; 30 s holds all periodic work once")
+	tasks := flag.String("tasks", "256,1024,4096", "the sizes for scale")
+	flag.Parse()
+	if err := run(flag.Arg(0), *window, *tasks); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(section string, window time.Duration, tasks string) error {
+	switch section {
+	case "poll":
+		return benchPoll(window)
+	case "scale":
+		var sizes []int
+		for field := range strings.SplitSeq(tasks, ",") {
+			n, err := strconv.Atoi(field)
+			if err != nil || n < 1 {
+				return fmt.Errorf("%q is not a number of tasks", field)
+			}
+			sizes = append(sizes, n)
+		}
+		return benchScale(window, sizes)
+	case "start":
+		return benchStart()
+	case "launch":
+		return benchLaunch()
+	}
+	return fmt.Errorf("there is no section %q; see scripts/bench --help", section)
+}
+
+// verdict words a figure against the most that it should be.
+func verdict(figure, target float64) string {
+	if figure <= target {
+		return fmt.Sprintf("%.3g (target %g: met)", figure, target)
+	}
+	return fmt.Sprintf("%.3g (target %g: MISSED)", figure, target)
+}

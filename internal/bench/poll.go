@@ -1,0 +1,127 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/acctd/acctd/record"
+)
+
+// settle keeps the launch and the first polls, which open files, out of the window.
+const settle = 6 * time.Second
+
+// contender is a collector whose cost is measured.
+type contender struct {
+	start  func() (*job, error)
+	source record.Source
+
+	job       *job
+	us        float64 // CPU time per task per poll
+	peakBytes float64
+}
+
+func ours(tasks int, work string, source record.Source) *contender {
+	return &contender{source: source, start: func() (*job, error) {
+		return startAcctd(tasks, work, "--interval", "1s", "--peak", string(source))
+	}}
+}
+
+// floorCost is CPU time per task per poll.
+type floorCost struct {
+	us    float64 // once a second, as a collector reads
+	hotUS float64 // again at once, with the processor's caches warm and no statistics to flush
+}
+
+// race runs the contenders side by side for one window. The floor has active tasks of its own, since
+// whoever first reads a cgroup pays for flushing its statistics.
+func race(window time.Duration, tasks int, contenders ...*contender) (cost floorCost, err error) {
+	unpolled := &contender{source: record.Exact, start: func() (*job, error) {
+		return startAcctd(tasks, active, "--interval", "24h", "--peak", "exact")
+	}}
+	for _, c := range append(contenders, unpolled) {
+		if c.job, err = c.start(); err != nil {
+			return cost, err
+		}
+		defer func() { err = errors.Join(err, c.job.stop(c.source)) }()
+	}
+	bare, err := openFloor(unpolled.job.tasks)
+	defer bare.close()
+	if err != nil {
+		return cost, err
+	}
+	time.Sleep(settle)
+	_, err = bare.poll()
+	cpuUS := func(c *contender) float64 {
+		used, failed := c.job.cpu()
+		err = errors.Join(err, failed)
+		return float64(used) / 1e3
+	}
+	for _, c := range contenders {
+		c.us = cpuUS(c)
+	}
+	polls, began := max(int(window/time.Second), 1), time.Now()
+	reads := float64(polls * tasks)
+	for i := range polls {
+		time.Sleep(time.Until(began.Add(time.Duration(i)*time.Second + time.Second/2)))
+		cold, failed := bare.poll()
+		hot, _ := bare.poll()
+		cost.us, cost.hotUS, err = cost.us+float64(cold)/1e3/reads, cost.hotUS+float64(hot)/1e3/reads, errors.Join(err, failed)
+	}
+	time.Sleep(time.Until(began.Add(time.Duration(polls) * time.Second)))
+	for _, c := range contenders {
+		c.us = (cpuUS(c) - c.us) / reads
+		var failed error
+		c.peakBytes, failed = c.job.peakBytes()
+		err = errors.Join(err, failed)
+	}
+	return cost, err
+}
+
+func slurmVersion() string {
+	text, _ := exec.Command("srun", "--version").Output()
+	_, version, _ := strings.Cut(strings.TrimSpace(string(text)), " ")
+	return "Slurm " + version
+}
+
+func benchPoll(window time.Duration) error {
+	const tasks = 64
+	slurm := &contender{start: func() (*job, error) { return startSlurm(tasks, sleeping) }}
+	idle, busy, estimated := ours(tasks, sleeping, record.Exact), ours(tasks, active, record.Exact), ours(tasks, active, record.Estimate)
+	bare, err := race(window, tasks, slurm, idle, busy, estimated)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("poll: µs of the whole collector's CPU per task per poll, %d tasks at 1 s for %v\n", tasks, window)
+	const row = "  %-34s %7.1f   %s\n"
+	fmt.Printf(row, "sleeping, "+slurmVersion(), slurm.us, "")
+	fmt.Printf(row, "sleeping, acctd", idle.us, "over Slurm: "+verdict(idle.us/slurm.us, 0.1))
+	fmt.Printf(row, "active, floor", bare.us, fmt.Sprintf("%.1f if read again at once", bare.hotUS))
+	fmt.Printf(row, "active, acctd", busy.us, "over the floor: "+verdict(busy.us/bare.us, 3))
+	fmt.Printf(row, "active, acctd --peak estimate", estimated.us, "over the floor: "+verdict(estimated.us/bare.us, 3))
+	return nil
+}
+
+func benchScale(window time.Duration, sizes []int) error {
+	fmt.Printf("scale: µs of the whole collector's CPU per task per poll, at 1 s for %v, and its peak memory\n", window)
+	fmt.Printf("  %5s %9s %7s %6s  %-26s %s\n", "tasks", "sleeping", "active", "floor", "active over floor", "MiB")
+	peaks := make([]float64, len(sizes))
+	for i, tasks := range sizes {
+		idle, busy := ours(tasks, sleeping, record.Exact), ours(tasks, active, record.Exact)
+		bare, err := race(window, tasks, idle, busy)
+		if err != nil {
+			return err
+		}
+		peaks[i] = max(idle.peakBytes, busy.peakBytes)
+		const baseTasks, baseMiB, moreKiB = 256, 40, 16
+		allowed := baseMiB + float64(max(tasks-baseTasks, 0))*moreKiB/1024
+		fmt.Printf("  %5d %9.1f %7.1f %6.1f  %-26s %s\n", tasks, idle.us, busy.us, bare.us, verdict(busy.us/bare.us, 3), verdict(peaks[i]/(1<<20), allowed))
+	}
+	if last := len(sizes) - 1; sizes[last] > sizes[0] {
+		each := (peaks[last] - peaks[0]) / float64(sizes[last]-sizes[0]) / 1024
+		fmt.Printf("  KiB for each task from %d to %d: %s\n", sizes[0], sizes[last], verdict(each, 16))
+	}
+	return nil
+}
