@@ -133,7 +133,7 @@ func readAt(dir int, name string, into *buffer) []byte {
 
 // readList returns the text of a file that the kernel hands out a page at a time.
 func readList(fd int, into *buffer) ([]byte, error) {
-	const surelyWhole = 4096 - 16 // a page, less the longest line
+	const surelyWhole = 4096 - 128 // a page, less the longest line
 	text, err := pread(fd, into[:])
 	for n := len(text); err == nil && n > surelyWhole && len(text) < maxListBytes; {
 		if cap(text)-len(text) < len(into)/2 {

@@ -24,6 +24,7 @@ type host struct {
 	hugePageBytes int64
 	cpus          func() int64
 	hasSwap       func() bool
+	alwaysHuge    func() bool // programs get huge pages without asking
 
 	mutex      sync.Mutex
 	hugeFaults record.Int
@@ -40,6 +41,7 @@ func newHost(procRoot string) *host {
 		hugePageBytes: page * (page / 8), // what one page of page-table entries maps
 		cpus:          sync.OnceValue(onlineCPUs),
 		hasSwap:       hasSwap,
+		alwaysHuge:    sync.OnceValue(alwaysHuge),
 	}
 }
 
@@ -56,8 +58,11 @@ func (h *host) hugeFaultCount(maxAge time.Duration) record.Int {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	if time.Since(h.hugeReadAt) >= maxAge {
-		text, _ := os.ReadFile(filepath.Join(h.procRoot, "vmstat"))
-		h.hugeFaults, h.hugeReadAt = valueOf(text, "thp_fault_alloc"), time.Now()
+		h.hugeFaults, h.hugeReadAt = record.Int{}, time.Now()
+		if fd, err := openAt(unix.AT_FDCWD, filepath.Join(h.procRoot, "vmstat"), unix.O_RDONLY); err == nil {
+			text, _ := readList(fd, new(buffer))
+			h.hugeFaults, _ = valueOf(text, "thp_fault_alloc"), unix.Close(fd)
+		}
 	}
 	return h.hugeFaults
 }
@@ -68,6 +73,11 @@ func onlineCPUs() int64 {
 	list := strings.TrimSpace(string(text))
 	last, _ := strconv.Atoi(list[strings.LastIndexAny(list, ",-")+1:])
 	return int64(max(last+1, runtime.NumCPU()))
+}
+
+func alwaysHuge() bool {
+	text, _ := os.ReadFile("/sys/kernel/mm/transparent_hugepage/enabled")
+	return strings.Contains(string(text), "[always]")
 }
 
 func hasSwap() bool {
