@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -31,6 +32,7 @@ type SQL struct {
 	URL     string // of SQLDatabase, with SQLUser and SQLPassword in it
 	Scheme  string // postgres or mysql
 	Address string
+	CAFile  string // vouches for the server, which offers TLS
 
 	databases atomic.Int64
 }
@@ -48,7 +50,8 @@ func StartPostgreSQL(tb testing.TB, settings ...string) *SQL {
 	prepare(tb, unprivileged(dir, initdb, "-D", "data", "--no-sync", "--locale=C", "-E", "UTF8", "-A", "scram-sha-256", "-U", SQLUser, "--pwfile=password"))
 	host, port, _ := net.SplitHostPort(s.Address)
 	// With these two kinds of memory, a server that is killed leaves next to nothing behind.
-	args := []string{"-D", "data", "-h", host, "-p", port, "-k", "", "-c", "dynamic_shared_memory_type=mmap", "-c", "shared_memory_type=mmap"}
+	args := []string{"-D", "data", "-h", host, "-p", port, "-k", "", "-c", "dynamic_shared_memory_type=mmap", "-c", "shared_memory_type=mmap",
+		"-c", "ssl=on", "-c", "ssl_cert_file=" + s.CAFile, "-c", "ssl_key_file=" + dir + "/key.pem"}
 	for _, setting := range settings {
 		args = append(args, "-c", setting)
 	}
@@ -69,7 +72,8 @@ func StartMariaDB(tb testing.TB, settings ...string) *SQL {
 	writeShared(tb, filepath.Join(dir, "init.sql"), fmt.Sprintf(
 		"CREATE USER IF NOT EXISTS %s IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO %[1]s WITH GRANT OPTION;\n", SQLUser, SQLPassword))
 	host, port, _ := net.SplitHostPort(s.Address)
-	args := append(common, "--bind-address="+host, "--port="+port, "--socket="+dir+"/socket", "--init-file="+dir+"/init.sql") //nolint:gocritic // a new list
+	args := slices.Concat(common, []string{"--bind-address=" + host, "--port=" + port, "--socket=" + dir + "/socket",
+		"--init-file=" + dir + "/init.sql", "--ssl-cert=" + s.CAFile, "--ssl-key=" + dir + "/key.pem"})
 	for _, setting := range settings {
 		args = append(args, "--"+setting)
 	}
@@ -87,10 +91,13 @@ func newSQL(tb testing.TB, scheme string) (*SQL, string) {
 	dir, err := os.MkdirTemp("", "acctd-sql-")
 	check(tb, err)
 	tb.Cleanup(func() { _ = os.RemoveAll(dir) })
-	if os.Geteuid() == 0 {
-		check(tb, os.Chown(dir, nobody, nobody))
+	s := &SQL{Scheme: scheme, Address: FreeAddress(tb), CAFile: filepath.Join(dir, "cert.pem")}
+	certify(tb, dir, s.Address)
+	for _, path := range []string{dir, s.CAFile, filepath.Join(dir, "key.pem")} {
+		if os.Geteuid() == 0 {
+			check(tb, os.Chown(path, nobody, nobody))
+		}
 	}
-	s := &SQL{Scheme: scheme, Address: FreeAddress(tb)}
 	s.URL = s.URLFor(SQLUser, SQLPassword, SQLDatabase)
 	return s, dir
 }

@@ -26,6 +26,7 @@ func runServerSuite(t *testing.T, server *testenv.SQL) {
 		"no connection while idle": testRest,
 		"rejected rows":            testRejected,
 		"check says what is wrong": testCheck,
+		"TLS":                      testTLS,
 		"outages":                  testOutages,
 		"roles":                    testRoles,
 		"the manual's queries":     testManualQueries,
@@ -158,6 +159,17 @@ func testCheck(t *testing.T, server *testenv.SQL) {
 	defer sink.Rest()
 	must(t, sink.Check(t.Context()))
 	equal(t, allTasks(t, openDB(t, address)), nil)
+}
+
+func testTLS(t *testing.T, server *testenv.SQL) {
+	_, address := server.NewDatabase(t)
+	verify, authority := "?sslmode=verify-full", "&sslrootcert="
+	if server.Scheme == "mysql" {
+		verify, authority = "?tls=true", "&ssl-ca="
+	}
+	wantError(t, newSink(t, address+verify).Check(t.Context()), "certificate is not trusted")
+	wantError(t, newSink(t, address+verify+authority+"/absent.pem").Check(t.Context()), "/absent.pem")
+	must(t, newSink(t, address+verify+authority+server.CAFile).Check(t.Context()))
 }
 
 func testOutages(t *testing.T, server *testenv.SQL) {
