@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,6 +16,7 @@ func NeedTracker(tb testing.TB) {
 	NeedRoot(tb)
 	_, err := os.Stat("/sys/kernel/btf/vmlinux")
 	Need(tb, err == nil, "a kernel with BTF")
-	_, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_LINK_GET_NEXT_ID, 0, 0)
-	Need(tb, errno == 0 || errors.Is(errno, unix.ENOENT), "the privileges for eBPF")
+	var ids [2]uint32
+	_, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_LINK_GET_NEXT_ID, uintptr(unsafe.Pointer(&ids)), unsafe.Sizeof(ids))
+	Need(tb, errno == 0 || errors.Is(errno, unix.ENOENT), "the privileges for eBPF ("+errno.Error()+")")
 }
