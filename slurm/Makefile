@@ -24,10 +24,11 @@ all: $(plugins)
 
 # Packages keep their files' old times, so an upgrade of Slurm shows only in its version.
 $(stamp): FORCE
-	@version=$$(printf '#include <slurm/slurm_version.h>\nSLURM_VERSION_NUMBER\n' | $(CC) $(CPPFLAGS) $(slurm) -E -P - 2>/dev/null) || \
-		{ echo "Slurm's headers are not in $(SLURM_PREFIX)/include: install libslurm-dev or slurm-devel, or set SLURM_PREFIX" >&2; exit 1; }; \
-	$(CC) $(CPPFLAGS) $(slurm) -Wfatal-errors -E -x c abi.h >/dev/null 2>$@.log || { grep -o 'acctd does not.*[0-9]' $@.log | head -n 1 | grep . || cat $@.log; rm $@.log; exit 1; } >&2; \
-	rm $@.log; [ "$$version" = "$$(cat $@ 2>/dev/null)" ] || echo "$$version" >$@
+	@[ -f $(SLURM_PREFIX)/include/slurm/slurm.h ] || \
+		{ echo "Slurm's headers are not in $(SLURM_PREFIX)/include: install libslurm-dev or slurm-devel, or set SLURM_PREFIX" >&2; exit 1; }
+	@$(CC) $(slurm) $(CPPFLAGS) -Wfatal-errors -fsyntax-only -x c -include abi.h /dev/null
+	@version=$$(echo SLURM_VERSION_NUMBER | $(CC) $(slurm) $(CPPFLAGS) -include slurm/slurm_version.h -E -P -); \
+		[ "$$version" = "$$(cat $@ 2>/dev/null)" ] || echo "$$version" >$@
 
 # spank_acctd.so finds the other by its soname.
 $(OUT)/jobacct_gather_acctd.so: $(gather) $(wildcard *.h) $(stamp)

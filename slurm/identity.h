@@ -8,7 +8,7 @@ struct identity {
 	uint32_t job_number;
 	char step[32]; // 0, 0+1, batch, extern or interactive
 	char cluster[128], node[128];
-	int64_t start_ms;
+	int64_t start_ms; // of all its tasks, which are released together
 	struct step_facts facts;
 };
 

@@ -67,7 +67,6 @@ struct json report_write(const struct report *report) {
 		json_figure(&json, "rank", task->rank);
 		json_figure(&json, "pid", task->ended || !task->pid ? UNKNOWN : task->pid);
 		json_text(&json, "dir", task->dir);
-		json_time(&json, "start", task->start_ms);
 		if (report->end_ms) write_ending(&json, task);
 		json_raw(&json, "}");
 	}

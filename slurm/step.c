@@ -42,7 +42,6 @@ static void begin(struct step *step) {
 	step->recordable = identity_parse_title(identity, title);
 	COPY_TEXT(identity->cluster, slurm_conf.cluster_name);
 	COPY_TEXT(identity->node, getenv("SLURMD_NODENAME"));
-	identity->start_ms = wall_ms();
 }
 
 static struct task *append_task(struct step *step, pid_t pid, uint32_t rank) {
@@ -52,7 +51,7 @@ static struct task *append_task(struct step *step, pid_t pid, uint32_t rank) {
 		step->tasks = tasks;
 		step->capacity = 2 * step->capacity + 1;
 	}
-	step->tasks[step->count] = (struct task){.rank = rank, .pid = pid, .pidfd = -1, .start_ms = wall_ms(),
+	step->tasks[step->count] = (struct task){.rank = rank, .pid = pid, .pidfd = -1,
 		.wait_status = UNKNOWN, .bill = {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN}, .usage = usage_unknown(), .series.dataset = -1};
 	return &step->tasks[step->count++];
 }
@@ -98,6 +97,7 @@ static void start(struct step *step) {
 	step->recordable = step->recordable && step->identity.facts.job.uid >= 0;
 	if (!step->recordable) slurm_info("acctd: cannot tell whose step this is; only Slurm gets its figures. Is spank_acctd.so loaded?");
 	if (step->tree.memory < 0 && step->tasks[0].pid) slurm_info("acctd: cannot find the tasks' cgroups; their figures are unknown");
+	step->identity.start_ms = wall_ms();
 	if (identity_is_extern(&step->identity)) return;
 
 	watch(step);

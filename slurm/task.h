@@ -25,7 +25,7 @@ struct task {
 	pid_t pid; // 0 for an extern step that has no process of its own
 	int pidfd;
 	char dir[24]; // empty until it has a cgroup
-	int64_t start_ms, end_ms;
+	int64_t end_ms;
 	bool ended, zombie, leftovers;
 	bool stale; // its cgroup was in use after its last poll
 	int wait_status;

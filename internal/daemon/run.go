@@ -138,6 +138,7 @@ func (d *daemon) work(ctx context.Context, socket *socket) error {
 	group.Go(func() error { return d.serve(ctx, socket.UnixListener) })
 	group.Go(func() error { return d.deliver(ctx) })
 	group.Go(func() error { return exporter.Serve(ctx) })
+	group.Go(func() error { return d.slurm.run(ctx) })
 	group.Go(func() error { d.retain(ctx); return nil })
 	group.Go(func() error { d.reloadOnSignal(ctx); return nil })
 	group.Go(func() error { d.reportToSystemd(ctx); return nil })

@@ -32,6 +32,7 @@ type Server struct {
 	log      *slog.Logger
 	hello    wire.Hello
 	notes    *notebook
+	slurm    *watcher
 	rules    atomic.Pointer[Rules]
 	handlers map[wire.Op]handler
 	users    userNames
@@ -57,6 +58,7 @@ func newServer(g *gather.Gatherer, records *store.Store, log *slog.Logger, rules
 		tasks: map[string]openTask{}, launches: map[launchKey]*launch{},
 		lasting: map[uint32][]lastingStep{}, guests: map[*gather.Step]launchKey{},
 	}
+	s.slurm = newWatcher(g, records, log)
 	s.rules.Store(&rules)
 	s.handlers = s.ops()
 	return s
@@ -81,6 +83,10 @@ func (s *Server) ops() map[wire.Op]handler {
 		wire.OpHistory: s.rationed(s.queryHistory),
 		wire.OpLive:    s.rationed(s.live),
 		wire.OpStatus:  s.rationed(s.status),
+
+		"watch":      s.slurm.watch,
+		"watch_poll": s.slurm.poll,
+		"watch_end":  s.slurm.end,
 	}
 }
 

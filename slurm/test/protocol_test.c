@@ -137,7 +137,7 @@ static struct fixture *new_fixture(size_t count, int timeout_ms) {
 		{.job = {.attempt = 2, .uid = 1000, .time_limit_ms = UNKNOWN, .name = "a\"b\\\n"}, "solve", UNKNOWN, 8, 4}};
 	f->tree.memory = -1;
 	for (size_t i = 0; i < count; i++)
-		f->tasks[i] = (struct task){.rank = (uint32_t)(2 * i), .pid = 99, .dir = "task_0", .start_ms = 1798182389002,
+		f->tasks[i] = (struct task){.rank = (uint32_t)(2 * i), .pid = 99, .dir = "task_0",
 			.usage = usage_unknown(), .next_due = i + 1 < count ? &f->tasks[i + 1] : NULL};
 	f->report = (struct report){&f->identity, &f->tree, f->tasks, count, NULL, 0, NULL};
 	complaints = 0;
@@ -155,8 +155,7 @@ TEST(the_report_travels_as_a_descriptor) {
 	CHECK_TEXT(mock.attachment.text,
 		"{\"v\":1,\"cluster\":\"c\",\"node\":\"n1\",\"job\":\"7\",\"job_raw\":\"7\",\"run\":\"unconfirmed\",\"attempt\":2,"
 		"\"uid\":1000,\"step\":\"0\",\"name\":\"solve\",\"job_name\":\"a\\u0022b\\u005c\\u000a\",\"cpus\":4,"
-		"\"start\":\"2026-12-25T07:06:29.461Z\",\"tasks\":[{\"rank\":0,\"pid\":99,\"dir\":\"task_0\","
-		"\"start\":\"2026-12-25T07:06:29.002Z\"}]}\n");
+		"\"start\":\"2026-12-25T07:06:29.461Z\",\"tasks\":[{\"rank\":0,\"pid\":99,\"dir\":\"task_0\"}]}\n");
 	json_free(&mock.attachment);
 	free(f);
 }
@@ -168,7 +167,7 @@ TEST(a_report_may_exceed_any_line_limit) {
 	start_mock(&mock, "{\"ok\":true}\n", 0);
 	CHECK(link_end(&f->link, &f->report));
 	stop_mock(&mock);
-	CHECK(mock.attachment.length > 300000 && strstr(mock.attachment.text, "{\"rank\":5998,"));
+	CHECK(mock.attachment.length > 200000 && strstr(mock.attachment.text, "{\"rank\":5998,"));
 	json_free(&mock.attachment);
 	free(f);
 }

@@ -1,0 +1,194 @@
+package daemon
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
+)
+
+// maxReportBytes allows for about 100,000 tasks on one node.
+const maxReportBytes = 64 << 20
+
+// stepReport is what the Slurm plugin knows of one step on one node. See docs/protocol.md.
+type stepReport struct {
+	Version int `json:"v"`
+	record.StepKey
+	record.Request
+	Start      record.Time  `json:"start"` // of all its tasks too
+	End        record.Time  `json:"end"`   // only in the final report
+	Cause      record.State `json:"cause"` // why Slurm killed the step, if the controller said
+	Spool      string       `json:"spool"`
+	MemoryDir  string       `json:"memory_dir"`
+	CPUAcctDir string       `json:"cpuacct_dir"`
+	JobDir     string       `json:"job_dir"`
+	Tasks      []taskReport `json:"tasks"`
+
+	anyOOM bool
+}
+
+type taskReport struct {
+	Rank       record.Int  `json:"rank"`
+	PID        int         `json:"pid"`
+	Dir        string      `json:"dir"`
+	End        record.Time `json:"end"`
+	WaitStatus record.Int  `json:"wait_status"`
+	Leftovers  bool        `json:"leftovers"`
+
+	// Of the main process and the children that it waited for.
+	WaitedUserUS     record.Int `json:"waited_user_us"`
+	WaitedSystemUS   record.Int `json:"waited_system_us"`
+	WaitedReadBytes  record.Int `json:"waited_read_bytes"`
+	WaitedWriteBytes record.Int `json:"waited_write_bytes"`
+
+	record.Usage // as the plugin read it
+}
+
+func readStepReport(from io.Reader) (*stepReport, error) {
+	text, err := io.ReadAll(io.LimitReader(from, maxReportBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading the report: %w", err)
+	}
+	if len(text) > maxReportBytes {
+		return nil, fmt.Errorf("the report is larger than %d MiB", maxReportBytes>>20)
+	}
+	r := new(stepReport)
+	if err := json.Unmarshal(text, r); err != nil {
+		return nil, fmt.Errorf("the report is not valid: %.200s", err)
+	}
+	r.Origin = record.OriginSlurm
+	r.Cluster, r.Node = asID(r.Cluster), asID(r.Node)
+	r.anyOOM = slices.ContainsFunc(r.Tasks, func(task taskReport) bool { return task.OOMKills.Or(0) > 0 })
+	return r, r.check()
+}
+
+// asID fits a name from slurm.conf to the rules for ids, which are stricter than Slurm's.
+func asID(name string) string {
+	id := strings.Map(func(c rune) rune {
+		if record.CheckID("", string(c)) != nil {
+			return '_'
+		}
+		return c
+	}, strings.ReplaceAll(name, "..", "__"))
+	return cmp.Or(id[:min(len(id), 64)], "unknown")
+}
+
+func (r *stepReport) check() error {
+	if r.Version != 1 {
+		return fmt.Errorf(`the report has "v":%d, and this acctd reads only 1`, r.Version)
+	}
+	if err := cmp.Or(record.CheckID("job id", r.Job), record.CheckID("run id", r.Run), record.CheckID("step id", r.Step)); err != nil {
+		return err
+	}
+	if r.Attempt < 1 || !r.Start.Known() || len(r.Tasks) == 0 {
+		return errors.New(`the report needs "attempt", "start" and "tasks"`)
+	}
+	if r.Cause != "" && (!r.Cause.Valid() || !r.Cause.Final()) {
+		return fmt.Errorf("%.40q is not a cause of an end", r.Cause)
+	}
+	ranks := make(map[record.Int]bool, len(r.Tasks))
+	for i := range r.Tasks {
+		task := &r.Tasks[i]
+		if task.Rank.Or(-1) < 0 || ranks[task.Rank] {
+			return fmt.Errorf(`task %d of the report needs a "rank" of its own`, i)
+		}
+		if task.Dir != "" && record.CheckID("directory", task.Dir) != nil {
+			return fmt.Errorf("%.40q is not the name of a task's directory", task.Dir)
+		}
+		ranks[task.Rank] = true
+	}
+	return nil
+}
+
+func (r *stepReport) checkFinal() error {
+	if !r.End.Known() {
+		return errors.New(`a final report needs "end"`)
+	}
+	return nil
+}
+
+func (r *stepReport) id() string { return r.StepID(r.Start) }
+
+func (r *stepReport) taskID(task *taskReport) string { return r.TaskID(task.Rank, r.Start) }
+
+// dirs returns a directory of the step in each hierarchy.
+func (r *stepReport) dirs(name string) []string {
+	dirs := []string{filepath.Join(r.MemoryDir, name)}
+	if r.CPUAcctDir != "" {
+		dirs = append(dirs, filepath.Join(r.CPUAcctDir, name))
+	}
+	return dirs
+}
+
+// outcome says how a task ended. The step's cause applies only to the tasks that it can have ended.
+func (r *stepReport) outcome(task *taskReport) record.Outcome {
+	outcome := record.Outcome{State: record.Unknown, Start: r.Start, End: cmp.Or(task.End, r.End).Max(r.Start)}
+	if task.Leftovers {
+		outcome.Flags = outcome.Flags.With(record.Leftovers)
+	}
+	raw, known := task.WaitStatus.Get()
+	if !known {
+		return outcome
+	}
+	status := syscall.WaitStatus(raw)
+	if status.Signaled() {
+		outcome.Signal = record.Known(int64(status.Signal()))
+	} else {
+		outcome.ExitCode = record.Known(int64(status.ExitStatus() & 0xff))
+	}
+
+	shell := outcome.Status().Or(0)
+	stopped := shell == 128+int64(syscall.SIGTERM) || shell == 128+int64(syscall.SIGKILL)
+	script := r.Step == "batch" || r.Step == "interactive" // its status hides what befell its commands
+	amongTheLast := r.End.Time().Sub(outcome.End.Time()) < 2*time.Second
+	switch {
+	case shell == 0:
+		outcome.State = record.Completed
+	case status.Signal() == syscall.SIGKILL && task.OOMKills.Or(0) > 0 && (r.Cause == "" || !amongTheLast):
+		outcome.State = record.OutOfMemory
+	case r.Cause != "" && (stopped || script):
+		outcome.State = r.Cause
+	case stopped && status.Signaled() && !r.anyOOM: // scancel of one step leaves no other trace
+		outcome.State = record.Cancelled
+	default:
+		outcome.State = record.Failed
+	}
+	return outcome
+}
+
+func (r *stepReport) exit(task *taskReport) gather.Exit {
+	outcome := r.outcome(task)
+	return gather.Exit{
+		Code: outcome.ExitCode, Signal: outcome.Signal, At: outcome.End, State: outcome.State, Flags: outcome.Flags,
+		Used: sampler.Exit{
+			CPUUserUS: task.WaitedUserUS, CPUSystemUS: task.WaitedSystemUS, ReadBytes: task.WaitedReadBytes, WriteBytes: task.WaitedWriteBytes,
+		},
+	}
+}
+
+// record returns a task's record from the report alone.
+func (r *stepReport) record(task *taskReport) record.Task {
+	final := record.Task{ID: r.taskID(task), StepKey: r.StepKey, Rank: task.Rank, Request: r.Request, Outcome: r.outcome(task), Usage: task.Usage}
+	final.Peak = record.Peak{}
+	if task.MaxRSSBytes.Known() {
+		peak := record.Peak{MaxRSSBytes: task.MaxRSSBytes, MaxRSSHighBytes: task.MaxChargedBytes}
+		final.Peak = atLeast(peak, record.Known(task.MaxRSSLowBytes.Or(0)))
+	}
+	// CPU time that nobody waited for is the trace of processes whose I/O nobody saw either.
+	const slackUS = 5000
+	waited := task.WaitedUserUS.Add(task.WaitedSystemUS).Or(0)
+	if used := task.CPUUS().Or(0); final.ReadBytes.Known() && used > 0 && (used > waited+waited/100+slackUS || !task.WaitedReadBytes.Known()) {
+		final.Flags = final.Flags.With(record.IOPartial)
+	}
+	return final
+}

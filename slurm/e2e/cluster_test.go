@@ -1,0 +1,228 @@
+//go:build slurm
+
+// Package e2e tests the plugin and the daemon against real Slurm. Run it with scripts/test-slurm.
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/acctd/acctd/internal/testenv"
+)
+
+// workEnv names the work directory, and tells a test that it is already inside its cluster.
+const workEnv = "ACCTD_TEST_SLURM_WORK"
+
+// patient keeps a loaded machine from making the plugin fall back where a test expects the daemon.
+const patient = "acctd_timeout_ms=30000"
+
+// site is how a cluster differs from slurm-up's defaults.
+type site struct {
+	gatherer string // "" is acctd
+	params   string // more JobAcctGatherParams
+	noSPANK  bool
+	counters bool     // load the mock energy, filesystem and GPU plugins
+	options  []string // of slurm-up
+}
+
+func suite() string { return os.Getenv("ACCTD_TEST_SLURM") }
+
+func pluginDir(tb testing.TB) string { return filepath.Join(testenv.Root(tb), "plugins", suite()) }
+
+// command returns a command that runs this test binary with the given flags inside a new cluster.
+func (s site) command(tb testing.TB, flags ...string) *exec.Cmd {
+	tb.Helper()
+	testenv.NeedRoot(tb)
+	testenv.Need(tb, suite() != "", "scripts/test-slurm to build the plugins")
+	work, err := os.MkdirTemp(testenv.Root(tb), "work")
+	must(tb, err)
+	must(tb, os.Chmod(work, 0o777|os.ModeSticky))
+
+	args := []string{"scripts/cgroup-box", "scripts/slurm-root", suite()}
+	switch suite() {
+	case "host":
+		args = args[:1]
+	case "guest":
+		args = []string{"scripts/cgroup-vm"}
+	}
+	args = append(args, "scripts/slurm-up", "--plugins", pluginDir(tb))
+	if s.counters {
+		args = append(args, "--plugins", filepath.Join(pluginDir(tb), "counters"))
+	}
+	if s.gatherer != "" {
+		args = append(args, "-o", "JobAcctGatherType=jobacct_gather/"+s.gatherer)
+	} else {
+		args = append(args, "-o", "JobAcctGatherType=jobacct_gather/acctd",
+			"-o", fmt.Sprintf("JobAcctGatherParams=acctd_socket=%s/socket,acctd_spool=%[1]s/state/slurm-spool,%s", work, s.params))
+	}
+	if s.gatherer == "" && !s.noSPANK {
+		stack := filepath.Join(work, "plugstack.conf")
+		must(tb, os.WriteFile(stack, []byte("optional spank_acctd.so\n"), 0o644))
+		args = append(args, "--plugstack", stack)
+	}
+	args = slices.Concat(args, s.options, []string{"--", os.Args[0]}, flags)
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir, cmd.Env = testenv.Root(tb), append(os.Environ(), workEnv+"="+work)
+	return cmd
+}
+
+// run calls test inside a cluster of its own, by running the calling test again in there.
+func (s site) run(t *testing.T, test func(*cluster)) {
+	t.Helper()
+	if work := os.Getenv(workEnv); work != "" {
+		test(&cluster{TB: t, work: work, daemon: new(daemon)})
+		return
+	}
+	t.Parallel()
+	pattern := "^" + t.Name() + "$"
+	if _, subtests, ok := strings.Cut(flagValue("test.run"), "/"); ok {
+		pattern += "/" + subtests
+	}
+	output, err := s.command(t, "-test.run", pattern, "-test.v").CombinedOutput()
+	if err != nil || !bytes.Contains(output, []byte("--- PASS: "+t.Name()+" ")) {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	t.Logf("\n%s", output)
+}
+
+// cluster is a running Slurm, seen from inside its box.
+type cluster struct {
+	testing.TB
+	work   string
+	daemon *daemon
+}
+
+func (c *cluster) subtest(name string, test func(*cluster)) {
+	c.TB.(*testing.T).Run(name, func(t *testing.T) { test(&cluster{t, c.work, c.daemon}) })
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func (c *cluster) await(what string, done func() bool) {
+	c.Helper()
+	testenv.Await(c, what, done)
+}
+
+func (c *cluster) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
+	cmd.Dir = c.work
+	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("ACCTD_TEST_BIN")+":"+os.Getenv("PATH"),
+		"ACCTD_SOCKET="+filepath.Join(c.work, "socket"), "ACCTD_STATE_DIR="+filepath.Join(c.work, "state"), "ACCTD_CONFIG=/dev/null")
+	return cmd
+}
+
+// output runs a command that must succeed, and returns its standard output.
+func (c *cluster) output(cmd *exec.Cmd) string {
+	c.Helper()
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		c.Fatalf("%s: %v\n%s%s", cmd, err, stdout, &stderr)
+	}
+	return strings.TrimSpace(string(stdout))
+}
+
+func (c *cluster) do(name string, args ...string) string {
+	c.Helper()
+	return c.output(c.command(name, args...))
+}
+
+// submit returns the id of a new batch job.
+func (c *cluster) submit(script string, options ...string) string {
+	c.Helper()
+	return c.do("sbatch", slices.Concat([]string{"--parsable", "--wrap", script}, options)...)
+}
+
+// hold is a shell command that announces its task and then stays until it is killed.
+const hold = `touch held.$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$SLURM_PROCID; exec sleep 900`
+
+// awaitHeld waits until that many tasks of a job, over all its attempts, have run [hold].
+func (c *cluster) awaitHeld(job string, tasks int) {
+	c.Helper()
+	c.await(fmt.Sprintf("%d tasks of job %s", tasks, job), func() bool {
+		held, _ := filepath.Glob(filepath.Join(c.work, "held."+job+".*"))
+		return len(held) >= tasks
+	})
+}
+
+// awaitEnd waits until jobs have left the queue, and so their slurmstepd have handed in all records.
+func (c *cluster) awaitEnd(jobs ...string) {
+	c.Helper()
+	c.await("the end of jobs "+strings.Join(jobs, ","), func() bool {
+		queued := strings.FieldsFunc(c.do("squeue", "-h", "-o", "%A %F"), func(r rune) bool { return r <= ' ' })
+		return !slices.ContainsFunc(jobs, func(job string) bool { return slices.Contains(queued, job) })
+	})
+}
+
+func (c *cluster) finish(script string, options ...string) string {
+	c.Helper()
+	job := c.submit(script, options...)
+	c.awaitEnd(job)
+	return job
+}
+
+// requeue sends a running job back, and spares it Slurm's two minutes of waiting.
+func (c *cluster) requeue(jobs ...string) {
+	c.Helper()
+	c.do("scontrol", "requeue", strings.Join(jobs, ","))
+	for _, job := range jobs {
+		c.await("the requeue of "+job, func() bool { return c.do("squeue", "-h", "-j", job, "-o", "%t") == "PD" })
+		c.do("scontrol", "update", "JobId="+job, "StartTime=now+2")
+	}
+}
+
+func (c *cluster) read(name string) string {
+	c.Helper()
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(c.work, name)
+	}
+	text, err := os.ReadFile(name)
+	must(c, err)
+	return string(text)
+}
+
+func slurmDir() string { return filepath.Dir(os.Getenv("SLURM_CONF")) }
+
+// logged returns the lines of slurmstepd's log that hold all the given texts.
+func (c *cluster) logged(texts ...string) (lines []string) {
+	for line := range strings.Lines(c.read(filepath.Join(slurmDir(), "slurmstepd.log"))) {
+		if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(line, text) }) {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// release returns Slurm's version as 2205 for 22.05.
+func (c *cluster) release() int {
+	version := strings.Fields(c.do("sinfo", "--version"))[1]
+	release, err := strconv.Atoi(strings.Replace(version[:5], ".", "", 1))
+	must(c, err)
+	return release
+}
+
+func (c *cluster) checkNoCgroupLeft() {
+	c.Helper()
+	c.await("Slurm to remove all cgroups of jobs", func() bool {
+		left := false
+		_ = filepath.WalkDir("/sys/fs/cgroup", func(_ string, entry os.DirEntry, _ error) error {
+			kind, _, _ := strings.Cut(entry.Name(), "_")
+			left = left || entry.IsDir() && (kind == "job" || kind == "step" || kind == "task")
+			return nil
+		})
+		return !left
+	})
+}

@@ -1,0 +1,87 @@
+//go:build slurm
+
+package e2e
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/acctd/acctd/record"
+)
+
+// profileAddress is on the box's own loopback.
+const profileAddress = "127.0.0.1:18086"
+
+// TestSiteLosesNothing also has only the one line of slurm.conf: spank_acctd.so is not loaded.
+func TestSiteLosesNothing(t *testing.T) {
+	site{params: patient + ",OverMemoryKill", noSPANK: true, counters: true, options: []string{
+		"--dbd", "-o", "cgroup:ConstrainRAMSpace=no", "-o", "GresTypes=gpu", "-o", "AccountingStorageTRES=gres/gpu,fs/lustre,ic/sysfs",
+		"-o", "AcctGatherEnergyType=acct_gather_energy/mock", "-o", "AcctGatherFilesystemType=acct_gather_filesystem/mock",
+		"-o", "AcctGatherInterconnectType=acct_gather_interconnect/sysfs", "-o", "acct_gather:SysfsInterfaces=lo",
+		"-o", "AcctGatherProfileType=acct_gather_profile/influxdb", "-o", "acct_gather:ProfileInfluxDBHost=http://" + profileAddress,
+		"-o", "acct_gather:ProfileInfluxDBDatabase=slurm", "-o", "acct_gather:ProfileInfluxDBRTPolicy=autogen",
+	}}.run(t, func(c *cluster) {
+		c.serve()
+		c.subtest("Counters", counters)
+		c.subtest("Profile", profile)
+		c.subtest("OverMemoryKill", overMemoryKill)
+		c.checkNoCgroupLeft()
+	})
+}
+
+func counters(c *cluster) {
+	job := c.submit(`srun sh -c 'workload anon=30; `+hold+`'`, "-n2")
+	c.awaitHeld(job, 2)
+	c.await("sstat to count packets", func() bool { return tres(c.sstat(job+".0", "TRESUsageInMax")["TRESUsageInMax"], "ic/sysfs") > 0 })
+	check(c, "sstat's energy", number(c.sstat(job+".0", "ConsumedEnergy")["ConsumedEnergy"]), 420)
+	c.do("scancel", job)
+	step := c.sacct(job+".0", "MaxRSS,ConsumedEnergyRaw,TRESUsageInTot,TRESUsageInMax,TRESUsageOutMax")
+	c.checkNear("MaxRSS", number(step["MaxRSS"]), 30*mib)
+	check(c, "ConsumedEnergyRaw", step["ConsumedEnergyRaw"], "420")
+	check(c, "the total energy", tres(step["TRESUsageInTot"], "energy"), 420)
+	check(c, "the most power", tres(step["TRESUsageOutMax"], "energy"), 60)
+	check(c, "the bytes from Lustre", tres(step["TRESUsageInMax"], "fs/lustre"), 3*mib)
+	check(c, "the bytes to Lustre", tres(step["TRESUsageOutMax"], "fs/lustre"), 5*mib)
+	check(c, "that the interconnect was counted", tres(step["TRESUsageInMax"], "ic/sysfs") > 0, true)
+	if c.release() >= 2302 {
+		check(c, "the GPU memory", tres(step["TRESUsageInMax"], "gres/gpumem"), 7*mib)
+	}
+	for _, task := range c.tasks(job+".0", 2) {
+		c.checkNear("acctd's peak", task.MaxRSSBytes.Or(-1), 30*mib)
+		check(c, "its source", task.MaxRSSSource, record.Exact)
+	}
+}
+
+func profile(c *cluster) {
+	var mutex sync.Mutex
+	var points strings.Builder
+	listener, err := net.Listen("tcp", profileAddress)
+	must(c, err)
+	defer listener.Close()
+	go func() {
+		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			mutex.Lock()
+			defer mutex.Unlock()
+			_, _ = io.Copy(&points, r.Body)
+			w.WriteHeader(http.StatusNoContent)
+		}))
+	}()
+	c.finish("srun --profile=task --acctg-freq=task=1 workload anon=30 hold=6000")
+	mutex.Lock()
+	defer mutex.Unlock()
+	// At the default frequency there would be no poll while the memory is held.
+	if holding := regexp.MustCompile(`\bRSS(,\S+ value)?=3[01]\d\d\d\b`).FindAllString(points.String(), -1); len(holding) < 2 {
+		c.Errorf("%d points show the task's memory, want one for each second:\n%s", len(holding), &points)
+	}
+}
+
+func overMemoryKill(c *cluster) {
+	job := c.finish("srun --acctg-freq=task=1 --mem=30 workload anon=100 hold=900000", "--mem=300")
+	check(c, "that Slurm logged the kill", len(c.logged("["+job+".0]", "exceeded memory limit")) > 0, true)
+	c.checkNear("MaxRSS", number(c.sacct(job+".0", "MaxRSS")["MaxRSS"]), 100*mib)
+}
