@@ -33,10 +33,11 @@ func (c *cluster) rows(program, fields string, args ...string) map[string]row {
 // sacct waits until slurmdbd has the end of a job or step.
 func (c *cluster) sacct(id, fields string) (found row) {
 	c.Helper()
-	job, _, _ := strings.Cut(id, ".")
+	job, _, isStep := strings.Cut(id, ".")
 	c.await("sacct to show the end of "+id, func() bool {
-		found = c.rows("sacct", "State,"+fields, "-j", job)[id]
-		return found != nil && found["State"] != "RUNNING" && found["State"] != "PENDING"
+		found = c.rows("sacct", "State,TRESUsageInAve,"+fields, "-j", job)[id]
+		// A step shows the end of its job before its own figures arrive.
+		return found != nil && found["State"] != "RUNNING" && found["State"] != "PENDING" && (!isStep || found["TRESUsageInAve"] != "")
 	})
 	return found
 }

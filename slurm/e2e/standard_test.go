@@ -19,7 +19,7 @@ import (
 func standard(nodes string) site {
 	return site{params: patient, options: []string{
 		"--dbd", "--nodes", nodes, "-o", "PrologFlags=Contain", "-o", "TaskEpilog=/bin/true", "-o", "cgroup:ConstrainSwapSpace=yes",
-		"-o", "LaunchParameters=use_interactive_step", "-o", "InteractiveStepOptions=--interactive --preserve-env /bin/true",
+		"-o", "LaunchParameters=use_interactive_step", "-o", `InteractiveStepOptions="--interactive --preserve-env /bin/true"`,
 	}}
 }
 
