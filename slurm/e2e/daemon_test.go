@@ -47,7 +47,8 @@ func (c *cluster) serve() {
 			c.stopDaemon(syscall.SIGTERM)
 		}
 		if log := c.read("acctd.log"); c.Failed() || strings.Contains(log, "level=ERROR") {
-			c.Errorf("the daemon's log:\n%s\nthe plugin's:\n%s", log, strings.Join(c.logged("acctd:"), ""))
+			lines := c.logged()
+			c.Errorf("the daemon's log:\n%s\nthe end of Slurm's:\n%s", log, strings.Join(lines[max(len(lines)-20, 0):], ""))
 		}
 	})
 }

@@ -114,7 +114,9 @@ func checkMixedRecords(c *cluster, jobs map[string]kind) (steps int) {
 		}
 		runs[task.Job] = task.Run
 		check(c, "that CPU time and peak are known for "+key, task.CPUUS().Known() && task.MaxRSSBytes.Known(), true)
-		check(c, "leftovers of "+key, task.Flags.Has(record.Leftovers) && task.State == record.Completed, jobs[task.Job].name == "orphans" && task.Step != "batch")
+		if task.Step != "batch" { // a helper of srun can outlive a script
+			check(c, "leftovers of "+key, task.Flags.Has(record.Leftovers), jobs[task.Job].name == "orphans")
+		}
 	}
 	for _, step := range list[record.Step](c, "steps") {
 		if step.Step != "batch" {

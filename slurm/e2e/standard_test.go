@@ -197,8 +197,10 @@ func leftovers(c *cluster) {
 	}
 }
 
+// outOfMemory has the victim end first, since Slurm looks for OOM kills only at the first exit.
 func outOfMemory(c *cluster) {
-	job := c.finish("srun --mem=60 workload rank=1 anon=200", "-N1", "-n2", "--mem=500")
+	job := c.finish(`srun --mem=60 sh -c 'if [ $SLURM_PROCID = 1 ]; then echo $$ >victim; exec workload anon=200; fi
+		until [ -s victim ] && read pid <victim && [ ! -e /proc/$pid ]; do sleep 0.2; done'`, "-N1", "-n2", "--mem=500")
 	check(c, "sacct's state", c.sacct(job+".0", "MaxRSS")["State"], "OUT_OF_MEMORY")
 	tasks := c.tasks(job+".0", 2)
 	check(c, "the victim's state", tasks[1].State, record.OutOfMemory)
