@@ -194,7 +194,7 @@ func (s *Step) resume(tasks []*Task) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range tasks {
-		if t.exit == nil {
+		if t.exit == nil && s.spec.Watched == nil { // a watched task's exit is told when its step ends
 			t.watchReporter()
 		}
 	}

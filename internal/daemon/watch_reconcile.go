@@ -75,7 +75,7 @@ func (w *watcher) stored(ctx context.Context, report *stepReport) (found *record
 
 // sawTheEnd reports whether our figures come from a poll of the cgroup after the reported end.
 func sawTheEnd(ours, reported record.Outcome) bool {
-	return ours.End == reported.End && intact(ours.Flags)
+	return ours.End == reported.End && (ours.State != record.Unknown || reported.State == record.Unknown) && intact(ours.Flags)
 }
 
 func intact(flags record.Flags) bool {
