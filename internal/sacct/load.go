@@ -6,7 +6,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/acctd/acctd/record"
 )
@@ -23,43 +22,20 @@ const idsPerLoad = 200
 // jobIDs returns the ids that may be selected, in sacct's order. Jobs are then loaded by id, since
 // a job's row needs all its steps and tasks, also those outside the window.
 func (r *Report) jobIDs(ctx context.Context, source Source) ([]string, error) {
+	batches := [][]string{nil} // which selects all
+	if len(r.filter.selectors) > 0 {
+		batches = slices.Collect(slices.Chunk(slices.Sorted(maps.Keys(r.filter.selectors)), idsPerLoad))
+	}
 	var ids []string
-	unmatched := maps.Clone(r.filter.selectors)
-	collect := func(selectors []string, wanted func(*record.Step) bool) error {
+	for _, selectors := range batches {
 		query := record.Query{Jobs: asSelectors(selectors), Duplicates: true, UIDs: r.filter.uids, Since: r.filter.since, Until: r.filter.until}
 		for step, err := range source.Steps(ctx, query) {
 			if err != nil {
-				return err
+				return nil, err
 			}
-			if wanted(&step) && (len(ids) == 0 || ids[len(ids)-1] != step.Job) {
+			if len(ids) == 0 || ids[len(ids)-1] != step.Job {
 				ids = append(ids, step.Job)
 			}
-		}
-		return nil
-	}
-	for selectors := range slices.Chunk(slices.Sorted(maps.Keys(unmatched)), idsPerLoad) {
-		err := collect(selectors, func(step *record.Step) bool {
-			for _, name := range names(step.Job, step.JobRaw) {
-				delete(unmatched, name)
-				delete(unmatched, name+"."+step.Step)
-			}
-			return true
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	// A number that is no job's id may be Slurm's own for a member of an array. Only a scan finds those.
-	maps.DeleteFunc(unmatched, func(selector string, _ bool) bool {
-		job, _, _ := strings.Cut(selector, ".")
-		return strings.Trim(job, digits) != ""
-	})
-	if all := len(r.filter.selectors) == 0; all || len(unmatched) > 0 {
-		err := collect(nil, func(step *record.Step) bool {
-			return all || unmatched[step.JobRaw] || unmatched[step.JobRaw+"."+step.Step]
-		})
-		if err != nil {
-			return nil, err
 		}
 	}
 	slices.SortFunc(ids, compareNatural)
