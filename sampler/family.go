@@ -5,15 +5,17 @@ import (
 	"slices"
 )
 
-// maxFollowed limits the processes of one task that are read at a poll.
-const maxFollowed = 4096
+// Limits on the processes of one task.
+const (
+	maxFollowed      = 4096 // that are read at a poll
+	maxHeldProcesses = 16   // that may each hold a descriptor
+)
 
 // family adds up the counters of a task's processes. A parent absorbs the counters of a child that
 // it reaps, so the sum over the living holds all but the main process and the orphans that have gone.
 type family struct {
 	members []process // parents before children, so that a child reaped during a poll is not counted twice
 	main    int
-	mainIO  file
 
 	mainGone   bool
 	mainLast   counters // as last seen, or as its parent reported
@@ -30,9 +32,24 @@ func (f *family) find(pid int) int {
 	return slices.IndexFunc(f.members, func(p process) bool { return p.pid == pid })
 }
 
-// alone reports whether pids and the family both hold just the main process.
-func (f *family) alone(pids []int) bool {
-	return len(pids) == 1 && pids[0] == f.main && len(f.members) == 1 && f.members[0].pid == f.main
+// readUnchanged is the cheap path for a few processes that are the same as at the last poll. It reads
+// their I/O counters alone, and reports whether that was enough. The pids are sorted.
+func (f *family) readUnchanged(pids []int, s *Sampler, into *buffer) bool {
+	if len(pids) != len(f.members) || len(pids) > maxHeldProcesses {
+		return false
+	}
+	for i := range f.members {
+		if _, listed := slices.BinarySearch(pids, f.members[i].pid); !listed || !f.members[i].readIO(s, into) {
+			return false
+		}
+	}
+	return true
+}
+
+func (f *family) release(b *budget) {
+	for i := range f.members {
+		f.members[i].io.release(b)
+	}
 }
 
 // admit adds those of the processes that are new.
@@ -69,7 +86,7 @@ func (f *family) pids() map[int]bool {
 }
 
 // refresh reads every member, and settles the accounts of those that have gone.
-func (f *family) refresh(h *host) {
+func (f *family) refresh(s *Sampler) {
 	if len(f.members) == 0 {
 		return
 	}
@@ -77,9 +94,12 @@ func (f *family) refresh(h *host) {
 	have[f.main] = true
 	kept := f.members[:0]
 	for _, p := range f.members {
-		switch {
-		case p.read(h):
+		if p.read(s.host) {
 			kept = append(kept, p)
+			continue
+		}
+		p.io.release(&s.budget)
+		switch {
 		case p.pid == f.main:
 			f.mainGone, f.mainLast = true, p.counters
 		case !have[p.parent]:
@@ -90,8 +110,9 @@ func (f *family) refresh(h *host) {
 	f.members = kept
 }
 
-func (f *family) mainExited(exit Exit) {
+func (f *family) mainExited(exit Exit, b *budget) {
 	if i := f.find(f.main); i >= 0 {
+		f.members[i].io.release(b)
 		f.mainLast = f.members[i].counters
 		f.members = slices.Delete(f.members, i, i+1)
 	}

@@ -94,8 +94,7 @@ func (m *Meter) Claim(pid int) { m.family.admit([]int{pid}, m.sampler.host) }
 
 // Exited takes in what the parent saw when it reaped the main process.
 func (m *Meter) Exited(exit Exit) {
-	m.family.mainExited(exit)
-	m.family.mainIO.release(&m.sampler.budget)
+	m.family.mainExited(exit, &m.sampler.budget)
 	m.reaped(exit)
 }
 
@@ -156,9 +155,9 @@ func (m *Meter) Close() {
 
 // shed releases all descriptors but the CPU counter's.
 func (m *Meter) shed() {
-	for _, f := range [...]*file{&m.cpu.ticks, &m.roll.file, &m.family.mainIO} {
-		f.release(&m.sampler.budget)
-	}
+	m.cpu.ticks.release(&m.sampler.budget)
+	m.roll.file.release(&m.sampler.budget)
+	m.family.release(&m.sampler.budget)
 	if m.memory.dir != nil {
 		m.memory.release()
 	}

@@ -233,13 +233,14 @@ func TestDescriptorsStayWithinTheLimit(t *testing.T) {
 }
 
 func TestSteadyPollDoesNotAllocate(t *testing.T) {
-	task := cgroupTask(t).work("anon=2", "hold=600000")
+	task := cgroupTask(t).work("crowd=1,0", "anon=2", "hold=600000")
 	task.awaitSleep(2 * mebibyte)
 	now := time.Now()
 	active := func() {
 		task.cpu.seen = false
 		task.Poll(now)
 	}
+	active()
 	active()
 	for name, poll := range map[string]func(){"idle": func() { task.Poll(now) }, "active": active} {
 		if n := testing.AllocsPerRun(100, poll); n > 0 {

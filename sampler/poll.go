@@ -162,7 +162,7 @@ func (m *Meter) Processes() []int {
 func (m *Meter) findDescendants() {
 	h, f := m.sampler.host, &m.family
 	f.admit(m.sampler.census.descendants(f.members, h), h)
-	f.refresh(h)
+	f.refresh(m.sampler)
 	m.roll.pids = f.living(m.roll.pids[:0])
 }
 
@@ -173,8 +173,8 @@ func (m *Meter) pollProcesses(p pass) {
 		m.findDescendants()
 	} else {
 		listed = m.roll.read(p.thorough, h.self, p.into)
-		cheap := listed && m.cpu.dir != nil && m.memory.dir != nil && f.alone(m.roll.pids)
-		if !cheap || !f.members[0].readIO(&f.mainIO, m.sampler, p.into) {
+		cheap := listed && m.cpu.dir != nil && m.memory.dir != nil && !p.final
+		if !cheap || !f.readUnchanged(m.roll.pids, m.sampler, p.into) {
 			m.readListed(listed, p.into)
 		}
 	}
@@ -191,7 +191,7 @@ func (m *Meter) readListed(listed bool, into *buffer) {
 	if listed {
 		f.admit(m.roll.pids, h)
 	}
-	f.refresh(h)
+	f.refresh(m.sampler)
 	absent := func() bool { return !slices.Contains(m.roll.pids, f.main) }
 	if i := f.find(f.main); listed && i >= 0 && !f.members[i].ended && absent() {
 		// It may only have gone into a nested cgroup, or be on its way out.

@@ -24,6 +24,7 @@ type process struct {
 	ended    bool   // it is exiting, or a zombie
 	denied   bool   // its I/O counters are not ours to read
 	counters counters
+	io       file
 }
 
 func (h *host) proc(pid int) (procfs.Proc, error) {
@@ -75,9 +76,10 @@ func (p *process) read(h *host) bool {
 	return true
 }
 
-// readIO is the cheap path for a task of one process, and reports whether it worked. A descriptor
-// stays bound to its process when the pid is reused.
-func (p *process) readIO(f *file, s *Sampler, into *buffer) bool {
+// readIO reads the I/O counters alone, and reports whether it could. A held descriptor stays bound to
+// its process when the pid is reused.
+func (p *process) readIO(s *Sampler, into *buffer) bool {
+	f := &p.io
 	fd := int(f.fd)
 	if !f.held {
 		var err error

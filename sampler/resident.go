@@ -10,17 +10,40 @@ import (
 type resident struct {
 	now, shared record.Int
 	guess, low  record.Int
-	mapped      int64 // the most file pages that one process was seen to map
+	files       int64 // the most file pages that one process was seen to map
 	swapped     bool
 
 	hugeFaults record.Int // the host's count when the task began
-	twice      int64      // what the sum over processes counted more than once, when last measured
-	nextShare  time.Time
+
+	// The last measure of what the processes share.
+	shares    int64
+	then      mapped
+	nextShare time.Time
+}
+
+// size tells address spaces apart.
+type size struct{ virtual, resident, peak uint64 }
+
+// mapped is what a task's processes map of anonymous and shared memory.
+type mapped struct {
+	sum, shared, largest int64
+	processes            int
 }
 
 func (r *resident) read(members []process, now time.Time, h *host) {
+	all := r.readStatus(members, h)
+	if all.processes > 1 {
+		all.sum = max(min(all.sum, r.countOnce(members, all, now, h)), all.largest)
+	}
+	r.now, r.shared = record.Known(all.sum), record.Known(min(all.shared, all.sum))
+	if all.processes > 0 {
+		r.guess = r.guess.Max(r.now)
+	}
+}
+
+func (r *resident) readStatus(members []process, h *host) mapped {
 	var sum, shared, largest int64
-	count := 0
+	sizes := make(map[int]size, len(members))
 	for i := range members {
 		p := &members[i]
 		proc, err := h.proc(p.pid)
@@ -31,46 +54,48 @@ func (r *resident) read(members []process, now time.Time, h *host) {
 		if err != nil || status.VmRSS == 0 {
 			continue
 		}
+		// Between vfork and exec, a child is in its parent's address space.
+		if sizes[p.pid] = (size{status.VmSize, status.VmRSS, status.VmHWM}); sizes[p.pid] == sizes[p.parent] && p.faults < 16 {
+			continue
+		}
 		own := int64(status.RssAnon + status.RssShmem)
-		count, sum, shared, largest = count+1, sum+own, shared+int64(status.RssShmem), max(largest, own)
-		r.mapped, r.swapped = max(r.mapped, int64(status.RssFile)), r.swapped || status.VmSwap > 0
+		sum, shared, largest = sum+own, shared+int64(status.RssShmem), max(largest, own)
+		r.files, r.swapped = max(r.files, int64(status.RssFile)), r.swapped || status.VmSwap > 0
 		r.low = r.low.Max(record.Known(max(int64(status.RssAnon)-h.processLagBytes(), 0)))
 		r.raise(int64(status.VmHWM), known(p.faults), h)
 	}
-	if count > 1 {
-		sum = max(sum-r.countedTwice(members, sum, now, h), largest)
-	} else {
-		r.twice = 0
-	}
-	r.now, r.shared = record.Known(sum), record.Known(min(shared, sum))
-	if count > 0 {
-		r.guess = r.guess.Max(r.now)
-	}
+	return mapped{sum, shared, largest, len(sizes)}
 }
 
-// countedTwice returns the part of sum that processes share, as after a fork. Measuring it holds up
-// their page faults, so it is done only for a new peak, and for at most 1% of the time.
-func (r *resident) countedTwice(members []process, sum int64, now time.Time, h *host) int64 {
-	if sum <= r.guess.Or(0) || now.Before(r.nextShare) {
-		return r.twice
-	}
-	began, shares := time.Now(), record.Known(0)
-	for i := range members {
-		if !members[i].ended {
-			shares = shares.Add(members[i].readShare(h))
+// countOnce takes from the sum what processes share, as after a fork. Measuring that holds up their
+// page faults, so it is done only for what could be a new peak, and for at most 1% of the time.
+func (r *resident) countOnce(members []process, all mapped, now time.Time, h *host) int64 {
+	if all.sum > r.guess.Or(0) && !now.Before(r.nextShare) {
+		began, shares := time.Now(), int64(0)
+		for i := range members {
+			if !members[i].ended {
+				shares += members[i].readShare(h).Or(0)
+			}
 		}
+		// An exit meanwhile would have raised the shares of those that were read after it.
+		if after := r.readStatus(members, h); after.processes == all.processes {
+			r.shares, r.then, all = shares, after, after
+		}
+		r.nextShare = now.Add(100 * time.Since(began))
 	}
-	r.nextShare = now.Add(100 * time.Since(began))
-	if shares.Known() {
-		r.twice = max(sum-shares.Or(0), 0)
+	switch {
+	case all.processes == r.then.processes:
+		return r.shares + all.sum - r.then.sum
+	case all.sum <= r.guess.Or(0):
+		return all.sum
 	}
-	return r.twice
+	return r.shares // a new process may be all shared pages
 }
 
 // raise takes in a process's high-water mark, less the mapped files in it. Those that were never
 // seen are told by their page faults: one maps many pages of a file, but one anonymous page.
 func (r *resident) raise(mark int64, faults record.Int, h *host) {
-	if guess := mark - r.mapped; guess > r.guess.Or(-1) {
+	if guess := mark - r.files; guess > r.guess.Or(-1) {
 		guess, _ = r.faulted(guess, faults, h)
 		r.guess = r.guess.Max(record.Known(guess))
 	}

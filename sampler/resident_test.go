@@ -46,8 +46,11 @@ func TestProcfsIgnoresTheLaunchersPeak(t *testing.T) {
 func TestProcfsCountsForkedPagesOnce(t *testing.T) {
 	task := bareTask(t).work("anon=40", "crowd=3,5", "hold=600000")
 	testenv.Await(t, "the children", func() bool { return len(task.Processes()) == 4 })
-	sample := task.awaitSleep(55 * mebibyte)
-	within(t, "the peak", sample.MaxRSSBytes, 55*mebibyte, 55*mebibyte/20)
+	within(t, "the peak", task.awaitSleep(55*mebibyte).MaxRSSBytes, 55*mebibyte, 55*mebibyte/20)
+
+	// Here forks come faster than their sharing may be measured.
+	usage, _ := bareTask(t).work("anon=40", "crowd=1,0", "hold=30", "crowd=3,0", "hold=30").finish(time.Millisecond)
+	within(t, "the peak with later forks", usage.MaxRSSBytes, 40*mebibyte, 40*mebibyte/10)
 }
 
 func TestProcfsCPUTimeIsTheParents(t *testing.T) {
