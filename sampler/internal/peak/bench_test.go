@@ -18,10 +18,10 @@ import (
 // BenchmarkOverhead reports how much more CPU time a program takes with the tracker attached: as a task
 // below a tracked step and job, and when none of the three is tracked. The floor is the cost of an eBPF
 // program that returns at once. Each round runs all cases in a random order, and the figures are medians
-// over the rounds. Use -benchtime 200x or more.
+// over the rounds. Use -benchtime 100x or more.
 func BenchmarkOverhead(b *testing.B) {
 	faults := append([]string{testenv.Workload(b)}, strings.Fields(strings.Repeat("anon=16 free ", 4))...)
-	compute := []string{testenv.NeedProgram(b, "awk"), "BEGIN { for (i = 0; i < 500000; i++) sum += i * i }"}
+	compute := []string{testenv.NeedProgram(b, "awk"), "BEGIN { for (i = 0; i < 2500000; i++) sum += i * i }"}
 	b.Run("faults", func(b *testing.B) { measureOverhead(b, faults) })
 	b.Run("compute", func(b *testing.B) { measureOverhead(b, compute) })
 }

@@ -62,7 +62,7 @@ func (t *Tracker) SetStart(id uint64, s Start) error {
 		return os.ErrNotExist
 	}
 	// What has changed since the registration may be in both the entry and the files.
-	s.Error += (max(e.Total.Peak, -e.Total.Now) + e.Slack.Peak) * int64(os.Getpagesize())
+	s.Error += (max(e.Total.Peak, -e.Total.Now) + e.slack()) * int64(os.Getpagesize())
 	return insert(t, id|startKey, &startEntry{Start: s})
 }
 
@@ -110,11 +110,11 @@ func (t *Tracker) read(id uint64, all bool) (Reading, bool) {
 	if !lookUp(t, id, &e) || (e.Late != 0 && !lookUp(t, id|startKey, &start)) {
 		return Reading{}, false
 	}
-	slack := e.Slack.Peak
+	slack := e.slack()
 	low, high := e.Total.Seen-slack, e.Total.Peak+slack
 	if all {
 		t.addSlots(id, &e)
-		if slack <= fullBatch { // one CPU at a time has held anything back, so the crests were the truth
+		if e.Slack.Peak <= fullBatch { // one CPU at a time has held anything back, so the crests were the truth
 			low, high = max(e.Total.Seen, low), e.Total.Peak
 		}
 	}
@@ -148,8 +148,8 @@ func (t *Tracker) addSlots(id uint64, e *entry) {
 	for i := 0; i < len(t.slots) && e.Slack.Now != 0; i++ {
 		if s := &t.slots[i]; s.feeds(id, e.Born) {
 			allowance := atomic.LoadInt64(&s.Allowance)
-			total.add(&s.Total, allowance)
-			shared.add(&s.Shared, allowance)
+			total.add(&s.Total, allowance, atomic.LoadInt64(&s.Advance))
+			shared.add(&s.Shared, allowance, 0)
 		}
 	}
 	total.applyTo(&e.Total)
@@ -168,11 +168,11 @@ func (s *slot) feeds(id, born uint64) bool {
 // unpublished is the sum of some batches, and the furthest that one has fallen from its crest.
 type unpublished struct{ pending, fall int64 }
 
-func (u *unpublished) add(b *batch, allowance int64) {
+func (u *unpublished) add(b *batch, allowance, advance int64) {
 	pending := atomic.LoadInt64(&b.Pending)
 	fall := atomic.LoadInt64(&b.Crest) - pending
 	if pending < allowance && fall < allowance {
-		u.pending, u.fall = u.pending+pending, max(u.fall, fall)
+		u.pending, u.fall = u.pending+pending-advance, max(u.fall, fall)
 	}
 }
 

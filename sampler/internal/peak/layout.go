@@ -47,6 +47,10 @@ type entry struct {
 	Swapped uint64 // nonzero once a page has entered the swap cache
 }
 
+// slack returns how far an entry's figures may be from the truth: an allowance for what each CPU holds
+// back, and half of one for its advance.
+func (e *entry) slack() int64 { return e.Slack.Peak * 3 / 2 }
+
 // startKey marks the key of the entry that holds a late cgroup's Start. It is a second entry because
 // writing to the first would lose the counts that arrive meanwhile.
 const startKey = 1 << 63
@@ -70,7 +74,7 @@ type batch struct {
 	Crest   int64 // the highest Pending since the last publication
 }
 
-// slot is one CPU's part of the board. It fills two cache lines, and a page fault touches the first.
+// slot is one CPU's part of the board. A page fault touches only its first cache line.
 type slot struct {
 	Serial    uint64 // of the memory cgroup that has the slot; unlike its address, never reused
 	Epoch     uint64
@@ -79,6 +83,11 @@ type slot struct {
 	Total     batch
 	Shared    batch
 	IDs       [maxLevels]uint64 // the registered cgroups on its path, from the top down
+	// Advance is published on top of Total. A CPU that stops in the middle of a rise or a fall holds back
+	// half an allowance on average, which on 128 CPUs would add up to 16 MiB. With that half published
+	// in advance, their errors cancel out.
+	Advance int64
+	_       [15]uint64
 }
 
 const (

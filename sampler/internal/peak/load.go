@@ -94,21 +94,25 @@ func loadObjects(o Options, name string, k kernel, h Hook, types *btf.Cache) (*e
 		return nil, err
 	}
 	program.Name, program.Instructions = name, assemble(k, h, cpus, !o.NoCompareSwap)
+	return ebpf.NewCollectionWithOptions(collectionSpec(program, cpus, o.Capacity), ebpf.CollectionOptions{Cache: types})
+}
+
+func collectionSpec(program *ebpf.ProgramSpec, cpus, capacity int) *ebpf.CollectionSpec {
 	board := &ebpf.MapSpec{
 		Name: boardMap, Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE,
 		KeySize: 4, ValueSize: uint32(headerSize + cpus*slotSize), MaxEntries: 1,
 	}
 	entries := &ebpf.MapSpec{
 		Name: entriesMap, Type: ebpf.Hash, Flags: unix.BPF_F_NO_PREALLOC,
-		KeySize: 8, ValueSize: uint32(unsafe.Sizeof(entry{})), MaxEntries: uint32(o.Capacity),
+		KeySize: 8, ValueSize: uint32(unsafe.Sizeof(entry{})), MaxEntries: uint32(capacity),
 	}
-	if h == Kprobe { // before 6.1 the kernel warns about a kprobe whose map allocates on demand
+	if program.Type != ebpf.Tracing { // before 6.1 the kernel warns about a kprobe whose map allocates on demand
 		entries.Flags = 0
 	}
-	return ebpf.NewCollectionWithOptions(&ebpf.CollectionSpec{
-		Programs: map[string]*ebpf.ProgramSpec{name: program},
+	return &ebpf.CollectionSpec{
+		Programs: map[string]*ebpf.ProgramSpec{program.Name: program},
 		Maps:     map[string]*ebpf.MapSpec{boardMap: board, entriesMap: entries},
-	}, ebpf.CollectionOptions{Cache: types})
+	}
 }
 
 // liftMemoryLock raises the limit that kernels before 5.11 charge BPF objects to. Tasks inherit

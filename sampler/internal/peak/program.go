@@ -27,7 +27,8 @@ const (
 	stackItem      = -16 // the counter that changed
 	stackSerial    = -24
 	stackAllowance = -32 // the slot's allowance after the publication in progress
-	stackLevel     = -40 // how far below the root the cgroup is
+	stackAdvance   = -40 // and its advance
+	stackLevel     = -48 // how far below the root the cgroup is
 )
 
 // Offsets in the structs of layout.go.
@@ -41,6 +42,7 @@ const (
 	slotTotal     = int16(unsafe.Offsetof(slot{}.Total))
 	slotShared    = int16(unsafe.Offsetof(slot{}.Shared))
 	slotIDs       = int16(unsafe.Offsetof(slot{}.IDs))
+	slotAdvance   = int16(unsafe.Offsetof(slot{}.Advance))
 	batchPending  = int16(unsafe.Offsetof(batch{}.Pending))
 	batchCrest    = int16(unsafe.Offsetof(batch{}.Crest))
 
@@ -83,6 +85,7 @@ func assemble(k kernel, h Hook, cpus int, compareSwap bool) asm.Instructions {
 
 	p.mark(full)
 	p.chooseAllowance()
+	p.chooseAdvance()
 	p.publish()
 	p.emit(asm.Mov.Imm(asm.R0, 0), asm.Return())
 
@@ -92,7 +95,7 @@ func assemble(k kernel, h Hook, cpus int, compareSwap bool) asm.Instructions {
 
 	// A slot starts with no allowance, so the change in hand is published at once, which grants one.
 	p.mark(stale)
-	p.emit(asm.Mov.Imm(asm.R1, 0), store(asm.RFP, stackAllowance, asm.R1))
+	p.emit(asm.Mov.Imm(asm.R1, 0), store(asm.RFP, stackAllowance, asm.R1), store(asm.RFP, stackAdvance, asm.R1))
 	p.publish()
 	p.claim()
 	p.emit(asm.Ja.Label(claimed))

@@ -23,6 +23,21 @@ func (p *program) chooseAllowance() {
 	p.mark(done)
 }
 
+// chooseAdvance sets stackAdvance to half the new allowance if memory is rising or falling in small
+// steps. Large steps are published at once and leave nothing behind.
+func (p *program) chooseAdvance() {
+	const smallStep = smallBatch / 4
+	done := p.label()
+	p.emit(
+		asm.Mov.Imm(asm.R1, 0), load(asm.R2, rSlot, slotAllowance), asm.JEq.Imm(asm.R2, 0, done),
+		asm.JSGT.Imm(rPages, smallStep, done), asm.JSLT.Imm(rPages, -smallStep, done),
+		load(asm.R1, asm.RFP, stackAllowance), asm.RSh.Imm(asm.R1, 1),
+		asm.JSGT.Imm(rPages, 0, done), asm.Neg.Imm(asm.R1, 0),
+	)
+	p.mark(done)
+	p.emit(store(asm.RFP, stackAdvance, asm.R1))
+}
+
 // eachEntry runs body with each of the slot's entries in R5.
 func (p *program) eachEntry(body func(next string)) {
 	loop, next, done := p.label(), p.label(), p.label()
@@ -54,10 +69,12 @@ func (p *program) markSwapped() {
 	})
 }
 
-// publish empties the slot into each of its entries, and changes its allowance to stackAllowance.
+// publish empties the slot into each of its entries, and gives it the allowance and advance on the stack.
 func (p *program) publish() {
 	p.eachEntry(func(next string) {
+		p.emit(load(asm.R0, rSlot, slotAdvance), load(asm.R4, asm.RFP, stackAdvance))
 		p.publishBatch(slotTotal, entryTotal)
+		p.emit(asm.Mov.Imm(asm.R0, 0), asm.Mov.Imm(asm.R4, 0))
 		p.publishBatch(slotShared, entryShared)
 		p.emit(
 			load(asm.R1, asm.RFP, stackAllowance), load(asm.R2, rSlot, slotAllowance), asm.Sub.Reg(asm.R1, asm.R2),
@@ -67,22 +84,24 @@ func (p *program) publish() {
 		p.raise(entrySlack)
 	})
 	p.emit(
+		load(asm.R1, asm.RFP, stackAdvance), store(rSlot, slotAdvance, asm.R1),
 		load(asm.R1, asm.RFP, stackAllowance), store(rSlot, slotAllowance, asm.R1), asm.Mov.Imm(asm.R1, 0),
 		store(rSlot, slotTotal+batchPending, asm.R1), store(rSlot, slotTotal+batchCrest, asm.R1),
 		store(rSlot, slotShared+batchPending, asm.R1), store(rSlot, slotShared+batchCrest, asm.R1),
 	)
 }
 
-// publishBatch adds a batch to a gauge of the entry in R5, and offers as a maximum what the gauge would
-// have read at the batch's crest. The gauge is read after the addition, so of two CPUs that add at
-// once, at least one sees the sum.
+// publishBatch adds a batch to a gauge of the entry in R5, and replaces the advance in R0 by that in R4.
+// It offers as a maximum what the gauge would have read at the batch's crest, without either advance.
+// The gauge is read after the addition, so of two CPUs that add at once, at least one sees the sum.
 func (p *program) publishBatch(from, to int16) {
 	done := p.label()
 	p.emit(
 		load(asm.R2, rSlot, from+batchPending), load(asm.R3, rSlot, from+batchCrest),
+		asm.Add.Reg(asm.R2, asm.R4), asm.Sub.Reg(asm.R2, asm.R0),
 		asm.Mov.Reg(asm.R1, asm.R2), asm.Or.Reg(asm.R1, asm.R3), asm.JEq.Imm(asm.R1, 0, done),
 		atomicAdd(asm.R5, to+gaugeNow, asm.R2),
-		load(asm.R1, asm.R5, to+gaugeNow), asm.Sub.Reg(asm.R1, asm.R2), asm.Add.Reg(asm.R1, asm.R3),
+		load(asm.R1, asm.R5, to+gaugeNow), asm.Sub.Reg(asm.R1, asm.R2), asm.Sub.Reg(asm.R1, asm.R0), asm.Add.Reg(asm.R1, asm.R3),
 	)
 	p.raise(to)
 	p.mark(done)
