@@ -74,7 +74,7 @@ func (c *courier) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		changed := c.store.Changed()
 		outcome, err := c.pass(ctx)
-		if ctx.Err() != nil {
+		if err != nil && ctx.Err() != nil {
 			return
 		}
 		c.progress.passed(outcome, err)

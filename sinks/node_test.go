@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,9 +19,10 @@ import (
 
 // node is a state directory and a configuration on which the real binary runs.
 type node struct {
-	t     testing.TB
-	dir   string
-	store *store.Store
+	t      testing.TB
+	dir    string
+	socket string
+	store  *store.Store
 	// witness is a cursor that never moves, so it keeps every sample that the sinks should get.
 	witness *store.Feed
 }
@@ -35,8 +37,11 @@ func must(t testing.TB, err error) {
 func newNode(t testing.TB, sinks string) *node {
 	t.Helper()
 	n := &node{t: t, dir: t.TempDir()}
-	n.configure(sinks)
-	var err error
+	n.write("acctd.toml", "node = 'n1'\n"+sinks)
+	short, err := os.MkdirTemp("", "acctd") // the path of a socket has at most 107 bytes
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(short) })
+	n.socket = filepath.Join(short, "socket")
 	n.store, err = store.Open(t.Context(), n.dir, "n1")
 	must(t, err)
 	t.Cleanup(func() { _ = n.store.Close() })
@@ -44,8 +49,6 @@ func newNode(t testing.TB, sinks string) *node {
 	must(t, err)
 	return n
 }
-
-func (n *node) configure(sinks string) { n.write("acctd.toml", "node = 'n1'\n"+sinks) }
 
 func (n *node) write(name, text string) {
 	n.t.Helper()
@@ -61,9 +64,14 @@ type command struct {
 
 func (n *node) start(args ...string) *command {
 	n.t.Helper()
-	c := &command{Cmd: exec.Command(testenv.Acctd(n.t), args...), done: make(chan struct{})}
+	return n.startProgram(testenv.Acctd(n.t), args...)
+}
+
+func (n *node) startProgram(program string, args ...string) *command {
+	n.t.Helper()
+	c := &command{Cmd: exec.Command(program, args...), done: make(chan struct{})}
 	c.Dir, c.Stdout, c.Stderr = n.dir, &c.output, &c.output
-	c.Env = append(os.Environ(), "ACCTD_STATE_DIR="+n.dir, "ACCTD_CONFIG=acctd.toml", "ACCTD_SOCKET=none.sock", "NO_PROXY=*")
+	c.Env = append(os.Environ(), "ACCTD_STATE_DIR="+n.dir, "ACCTD_CONFIG=acctd.toml", "ACCTD_SOCKET="+n.socket, "NO_PROXY=*")
 	must(n.t, c.Start())
 	go func() {
 		_ = c.Wait() // the status is in ProcessState
@@ -102,6 +110,27 @@ func (c *command) expect(t testing.TB, status int, words ...string) string {
 		t.Errorf("%s shows a password:\n%s", c, output)
 	}
 	return output
+}
+
+// serve starts the daemon and waits until it listens.
+func (n *node) serve() *command {
+	n.t.Helper()
+	daemon := n.start("serve", "--interval", "50ms")
+	testenv.Await(n.t, "the daemon", func() bool {
+		conn, err := net.Dial("unix", n.socket)
+		return daemon.ended() || err == nil && conn.Close() == nil
+	})
+	return daemon
+}
+
+// awaitStatus waits until "acctd status" says something.
+func (n *node) awaitStatus(words string) {
+	n.t.Helper()
+	testenv.Await(n.t, "a status with "+words, func() bool {
+		status := n.start("status")
+		<-status.done
+		return strings.Contains(status.expect(n.t, status.ProcessState.ExitCode()), words)
+	})
 }
 
 // startJob starts two ranks that use some CPU until [node.release].

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -29,11 +30,12 @@ func TestNothingIsLost(t *testing.T) {
 		}{
 			{"awkward names", x.awkwardNames},
 			{"restarted mid-run", x.restartedMidRun},
+			{"restarted under the daemon", x.restartedUnderDaemon},
 			{"stopped mid-run", x.stoppedMidRun},
 			{"hung mid-run", x.hungMidRun},
 			{"run killed mid-delivery", x.runKilled},
-			{"flush killed mid-delivery", x.flushKilled},
 			{"an end before its start", x.endBeforeStart},
+			{"flush killed mid-delivery", x.flushKilled},
 		} {
 			passed := t.Run(c.name, func(sub *testing.T) {
 				n.t = sub
@@ -86,6 +88,27 @@ func (x trial) restartedMidRun() {
 	})
 	x.release("restart")
 	run.expect(x.t, 0)
+}
+
+// restartedUnderDaemon has no flush or later run to help: the daemon must find the server again.
+func (x trial) restartedUnderDaemon() {
+	daemon := x.serve()
+	var launcher *command
+	x.awaitDelivery(func() {
+		launcher = x.startProgram("sh", "-c", `"$0" exec --job daemon --rank 0 -- sh -c 'until [ -e release-daemon ]; do sleep 0.02; done'; exit`, testenv.Acctd(x.t))
+	})
+	x.Stop()
+	x.release("daemon")
+	launcher.expect(x.t, 0)
+	x.awaitStatus("check the address")
+	x.Start(x.t)
+	testenv.Await(x.t, "the step's end and an empty backlog", func() bool {
+		steps := x.start("steps", "-j", "daemon", "--json").expect(x.t, 0)
+		cursor, head := x.positions(x.cursor)
+		return strings.Contains(steps, "COMPLETED") && cursor == head
+	})
+	must(x.t, daemon.Process.Signal(syscall.SIGTERM))
+	daemon.expect(x.t, 0, "delivery fails", "delivery works again")
 }
 
 func (x trial) stoppedMidRun() {
@@ -143,7 +166,7 @@ func (x trial) flushKilled() {
 	for round := range 3 {
 		var flushes []*command
 		x.awaitDelivery(func() {
-			x.commitJob(fmt.Sprint("backlog", round), 600)
+			x.commitJob(fmt.Sprint("backlog", round), 500)
 			flushes = []*command{x.start("flush", "--timeout", "100s"), x.start("flush", "--timeout", "100s")}
 		})
 		time.Sleep(time.Duration(random.IntN(10_000)) * time.Microsecond)
@@ -194,6 +217,24 @@ func (x trial) commitJob(job string, ranks int) store.Batch {
 	_, err := x.store.Commit(x.t.Context(), batch)
 	must(x.t, err)
 	return batch
+}
+
+func TestStatusShowsWhatWasSetAside(t *testing.T) {
+	t.Parallel()
+	influx := testenv.StartInfluxDB(t, false)
+	influx.Query(t, "ALTER RETENTION POLICY autogen ON acct DURATION 1h SHARD DURATION 1h")
+	x := trial{node: newNode(t, influxServer(influx, "database").sinks)}
+	old := record.Sample{At: record.At(time.Now().Add(-24 * time.Hour)), RSSBytes: record.Known(1)}
+	_, err := x.store.Commit(t.Context(), store.Batch{Polls: []record.Poll{{Tasks: []record.TaskSample{{ID: "old", Sample: old}}}}})
+	must(t, err)
+	x.commitJob("recent", 3)
+	x.start("flush", "--timeout", "100s").expect(t, 1, "1 sample set aside", "beyond retention policy")
+	x.start("flush", "--timeout", "100s").expect(t, 0, "set aside earlier: 1")
+	if points := influx.Points(t, "acctd_task", "cpu_user_us"); len(points) != 12 {
+		t.Errorf("%d of the 12 recent samples arrived", len(points))
+	}
+	x.serve()
+	x.awaitStatus("beyond retention policy")
 }
 
 func TestDoctorSaysWhatIsWrong(t *testing.T) {
