@@ -3,6 +3,7 @@ package gather
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -123,6 +124,9 @@ func (p *poller) poll(s *Step, now time.Time) {
 		p.gauges = nil // a blocked reader still has them
 	}
 	p.report(s, now)
+	if p.g.log.Enabled(s.ctx, slog.LevelDebug) { // the arguments alone would allocate
+		p.g.log.Debug("polled", "job", s.spec.Job, "step", s.spec.Step, "tasks", len(p.tasks), "took", time.Since(now))
+	}
 	clear(p.tasks)
 }
 
