@@ -110,6 +110,16 @@ func StartChild(command, env []string, ignore []syscall.Signal) (*Child, error) 
 	return &Child{gated}, err
 }
 
+// Become runs the command in this process's place, for when nobody would adopt a [Child]. It returns
+// only if the command cannot start; see [StartStatus].
+func Become(command, env []string) error {
+	path, err := launch.LookPath(command[0])
+	if err != nil {
+		return err
+	}
+	return launch.Replace(launch.Command{Path: path, Args: command, Env: env})
+}
+
 // Process returns the child's identity.
 func (c *Child) Process() Process { return ProcessNow(c.gated.PID) }
 

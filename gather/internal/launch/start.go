@@ -107,6 +107,17 @@ func Start(c Command, cgroup *os.File) (*Process, error) {
 	return p, nil
 }
 
+// Replace runs a program in this process's place, and returns only if it cannot.
+func Replace(c Command) error {
+	limit := startingFileLimit()
+	_ = unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)
+	err := syscall.Exec(c.Path, c.Args, c.Env)
+	if script, ok := c.withShell(); ok && errors.Is(err, unix.ENOEXEC) {
+		err = syscall.Exec(script.Path, script.Args, c.Env)
+	}
+	return startError(c.Path, err)
+}
+
 // startError tells a shortage on the host from a fault of the program.
 func startError(path string, err error) error {
 	switch {

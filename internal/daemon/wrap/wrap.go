@@ -5,11 +5,9 @@ package wrap
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -158,24 +156,7 @@ func (r Rank) replaceSelf(signals *relay, env []string) (int, error) {
 		dieBy(number)
 		return 128 + int(number), nil
 	}
-	path, err := exec.LookPath(r.Command[0])
-	if err == nil || errors.Is(err, exec.ErrDot) {
-		signals.restore()
-		if err = syscall.Exec(path, r.Command, env); errors.Is(err, syscall.ENOEXEC) && isText(path) {
-			err = syscall.Exec("/bin/sh", append([]string{"sh", path}, r.Command[1:]...), env)
-		}
-	}
-	return 126, fmt.Errorf("cannot run %q: %w", r.Command[0], err)
-}
-
-// isText tells a script that lacks its "#!" line, which shells run, from a binary for another machine.
-func isText(path string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	var head [80]byte
-	n, _ := file.Read(head[:])
-	return !strings.Contains(string(head[:n]), "\x00")
+	signals.restore()
+	err := gather.Become(r.Command, env)
+	return gather.StartStatus(err), err
 }
