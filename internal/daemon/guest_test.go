@@ -40,10 +40,18 @@ func TestGuestV2Daemon(t *testing.T) {
 	must(t, os.Mkdir(n.dir+"/state", 0o700))
 	must(t, syscall.Mount("tmpfs", n.dir+"/state", "tmpfs", 0, "size=4m"))
 	t.Cleanup(func() { _ = syscall.Unmount(n.dir+"/state", syscall.MNT_DETACH) })
+	must(t, syscall.Mount("bpf", "/sys/fs/bpf", "bpf", 0, ""))
+	t.Cleanup(func() { _ = syscall.Unmount("/sys/fs/bpf", syscall.MNT_DETACH) })
 	n.start()
 
 	t.Log("a full disk")
 	n.wantToSurviveAFullDisk(func() { n.try("cat /dev/zero >state/filler") }, func() { n.run("rm state/filler") })
+
+	t.Log("a task that ends while the daemon is down, with the tracker pinned")
+	rank := n.hold("exec acctd exec --job pinned -- " + twoPhases)
+	n.stop(syscall.SIGKILL)
+	rank.finish()
+	wantTwoPhases(t, n.start().onlyTask("pinned"), record.Exact)
 
 	t.Log("a user's run in a delegated cgroup, whose memory controller is taken away")
 	scope := testenv.NewCgroup(t)
