@@ -153,6 +153,7 @@ func (m *Meter) readTracker(final bool) (peak.Reading, bool) {
 func (m *Meter) accept(r peak.Reading) record.Peak {
 	m.tracking.low, m.memory.swapped = r.Low, m.memory.swapped || r.Swapped
 	m.usage.MaxSharedBytes = m.usage.MaxSharedBytes.Max(record.Known(r.SharedPeak))
+	r.Peak = max(r.Peak, min(m.estimate.largest.Or(0), r.High)) // a sample can see what a CPU holds back
 	return record.Peak{
 		MaxRSSBytes: record.Known(r.Peak), MaxRSSLowBytes: record.Known(r.Low), MaxRSSHighBytes: record.Known(r.High),
 		MaxRSSSource: record.Exact,

@@ -1,6 +1,7 @@
 package peak
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -39,6 +40,12 @@ func TestEachHookCountsEveryLevel(t *testing.T) {
 	for _, o.Hook = range availableHooks(t) {
 		t.Run(string(o.Hook), func(t *testing.T) {
 			tracker, job := open(t, o), testenv.NewCgroup(t)
+			if attached(t, o) > 0 { // a kprobe has no link to share before Linux 5.15
+				loader, joining := tracker, o
+				joining.Prove = func(*Tracker) error { return errors.New("loaded a second tracker") }
+				tracker = open(t, joining)
+				_ = loader.Close()
+			}
 			step := job.Child(t, "step")
 			first, second := step.Child(t, "first"), step.Child(t, "second")
 			jobID, stepID := register(t, tracker, job), register(t, tracker, step)
