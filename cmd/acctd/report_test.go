@@ -75,11 +75,11 @@ func TestEachWorkloadCompletesWithTheAdvisedMemory(t *testing.T) {
 	for _, c := range testenv.PeakCases(t) {
 		t.Run(c.Name, func(t *testing.T) {
 			t.Parallel()
-			s := newStateDir(t)
-			if _, summary, err := s.runWorkload("--job first", c.Args...); err != nil {
+			s, first, again := newStateDir(t), "first-"+c.Name, "again-"+c.Name
+			if _, summary, err := s.runWorkload("--job "+first, c.Args...); err != nil {
 				t.Fatalf("%v\n%s", err, summary)
 			}
-			text := s.run("report -j first")
+			text := s.run("report -j " + first)
 			match := advicePattern.FindStringSubmatch(text)
 			if match == nil {
 				t.Fatalf("no advice in:\n%s", text)
@@ -89,8 +89,8 @@ func TestEachWorkloadCompletesWithTheAdvisedMemory(t *testing.T) {
 			if err != nil || advised > c.Bytes+c.Bytes/4+16*units.MiB {
 				t.Errorf("too much (%v):\n%s", err, text)
 			}
-			_, summary, err := s.runWorkload("--job again --mem "+match[1], c.Args...)
-			if err != nil || !strings.Contains(summary, "step 0: COMPLETED") || !strings.Contains(s.run("report -j again"), "% of "+units.Size(advised)) {
+			_, summary, err := s.runWorkload("--job "+again+" --mem "+match[1], c.Args...)
+			if err != nil || !strings.Contains(summary, "step 0: COMPLETED") || !strings.Contains(s.run("report -j "+again), "% of "+units.Size(advised)) {
 				t.Errorf("with --mem %s: %v\n%s", match[1], err, summary)
 			}
 		})
@@ -101,10 +101,10 @@ func TestReportTellsOfARealOOMKill(t *testing.T) {
 	testenv.NewCgroup(t)
 	s := newStateDir(t)
 	grow := strings.Repeat(" rank=2 anon=4 hold=50", 50)
-	if _, summary, err := s.runWorkload("--job oom -n 4 --mem 160M --interval 100ms", strings.Fields("anon=10 hold=500"+grow)...); err == nil {
+	if _, summary, err := s.runWorkload("--job grower -n 4 --mem 160M --interval 100ms", strings.Fields("anon=10 hold=500"+grow)...); err == nil {
 		t.Fatalf("nothing was killed:\n%s", summary)
 	}
-	text := s.run("report -j oom")
+	text := s.run("report -j grower")
 	for _, want := range []string{`rank 2 on \S+ was OOM-killed at 00:00:`, "under a limit of 160 MiB", "Growing before the kill: rank 2 from", "true need is higher", "--mem 240M"} {
 		if !regexp.MustCompile(want).MatchString(text) {
 			t.Errorf("no %q in:\n%s", want, text)

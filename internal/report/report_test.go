@@ -61,7 +61,7 @@ func TestReportSays(t *testing.T) {
 		{"ranks that peak in turn are not added", []scene{{memory: func(rank int, s float64) float64 { return 10 + 90*max(1-math.Abs(s-50*float64(rank+1)), 0) }}},
 			[]string{"Simultaneous peak: 170 MiB", "Largest task: 100 MiB"}, nil},
 		{"nodes are not added", []scene{{ranks: 32, perNode: 8}}, []string{"--mem 896M"}, nil},
-		{"spinning ranks", []scene{{}}, []string{"equal CPU time", "says nothing of their work"}, []string{"balanced", "equal work"}},
+		{"spinning ranks", []scene{{}}, []string{"equal CPU time", "says nothing of their work", "not compared: bytes read, bytes written."}, []string{"balanced", "equal work"}},
 		{"unequal ranks", []scene{{cpus: func(rank int, _ float64) float64 { return 1 + 2.5*float64(rank/7) }}},
 			[]string{"rank 7 on n1 used 3.5 times", "--cpus-per-task 4"}, []string{"equal CPU time"}},
 		{"too few ranks", []scene{{ranks: 3, memory: func(rank int, _ float64) float64 { return 100 + 400*float64(rank/2) }}},

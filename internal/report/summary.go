@@ -124,12 +124,22 @@ func verdict(s *outlier.Step) string {
 	if len(s.Ranks) < outlier.MinRanks {
 		return fmt.Sprintf("Too few ranks to call one an outlier; that takes %d.", outlier.MinRanks)
 	}
+	var unknown []string
 	for _, metric := range outlier.Compared() {
-		if spread, _ := s.Spread(metric); spread.Ranks >= outlier.MinRanks {
-			return "No outliers."
+		if spread, _ := s.Spread(metric); spread.Ranks < outlier.MinRanks {
+			unknown = append(unknown, metric.Noun())
 		}
 	}
-	return "Too few figures are known to compare the ranks."
+	switch {
+	case len(unknown) == len(outlier.Compared()):
+		return "Too few figures are known to compare the ranks."
+	case len(unknown) == 0:
+		return "No outliers."
+	case s.Live():
+		return "No outliers so far. Not yet comparable: " + strings.Join(unknown, ", ") + "."
+	default:
+		return "No outliers. Unknown, and so not compared: " + strings.Join(unknown, ", ") + "."
+	}
 }
 
 // maxFindings keeps a report, or the end of a run, to one screen.
@@ -155,6 +165,9 @@ func spreadRows(s *outlier.Step) []spreadRow {
 		}
 		row := spreadRow{
 			Metric: metric.Noun(), Min: metric.Format(spread.Min), Median: metric.Format(spread.Median), Max: metric.Format(spread.Max), Ratio: "-",
+		}
+		if metric == outlier.Elapsed && spread.Min == spread.Max && s.Live() {
+			row.Metric = "compared at age"
 		}
 		if spread.Ranks < len(s.Ranks) {
 			row.Metric += fmt.Sprintf(" (%d known)", spread.Ranks)
