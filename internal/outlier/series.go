@@ -25,13 +25,7 @@ func newSeries(start record.Time, samples []record.Sample, figure func(*record.S
 	return points
 }
 
-// rssAt returns the memory at a sample. That a task which has ended holds none tells nothing.
-func rssAt(sample *record.Sample) record.Int {
-	if sample.RSSBytes.Or(0) == 0 || sample.Processes == record.Known(0) {
-		return record.Int{}
-	}
-	return sample.RSSBytes
-}
+func rssAt(sample *record.Sample) record.Int { return sample.RSSBytes }
 
 // reading returns a rising figure at an age, bounded by the samples on either side.
 func (s series) reading(age float64) reading {

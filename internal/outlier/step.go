@@ -127,8 +127,23 @@ func (s *Step) historiesOf(ctx context.Context, from Histories, indexes map[stri
 			return err
 		}
 		if i, ours := indexes[history.ID]; ours && len(history.Samples) > 0 {
-			visit(i, history.Samples)
+			visit(i, withoutExit(history.Samples, s.Ranks[i].End))
 		}
 	}
 	return nil
+}
+
+// withoutExit makes the memory unknown in the samples that caught a task as it exited or after.
+// That it then held next to nothing is no change in its behaviour.
+func withoutExit(samples []record.Sample, end record.Time) []record.Sample {
+	const exitMS = 1000
+	var before int64
+	for i := max(len(samples)-3, 0); end.Known() && i < len(samples); i++ {
+		held := samples[i].RSSBytes.Or(0)
+		if millis(samples[i].At) > millis(end)-exitMS && (held == 0 || held < before/4*3) {
+			samples[i].RSSBytes = record.Int{}
+		}
+		before = max(before, held)
+	}
+	return samples
 }

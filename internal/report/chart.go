@@ -137,7 +137,7 @@ func newChart(s *step, metric outlier.Metric, g *grid) (chart, bool) {
 	c := chart{Title: "Memory per rank"}
 	highest, unit, unitName, crumb := float64(slices.Max(known)), float64(units.MiB), " MiB", float32(4*units.MiB)
 	if metric == outlier.CPU {
-		c.Title, highest, unit, unitName, crumb = "Busy CPUs per rank", max(highest, 0.1), 1, "", 0.1
+		c.Title, highest, unit, unitName, crumb = "Busy CPUs per rank", max(highest, 0.1), 1, "", 0.02
 	} else if highest >= float64(2*units.GiB) {
 		unit, unitName = float64(units.GiB), " GiB"
 	}

@@ -88,11 +88,11 @@ func readCourse(ctx context.Context, histories outlier.Histories, s *step) (cour
 // holding is a rank's memory at a time.
 type holding struct{ ms, bytes int64 }
 
-// resident returns the memory in the samples, without those that were taken after the task's end.
+// resident returns the memory in the samples that have any.
 func resident(samples []record.Sample) []holding {
 	held := make([]holding, 0, len(samples))
 	for i := range samples {
-		if sample := &samples[i]; sample.RSSBytes.Or(0) > 0 && sample.Processes != record.Known(0) {
+		if sample := &samples[i]; sample.RSSBytes.Or(0) > 0 {
 			held = append(held, holding{millis(sample.At), sample.RSSBytes.Or(0)})
 		}
 	}

@@ -24,7 +24,8 @@ func (j *Job) cpuUse() figure {
 	}
 	f.Share = percent(float64(used), float64(ms)*1000*float64(cpus))
 	f.Value = fmt.Sprintf("%s%% of %s", f.Share, outlier.Count(cpus, "CPU"))
-	f.note("CPU time: %s. Busy on average: %.1f CPUs.", units.Span(used), float64(used)/float64(ms)/1000)
+	f.note("CPU time: %s.", units.Span(used))
+	f.note("Busy on average: %.1f CPUs.", float64(used)/float64(ms)/1000)
 	if assumed {
 		f.note("One CPU per rank is assumed.")
 	}

@@ -18,7 +18,8 @@ func TestOneScreen(t *testing.T) {
 	const want = `Job 42 (solve): COMPLETED, 00:10:00 elapsed, 2 nodes, 1 step, user ada, started 2027-01-15 08:00:00 UTC
 
   CPU        50% of 32 CPUs
-             CPU time: 02:40:00. Busy on average: 16.0 CPUs.
+             CPU time: 02:40:00.
+             Busy on average: 16.0 CPUs.
   Memory     54% of 2.0 GiB
              Simultaneous peak: 1.1 GiB on n1.
              Largest task: 400 MiB, rank 3.
@@ -76,6 +77,8 @@ func TestReportSays(t *testing.T) {
 		{"a wide bound", []scene{{row: bounded(record.Known(2*units.GiB), record.Estimate)}}, []string{"--mem 896M", "could be 2.0 GiB; --mem 2304M is certain"}, nil},
 		{"growth in a running job", []scene{{request: limit(1400), memory: leak, task: stillRunning}},
 			[]string{"is growing steadily", "will reach its limit of 1.4 GiB in about 00:05:00", "still running"}, nil},
+		{"the exit is not the end of growth", []scene{{memory: func(rank int, s float64) float64 { return min(leak(rank, s), 0.1+1e6*(600-s)) }}},
+			[]string{"rank 3 on n1 grew steadily, by 1.0 MiB a second"}, nil},
 		{"a jump is not growth", []scene{{memory: func(_ int, s float64) float64 { return 100 + 100*math.Floor(s/450) }}}, nil, []string{"steadily"}},
 		{"a sawtooth is not growth", []scene{{memory: func(_ int, s float64) float64 { return 100 + math.Mod(s, 70) }}}, nil, []string{"steadily"}},
 		{"a requeue", []scene{{request: limit(1100), memory: leak, task: killRank(3)}, {attempt: 2, start: 700}},

@@ -80,8 +80,8 @@ func readTimeline(ctx context.Context, histories outlier.Histories, s *step) (me
 				used = append(used, knot{ms, float64(us)})
 			}
 			bytes, known := sample.RSSBytes.Get()
-			if bytes == 0 && len(held) > 0 && at == len(samples)-1 {
-				bytes = int64(held[len(held)-1].value) // the task has ended; it held this until then
+			if !known && len(held) > 0 {
+				bytes, known = int64(held[len(held)-1].value), true // what a task held until it ended
 			}
 			// A peak that rose since the last poll was a spike between the two.
 			if next := sample.MaxRSSBytes.Or(0); next > peak {
