@@ -73,11 +73,11 @@ func (w *weighed) Write(ctx context.Context, batch sinks.Batch) error {
 // BenchmarkDrain also reports what the tables take, indexes included.
 func BenchmarkDrain(b *testing.B) {
 	onServers(b, func(b *testing.B, server *testenv.SQL) {
-		for _, c := range []struct{ steps, samples int }{{200, 1}, {1000, 1}, {100, 96}} {
+		for _, c := range []struct{ steps, samples int }{{200, 1}, {1000, 1}, {50, 96}} {
 			b.Run(fmt.Sprintf("tasks=%d/samples=%d", c.steps*ranks, c.samples), func(b *testing.B) {
 				s, tasks := backlog(b, "node0001", c.steps, c.samples), c.steps*ranks
 				var name, address string
-				meter := schematest.StartMeter()
+				meter, serverStart := schematest.StartMeter(), server.CPUSeconds()
 				for b.Loop() {
 					b.StopTimer()
 					name, address = server.NewDatabase(b)
@@ -85,6 +85,7 @@ func BenchmarkDrain(b *testing.B) {
 					must(b, deliver(b.Context(), s, name, &weighed{Sink: newSink(b, address), meter: meter}))
 				}
 				meter.Report(b, b.N*(tasks+c.steps), "record")
+				b.ReportMetric((server.CPUSeconds()-serverStart)*1e6/float64(b.N*(tasks+c.steps)), "server-µs/record")
 				b.ReportMetric(float64(b.N*(tasks+c.steps))/b.Elapsed().Seconds(), "records/s")
 				b.ReportMetric(tableBytes(b, server, name, "tasks")/float64(tasks), "B/task")
 				b.ReportMetric(tableBytes(b, server, name, "histories")/float64(tasks*c.samples), "B/sample")
