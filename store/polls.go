@@ -23,7 +23,7 @@ const (
 
 	foldAfterMS   = 120_000 // how long polls gather, so that rewriting a history pays
 	foldBytes     = 8 << 20 // the most that one fold reads, and that gathers however young it is
-	foldTasks     = 4096    // a commit starts no further fold once it has rewritten this many histories
+	foldTasks     = 4096    // a commit starts no further fold after this many histories, or foldBytes
 	recheckMS     = 10_000
 	recheckBytes  = 1 << 20
 	foldBusyLimit = time.Second
@@ -52,11 +52,12 @@ func (s *Store) logPolls(polls []record.Poll, head *int64) (foldAtMS int64, err 
 	for i := range polls {
 		poll := &polls[i]
 		at, samples := poll.Total.At, len(poll.Tasks)
-		if at.Known() {
+		switch {
+		case at.Known():
 			samples++
-		} else if samples > 0 {
+		case samples > 0:
 			at = poll.Tasks[0].At
-		} else {
+		default:
 			continue
 		}
 		data = blob.AppendPoll(slices.Grow(data[:0], 128+40*samples), poll)
@@ -94,7 +95,7 @@ func (s *Store) fold(nowMS, ageMS int64) (more bool, err error) {
 		return false, err
 	}
 	delivered := int64(-1)
-	for folded := 0; folded < foldTasks; {
+	for tasks, size := 0, 0; tasks < foldTasks && size < foldBytes; {
 		var seq, step, at int64
 		if err := s.w.get("SELECT seq, step, at FROM polls ORDER BY seq LIMIT 1", nil, &seq, &step, &at); err != nil || seq == 0 {
 			return false, err
@@ -112,11 +113,11 @@ func (s *Store) fold(nowMS, ageMS int64) (more bool, err error) {
 		if seq > delivered {
 			return false, nil
 		}
-		tasks, err := s.foldStep(step, delivered)
+		moreTasks, moreBytes, err := s.foldStep(step, delivered)
 		if err != nil {
 			return false, err
 		}
-		folded += tasks + 1
+		tasks, size = tasks+moreTasks+1, size+moreBytes
 	}
 	s.nextFoldMS = 0
 	return true, nil
@@ -145,12 +146,12 @@ func (s *Store) boundBacklog(head int64) (int64, error) {
 	return delivered, nil
 }
 
-// foldStep moves a step's oldest delivered polls into its tasks' histories, and returns how many it rewrote.
-func (s *Store) foldStep(step, delivered int64) (int, error) {
+// foldStep moves a step's oldest delivered polls into its tasks' histories. It returns the
+// count of histories that it rewrote, and of bytes that it read.
+func (s *Store) foldStep(step, delivered int64) (tasks, size int, err error) {
 	var fresh series
 	var last int64
-	size := 0
-	err := s.w.each("SELECT seq, data FROM polls WHERE step=? AND seq<=? ORDER BY seq", []any{step, delivered}, func(rows *sql.Rows) error {
+	err = s.w.each("SELECT seq, data FROM polls WHERE step=? AND seq<=? ORDER BY seq", []any{step, delivered}, func(rows *sql.Rows) error {
 		var data sql.RawBytes
 		if err := rows.Scan(&last, &data); err != nil {
 			return err
@@ -162,14 +163,14 @@ func (s *Store) foldStep(step, delivered int64) (int, error) {
 		return nil
 	})
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	var samples []record.Sample
 	var packed blob.History
 	for _, id := range slices.Sorted(maps.Keys(fresh.tasks)) {
 		var stored []byte
 		if err := s.w.get("SELECT data FROM histories WHERE task_id=?", []any{id}, &stored); err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 		samples, _ = blob.AppendSamples(samples[:0], stored) // keep what can be read
 		samples = fresh.after(samples, id)
@@ -178,10 +179,10 @@ func (s *Store) foldStep(step, delivered int64) (int, error) {
 		err := s.w.exec("INSERT INTO histories VALUES (?,?,?) ON CONFLICT DO UPDATE SET at=excluded.at, data=excluded.data",
 			id, samples[len(samples)-1].At.UnixMilli().Or(0), packed.Bytes())
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 	}
-	return len(fresh.tasks), s.w.exec("DELETE FROM polls WHERE step=? AND seq<=?", step, last)
+	return len(fresh.tasks), size, s.w.exec("DELETE FROM polls WHERE step=? AND seq<=?", step, last)
 }
 
 // series sorts the samples in polls by task. It keeps them packed, and thins long ones as they grow.

@@ -47,6 +47,17 @@ func (c *cell) value(d Dialect) any {
 	return nil
 }
 
+func (c *cell) postgresType() string {
+	switch c.field.(type) {
+	case *record.Int, *int, *uint32:
+		return "bigint"
+	case *record.Time:
+		return "timestamptz"
+	default:
+		return "text"
+	}
+}
+
 // Scan implements [database/sql.Scanner].
 func (c *cell) Scan(src any) error {
 	var number record.Int

@@ -64,6 +64,33 @@ func (d Dialect) Bind(statement string) string {
 // Marks returns a list of n placeholders in parentheses.
 func Marks(n int) string { return "(?" + strings.Repeat(",?", n-1) + ")" }
 
+// Insert returns a statement that adds rows, whose values come through [Dialect.Arguments].
+// PostgreSQL takes an array for each column, so that it plans one short statement for any batch.
+func (d Dialect) Insert(table string, columns, postgresTypes []string, rows int) string {
+	head := "INSERT INTO " + table + " (" + strings.Join(columns, ",") + ") "
+	if d == PostgreSQL {
+		return head + "SELECT * FROM unnest(?::" + strings.Join(postgresTypes, "[],?::") + "[])"
+	}
+	marks := Marks(len(columns))
+	return head + "VALUES " + marks + strings.Repeat(","+marks, rows-1)
+}
+
+// Arguments arranges values, which are given row after row, for [Dialect.Insert].
+func (d Dialect) Arguments(values []any, rows int) []any {
+	if d != PostgreSQL {
+		return values
+	}
+	arrays := make([]any, len(values)/rows)
+	for column := range arrays {
+		array := make([]any, rows)
+		for row := range array {
+			array[row] = values[row*len(arrays)+column]
+		}
+		arrays[column] = array
+	}
+	return arrays
+}
+
 // Time returns an instant as an argument: milliseconds for SQLite, and a timestamp for the servers.
 func (d Dialect) Time(t record.Time) any {
 	switch {

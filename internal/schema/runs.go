@@ -82,7 +82,7 @@ func (s Source) skipScan(ctx context.Context, table string, prefixes [][]byte, u
 		}
 		from = Past(runPrefix(last))
 		if end := heads[len(heads)-1].sortKey; bytes.Compare(from, end) <= 0 { // a row that was edited by hand
-			from = append(end, 0)
+			from = slices.Concat(end, []byte{0})
 		}
 	}
 	return nil

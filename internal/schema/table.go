@@ -56,22 +56,19 @@ func (t *Table[T]) AppendValues(args []any, d Dialect, row *T) []any {
 	return args
 }
 
-// Written returns the columns that [Table.AppendValues] fills.
-func (t *Table[T]) Written() []string { return append([]string{"sort_key"}, t.names()...) }
+// written returns the columns that [Table.AppendValues] fills.
+func (t *Table[T]) written() []string { return append([]string{"sort_key"}, t.names()...) }
 
-// Insert returns a statement that adds rows, with no rule for an id that is there already.
+// Insert returns a statement that adds rows, with no rule for an id that is there already. See [Dialect.Insert].
 func (t *Table[T]) Insert(d Dialect, rows int) string {
-	columns := t.Written()
+	columns, types := t.written(), []string{"bytea"}
+	for i := range t.cells {
+		types = append(types, t.cells[i].postgresType())
+	}
 	if d == SQLite {
 		columns = append([]string{"seq"}, columns...)
 	}
-	return Insert(t.name, columns, rows)
-}
-
-// Insert returns a statement that adds rows to any table.
-func Insert(table string, columns []string, rows int) string {
-	marks := Marks(len(columns))
-	return fmt.Sprintf("INSERT INTO %s (%s) VALUES %s%s", table, strings.Join(columns, ","), marks, strings.Repeat(","+marks, rows-1))
+	return d.Insert(t.name, columns, types, rows)
 }
 
 // Upsert returns a statement that writes rows by [Table.OnConflict].
@@ -80,7 +77,7 @@ func (t *Table[T]) Upsert(d Dialect, rows int) string { return t.Insert(d, rows)
 // OnConflict returns the end of an insert that makes it idempotent and indifferent to order:
 // RUNNING never replaces a final row, and an identical row changes nothing.
 func (t *Table[T]) OnConflict(d Dialect) string {
-	columns := t.Written()
+	columns := t.written()
 	if d == MariaDB {
 		// Assignments see those before them, so the state comes last. An identical row is no write.
 		for i, c := range columns {

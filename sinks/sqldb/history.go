@@ -17,7 +17,7 @@ import (
 
 // upsertHistories lets the history that reaches further win.
 func upsertHistories(d schema.Dialect, rows int) string {
-	statement := schema.Insert("histories", []string{"task_id", "uid", "last_ms", "samples"}, rows)
+	statement := d.Insert("histories", []string{"task_id", "uid", "last_ms", "samples"}, []string{"text", "bigint", "bigint", "json"}, rows)
 	if d == schema.MariaDB {
 		return statement + " ON DUPLICATE KEY UPDATE samples=IF(VALUES(last_ms)>=last_ms,VALUES(samples),samples), last_ms=GREATEST(last_ms,VALUES(last_ms))"
 	}

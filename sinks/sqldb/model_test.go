@@ -48,6 +48,7 @@ func testAgainstModel(t *testing.T, b backend) {
 	for range 40 {
 		q := record.Query{Duplicates: r.IntN(3) == 0, Running: r.IntN(6) == 0, UIDs: pick(r, nil, nil, []uint32{0}, []uint32{255, 1 << 31})}
 		q.Since, q.Until = pick(r, record.Time{}, schematest.At(r.IntN(300))), pick(r, record.Time{}, schematest.At(100+r.IntN(200)))
+		q.Ranks = pick(r, nil, nil, nil, []int64{0, 256})
 		for range r.IntN(4) {
 			q.Jobs = append(q.Jobs, record.Selector(pick(r, jobs...)+pick(r, "", "", ".0", ".1", ".0.1")))
 		}
@@ -55,7 +56,7 @@ func testAgainstModel(t *testing.T, b backend) {
 		found += len(want)
 		equal(about{t, q}, schematest.Collect(t, b.Tasks(t.Context(), q)), want)
 	}
-	if found < 500 {
+	if found < 300 {
 		t.Fatalf("the queries found only %d records, which proves little", found)
 	}
 }
@@ -100,7 +101,8 @@ func model(all []record.Task, q record.Query) (want []record.Task) {
 	for _, t := range all {
 		tooOld := q.Since.Known() && t.End.Known() && t.End.Time().Before(q.Since.Time())
 		tooNew := q.Until.Known() && t.Start.Time().After(q.Until.Time())
-		if (len(q.Jobs) == 0 || chosen[t.ID]) && !tooOld && !tooNew && (!q.Running || t.State == record.Running) {
+		otherRank := len(q.Ranks) > 0 && !slices.Contains(q.Ranks, t.Rank.Or(-1))
+		if (len(q.Jobs) == 0 || chosen[t.ID]) && !tooOld && !tooNew && !otherRank && (!q.Running || t.State == record.Running) {
 			want = append(want, t)
 		}
 	}

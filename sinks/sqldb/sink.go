@@ -90,13 +90,13 @@ func (s *Sink) transact(ctx context.Context, batch sinks.Batch, end string) erro
 	tasks, steps := schema.Tasks(), schema.Steps()
 	err := run(ctx, s.conn, "BEGIN")
 	if err == nil {
-		err = insert(ctx, s.conn, d, batch.Histories, upsertHistories, appendHistory)
+		err = insert(ctx, s.conn, d, batch.Histories, historyRows, upsertHistories, appendHistory)
 	}
 	if err == nil {
-		err = insert(ctx, s.conn, d, batch.Tasks, tasks.Upsert, tasks.AppendValues)
+		err = insert(ctx, s.conn, d, batch.Tasks, recordRows, tasks.Upsert, tasks.AppendValues)
 	}
 	if err == nil {
-		err = insert(ctx, s.conn, d, batch.Steps, steps.Upsert, steps.AppendValues)
+		err = insert(ctx, s.conn, d, batch.Steps, recordRows, steps.Upsert, steps.AppendValues)
 	}
 	if err == nil {
 		err = run(ctx, s.conn, end)
@@ -109,25 +109,25 @@ func (s *Sink) transact(ctx context.Context, batch sinks.Batch, end string) erro
 
 var errBadTime = errors.New("a time is outside the years 1 to 9999")
 
-// insert writes rows in statements of four sizes, so that a server has few to prepare and remember.
-func insert[T any](ctx context.Context, conn *sql.Conn, d schema.Dialect, rows []T,
+// The most rows in a statement. Histories are some 10 KB each.
+const (
+	recordRows  = 256
+	historyRows = 64
+)
+
+func insert[T any](ctx context.Context, conn *sql.Conn, d schema.Dialect, rows []T, most int,
 	upsert func(schema.Dialect, int) string, appendValues func([]any, schema.Dialect, *T) []any) error {
-	var args []any
-	for size := 64; size > 0; size /= 4 {
-		for statement := ""; len(rows) >= size; rows = rows[size:] {
-			if statement == "" {
-				statement = d.Bind(upsert(d, size))
-			}
-			args = args[:0]
-			for i := range size {
-				args = appendValues(args, d, &rows[i])
-			}
-			if slices.ContainsFunc(args, isBadTime) {
-				return errBadTime
-			}
-			if _, err := conn.ExecContext(ctx, statement, args...); err != nil {
-				return err
-			}
+	var values []any
+	for some := range slices.Chunk(rows, most) {
+		values = values[:0]
+		for i := range some {
+			values = appendValues(values, d, &some[i])
+		}
+		if slices.ContainsFunc(values, isBadTime) {
+			return errBadTime
+		}
+		if _, err := conn.ExecContext(ctx, d.Bind(upsert(d, len(some))), d.Arguments(values, len(some))...); err != nil {
+			return err
 		}
 	}
 	return nil
