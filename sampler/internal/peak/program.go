@@ -138,8 +138,9 @@ func store(base asm.Register, at int16, src asm.Register) asm.Instruction {
 	return asm.StoreMem(base, at, src, asm.DWord)
 }
 
-func atomicAdd(base asm.Register, at int16, src asm.Register) asm.Instruction {
-	return asm.AddAtomic.Mem(base, src, asm.DWord, at)
+// atomicAdd adds to a field of the entry in R5.
+func atomicAdd(at int16, src asm.Register) asm.Instruction {
+	return asm.AddAtomic.Mem(asm.R5, src, asm.DWord, at)
 }
 
 func loadBoard(dst asm.Register) asm.Instruction {

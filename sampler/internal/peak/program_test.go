@@ -156,12 +156,12 @@ func TestRaiseLosesNoMaximum(t *testing.T) {
 		// Each run adds one, offers the sum, and fails if the maximum is then below its offer.
 		p := program{compareSwap: compareSwap}
 		lost := p.label()
-		p.emit(asm.LoadMapValue(asm.R5, board.FD(), 0), asm.Mov.Imm(asm.R1, 1), atomicAdd(asm.R5, gaugeNow, asm.R1),
+		p.emit(asm.LoadMapValue(asm.R5, board.FD(), 0), asm.Mov.Imm(asm.R1, 1), atomicAdd(gaugeNow, asm.R1),
 			load(asm.R1, asm.R5, gaugeNow))
 		p.raise(0)
 		p.emit(load(asm.R2, asm.R5, gaugePeak), asm.JSLT.Reg(asm.R2, asm.R1, lost), asm.Mov.Imm(asm.R0, 0), asm.Return())
 		p.mark(lost)
-		p.emit(asm.Mov.Imm(asm.R1, 1), atomicAdd(asm.R5, 32, asm.R1), asm.Mov.Imm(asm.R0, 0), asm.Return())
+		p.emit(asm.Mov.Imm(asm.R1, 1), atomicAdd(32, asm.R1), asm.Mov.Imm(asm.R0, 0), asm.Return())
 		offer, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SocketFilter, Instructions: p.instructions})
 		if err != nil && compareSwap && strings.Contains(err.Error(), "reserved fields") {
 			continue // Linux 5.10

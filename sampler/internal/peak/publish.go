@@ -78,7 +78,7 @@ func (p *program) publish() {
 		p.publishBatch(slotShared, entryShared)
 		p.emit(
 			load(asm.R1, asm.RFP, stackAllowance), load(asm.R2, rSlot, slotAllowance), asm.Sub.Reg(asm.R1, asm.R2),
-			asm.JEq.Imm(asm.R1, 0, next), atomicAdd(asm.R5, entrySlack+gaugeNow, asm.R1),
+			asm.JEq.Imm(asm.R1, 0, next), atomicAdd(entrySlack+gaugeNow, asm.R1),
 			load(asm.R1, asm.R5, entrySlack+gaugeNow),
 		)
 		p.raise(entrySlack)
@@ -100,7 +100,7 @@ func (p *program) publishBatch(from, to int16) {
 		load(asm.R2, rSlot, from+batchPending), load(asm.R3, rSlot, from+batchCrest),
 		asm.Add.Reg(asm.R2, asm.R4), asm.Sub.Reg(asm.R2, asm.R0),
 		asm.Mov.Reg(asm.R1, asm.R2), asm.Or.Reg(asm.R1, asm.R3), asm.JEq.Imm(asm.R1, 0, done),
-		atomicAdd(asm.R5, to+gaugeNow, asm.R2),
+		atomicAdd(to+gaugeNow, asm.R2),
 		load(asm.R1, asm.R5, to+gaugeNow), asm.Sub.Reg(asm.R1, asm.R2), asm.Sub.Reg(asm.R1, asm.R0), asm.Add.Reg(asm.R1, asm.R3),
 	)
 	p.raise(to)
@@ -124,7 +124,7 @@ func (p *program) raise(at int16) {
 		swap.Constant = int64(asm.CmpXchg >> 8) // the assembler would leave this 0, which means add
 		p.emit(asm.Mov.Reg(asm.R2, asm.R0), swap, asm.JEq.Reg(asm.R0, asm.R2, raised), asm.JSLE.Reg(asm.R1, asm.R0, raised))
 	}
-	p.emit(asm.Mov.Reg(asm.R2, asm.R1), asm.Sub.Reg(asm.R2, asm.R0), atomicAdd(asm.R5, at+gaugePeak, asm.R2))
+	p.emit(asm.Mov.Reg(asm.R2, asm.R1), asm.Sub.Reg(asm.R2, asm.R0), atomicAdd(at+gaugePeak, asm.R2))
 	p.mark(raised)
 	p.emit(load(asm.R0, asm.R5, at+gaugeSeen), asm.JSLE.Reg(asm.R1, asm.R0, done), store(asm.R5, at+gaugeSeen, asm.R1))
 	p.mark(done)

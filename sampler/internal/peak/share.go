@@ -68,15 +68,14 @@ func firstTicket(name string, own uint32) uint32 {
 }
 
 // await polls, since neither a BPF object's end nor flock can be waited for with a deadline.
-func await(ctx context.Context, done func() bool) bool {
+func await(ctx context.Context, done func() bool) {
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 10*time.Millisecond) {
 		select {
 		case <-ctx.Done():
-			return false
+			return
 		case <-time.After(pause):
 		}
 	}
-	return true
 }
 
 // join returns the proven tracker of that name, pinned or else held open by another collector.

@@ -34,7 +34,7 @@ func element[Value any](command uintptr, fd int, key *uint64, value *Value, flag
 
 // The starts of the kernel's bpf_link_info, bpf_prog_info and bpf_map_info.
 type (
-	linkInfo struct{ kind, id, program uint32 }
+	linkInfo struct{ _, _, program uint32 }
 
 	programInfo struct {
 		_        [13]uint32
