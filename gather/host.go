@@ -35,9 +35,10 @@ type Level struct {
 	Source record.Source `json:"source"`
 	Reason string        `json:"reason,omitempty"` // why it is not exact
 	Fix    string        `json:"fix,omitempty"`
-	Hook   string        `json:"hook,omitempty"` // the kernel hook of the peak tracker
-	Layout string        `json:"layout"`         // of the cgroups: v1, v2, hybrid or none
-	Under  []string      `json:"under"`          // the cgroups below which tasks are put
+	Hook   string        `json:"hook,omitempty"`   // the kernel hook of the peak tracker
+	Pinned bool          `json:"pinned,omitempty"` // the tracker outlives a crash or restart
+	Layout string        `json:"layout"`           // of the cgroups: v1, v2, hybrid or none
+	Under  []string      `json:"under"`            // the cgroups below which tasks are put
 }
 
 // Level returns the level in force.
@@ -49,7 +50,7 @@ func (g *Gatherer) Level() Level {
 	case g.tracker == nil:
 		level.Source, level.Reason = record.Estimate, g.host.whyNoTracker.Error()
 	default:
-		level.Hook = g.tracker.Hook()
+		level.Hook, level.Pinned = g.tracker.Hook(), g.tracker.Pinned()
 	}
 	return level
 }

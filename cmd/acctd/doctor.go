@@ -86,6 +86,9 @@ func diagnoseHost(ctx context.Context, g *globals) []diagnosis {
 	}
 	if level.Source == record.Exact {
 		peak.detail = "exact, tracked in the kernel through a " + level.Hook
+		if !level.Pinned {
+			peak.detail += "; without a BPF filesystem at /sys/fs/bpf, a crash or restart leaves estimates"
+		}
 	}
 	return []diagnosis{{subject: "store", detail: records.Dir()}, cgroups, peak}
 }

@@ -50,7 +50,7 @@ func loadProven(o Options, name string) (*Tracker, error) {
 		reasons = append(reasons, fmt.Sprintf("%s: %s", h, reason))
 	}
 	return nil, fmt.Errorf("no eBPF hook works on this kernel; exact peaks need Linux 5.10 or later with "+
-		"CONFIG_BPF_EVENTS, and no lockdown (%s)", strings.Join(reasons, "; "))
+		"CONFIG_BPF_EVENTS, CAP_PERFMON and no lockdown (%s)", strings.Join(reasons, "; "))
 }
 
 // ErrDisproved is what Options.Prove wraps when the tracker's figures were wrong, and the next hook
