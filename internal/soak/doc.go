@@ -1,0 +1,2 @@
+// Package soak is the soak test, which scripts/soak runs.
+package soak
