@@ -115,7 +115,7 @@ func (g *Gatherer) admit(s *Step) error {
 }
 
 func (s *Step) makeCgroups() (err error) {
-	plan := hierarchy.Plan{Key: s.spec.StepKey, RecordID: s.id, Intend: s.journal.intend}
+	plan := hierarchy.Plan{Key: s.spec.StepKey, Store: s.g.host.store, RecordID: s.id, Intend: s.journal.intend}
 	lack := "the step that holds it has no cgroup"
 	switch outer := s.spec.Within; {
 	case s.spec.Watched != nil:

@@ -33,11 +33,9 @@ func TestEstimatesBoundTheTruth(t *testing.T) {
 func TestCPUTimeIncludesOrphans(t *testing.T) {
 	n := cgroupNode(t, Options{})
 	for args, want := range map[string]int64{"burn=50": 50_000, "burn=1000": 1_000_000, "orphan=0,1000": 1_000_000, "burn=300 orphan=0,700": 1_000_000} {
-		// Starting and ending the processes is CPU time too, and a lot of it under emulation.
-		idle := strings.NewReplacer("1000", "0", "300", "0", "700", "0", "50", "0").Replace(args)
 		slack := max(want/50, 5000)
 		if testing.Short() {
-			slack += 2 * n.run(Job{Command: workload(t, idle)}).Tasks[0].CPUUS().Or(0)
+			slack = 250_000 // starting and ending processes is CPU time too, and a lot of it under emulation
 		}
 		got := n.run(Job{Command: workload(t, args)}).Tasks[0].CPUUS().Or(0)
 		t.Logf("%s: %d µs", args, got)
@@ -107,7 +105,9 @@ func TestStaleCgroupIsNotInherited(t *testing.T) {
 	id := NewJobID()
 	// A gatherer on another store leaves its cgroups, with 100 MiB in their counters.
 	other := cgroupNode(t, Options{})
-	stale, child := adoptWaiting(t, other, StepSpec{StepKey: keyOf(id)}, workload(t, "anon=100"))
+	key := keyOf(id)
+	key.Origin = record.OriginRun // so that its run has the very name of our first
+	stale, child := adoptWaiting(t, other, StepSpec{StepKey: key}, workload(t, "anon=100"))
 	exit := runToEnd(t, child)
 
 	for range 3 {

@@ -104,7 +104,7 @@ func Open(ctx context.Context, options Options) (*Gatherer, error) {
 	if err := os.MkdirAll(g.journalDir(), 0o700); err != nil {
 		return nil, fmt.Errorf("preparing the state directory: %w", err)
 	}
-	g.host = identifyHost()
+	g.host = identifyHost(options.Store.Dir())
 	if options.Dedicated {
 		g.host.site, g.leave = g.host.layout.Settle(ctx)
 	} else {

@@ -1,6 +1,7 @@
 package gather
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -17,12 +18,16 @@ type host struct {
 	site   hierarchy.Site
 	// Inodes mean something within one boot, and pids within one namespace.
 	boot, pidSpace string
+	store          string // the identity of the store's directory, whatever path leads to it
 	// whyNoTracker says why peaks are estimated.
 	whyNoTracker error
 }
 
-func identifyHost() host {
+func identifyHost(storeDir string) host {
 	var h host
+	var dir unix.Stat_t
+	_ = unix.Stat(storeDir, &dir) // the journals' directory has just been made in it
+	h.store = fmt.Sprint(dir.Dev, ":", dir.Ino)
 	h.layout, _ = hierarchy.Detect() // without a mount table there are no cgroups to use
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	h.boot = strings.TrimSpace(string(boot))
@@ -82,4 +87,12 @@ func checkDescriptors(tasks int) error {
 		return fmt.Errorf("%d tasks need %d descriptors, and the limit is %d; raise it with ulimit -n, or run fewer", tasks, need, limit)
 	}
 	return nil
+}
+
+// StepAside does for a process that will call [RunWith] what [Options.Dedicated] does for a gatherer:
+// on cgroup v2 it moves the process, if that lets its tasks have memory cgroups.
+func StepAside(ctx context.Context) (stepBack func()) {
+	layout, _ := hierarchy.Detect()
+	_, stepBack = layout.Settle(ctx)
+	return stepBack
 }

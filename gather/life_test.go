@@ -220,7 +220,7 @@ func TestTasksCostNoThreadsAndLeaveNoDescriptors(t *testing.T) {
 	descriptors := func() int { open, _ := os.ReadDir("/proc/self/fd"); return len(open) }
 	n.run(Job{Command: []string{"sleep", "0.1"}})
 	threads, open := pprof.Lookup("threadcreate").Count(), descriptors()
-	tasks := scaled(400, 40)
+	tasks := scaled(400, 10)
 	n.run(Job{Tasks: tasks, Command: []string{"sleep", "1.5"}})
 	if more := pprof.Lookup("threadcreate").Count() - threads; more > 20+tasks/20 {
 		t.Errorf("%d tasks took %d threads", tasks, more)

@@ -21,13 +21,6 @@ func (g *Gatherer) Run(ctx context.Context, job Job) (Result, error) {
 	return RunWith(ctx, job, ownBooks{g})
 }
 
-// StepAside does for a process that will call [RunWith] what [Options.Dedicated] does for a gatherer:
-// on cgroup v2 it moves the process, if that lets its tasks have memory cgroups.
-func StepAside(ctx context.Context) (stepBack func()) {
-	_, stepBack = identifyHost().layout.Settle(ctx)
-	return stepBack
-}
-
 // RunWith is [Gatherer.Run] with the measuring done by another process.
 func RunWith(ctx context.Context, job Job, accountant Accountant) (Result, error) {
 	p, err := job.plan()

@@ -26,6 +26,8 @@ const (
 // Plan describes the cgroups of a step that is about to start.
 type Plan struct {
 	Key record.StepKey
+	// Store names the store that the step's records go to. The name of a run means something only there.
+	Store string
 	// RecordID is the step's record, without whose receipt the cgroups cannot be released.
 	RecordID string
 	// Intend is told of each job or step directory before it is made, so that a crash cannot leak it.
@@ -113,7 +115,7 @@ func joinJob(user *os.File, r roles, plan Plan) (dir, *os.File, error) {
 	if err := passMemoryDown(user, r); err != nil {
 		return dir{}, nil, err
 	}
-	mark := record.StepKey{JobKey: plan.Key.JobKey}.StepID(record.Time{})
+	mark := record.StepKey{JobKey: plan.Key.JobKey, Node: plan.Store}.StepID(record.Time{})
 	for n := 1; n <= maxNamesakes; n++ {
 		name := namesake("job_"+plan.Key.Job, n)
 		job, err := child(user, r, name)
