@@ -38,6 +38,8 @@ func BenchmarkOutliers(b *testing.B) {
 	}
 }
 
+const slowNode, leakingRank = 417, 77_777
+
 func nodeOfLargeStep(random *rand.Rand, node, ranks int, state record.State) store.Batch {
 	const polls, intervalMS, startMS = 20, 30_000, 1_700_000_000_000
 	at := func(poll int) record.Time { return record.AtUnixMilli(record.Known(startMS + int64(poll)*intervalMS)) }
@@ -51,11 +53,11 @@ func nodeOfLargeStep(random *rand.Rand, node, ranks int, state record.State) sto
 			task.End, task.ExitCode = at(polls), record.Known(0)
 		}
 		size, speed := 1e9*(1+0.03*random.NormFloat64()), 1+0.03*random.NormFloat64()
-		if node == 417 {
+		if node == slowNode {
 			speed /= 2
 		}
 		for poll := 1; poll <= polls; poll++ {
-			if rank == 77_777 && poll > polls/2 {
+			if rank == leakingRank && poll > polls/2 {
 				size += 2e8
 			}
 			held, used := record.Known(int64(size)), record.Known(int64(speed*float64(poll)*intervalMS*1000))

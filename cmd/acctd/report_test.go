@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/acctd/acctd/internal/testenv"
 	"github.com/acctd/acctd/internal/units"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
 // runWorkload runs the real `acctd run` in a new directory, and returns that and the summary.
@@ -109,5 +111,32 @@ func TestReportTellsOfARealOOMKill(t *testing.T) {
 		if !regexp.MustCompile(want).MatchString(text) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}
+	}
+}
+
+func TestReportsReadTheSameFromTheDatabase(t *testing.T) {
+	_, address := testenv.StartPostgreSQL(t).NewDatabase(t)
+	s := newStateDir(t)
+	s.config = s.file(fmt.Sprintf("node = \"n1\"\n[[sink]]\ntype = \"sql\"\nurl = %q\n", address))
+	records, err := store.Open(t.Context(), s.dir, "n1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	for _, node := range []int{1, 2, 3, slowNode, leakingRank / 8} {
+		if _, err := records.Commit(t.Context(), nodeOfLargeStep(random, node, 8, record.Completed)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := records.Close(); err != nil {
+		t.Fatal(err)
+	}
+	s.run("flush")
+	for _, line := range []string{"outliers --json -j 42", "report -j 42", "report -j 42 --html -"} {
+		local := s.run(line)
+		if !strings.Contains(local, "node n417") || !strings.Contains(local, "from 00:05:00") {
+			t.Errorf("%s misses the node or the leak:\n%s", line, local)
+		}
+		s.expect(line+" --db "+address, local)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"image/color"
 	"image/png"
 	"math"
+	"slices"
 	"strconv"
 )
 
@@ -49,6 +50,12 @@ func newHeatMap(s *step, g *grid, median []float32, crumb float32, subjects []su
 	ranks := g.ranks()
 	perRow := (ranks + maxHeatRows - 1) / maxHeatRows
 	rows := (ranks + perRow - 1) / perRow
+	median = slices.Clone(median)
+	for period := 1; period < len(median); period++ {
+		if !isKnown(median[period]) {
+			median[period] = median[period-1] // stragglers are held against the last median
+		}
+	}
 	palette := heatPalette()
 	picture := image.NewPaletted(image.Rect(0, 0, g.periods, rows), palette)
 	for row := range rows {

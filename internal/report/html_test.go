@@ -150,6 +150,14 @@ func TestPageInChromium(t *testing.T) {
 	})
 }
 
+func TestStragglersHaveNoMedian(t *testing.T) {
+	gone := float32(math.NaN())
+	g := grid{periods: 2, cells: []float32{1, gone, 1, gone, 1, 1, 9, 9}}
+	if got := fmt.Sprint(g.quantiles(nil, 0, 0.5, 1)); got != "[[1 1] [1 NaN] [9 9]]" {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestPageWithoutHistoryOrFigures(t *testing.T) {
 	blank := scene{polls: -1, task: func(task *record.Task) { task.Usage = record.Usage{} }, row: func(row *record.Step) { row.Usage = record.Usage{} }}
 	html, err := os.ReadFile(pageOf(t, blank))

@@ -31,14 +31,15 @@ func (g *grid) spanMS() float64        { return g.periodMS * float64(g.periods) 
 func isKnown(v float32) bool { return !math.IsNaN(float64(v)) }
 
 // quantiles returns, for each of the shares, that quantile of the members in every period. No
-// members means all ranks.
+// members means all ranks. Once half have ended, only the least and the most are known: the median of
+// the stragglers is not the step's.
 func (g *grid) quantiles(members []int, shares ...float64) [][]float32 {
 	lines := make([][]float32, len(shares))
 	count := len(members)
 	if count == 0 {
 		count = g.ranks()
 	}
-	column := make([]float32, 0, count)
+	column, most := make([]float32, 0, count), 0
 	for period := range g.periods {
 		column = column[:0]
 		for rank := range count {
@@ -50,9 +51,10 @@ func (g *grid) quantiles(members []int, shares ...float64) [][]float32 {
 			}
 		}
 		slices.Sort(column)
+		most = max(most, len(column))
 		for i, share := range shares {
 			v := float32(math.NaN())
-			if at := share * float64(len(column)-1); len(column) > 0 {
+			if at := share * float64(len(column)-1); len(column) > 0 && (2*len(column) > most || share == 0 || share == 1) {
 				v = (column[int(math.Floor(at))] + column[int(math.Ceil(at))]) / 2
 			}
 			lines[i] = append(lines[i], v)
