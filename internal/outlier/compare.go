@@ -163,18 +163,20 @@ func (c *comparison) oddNodes(direction Direction, odd []int) (findings []Findin
 		fences = findNorm(levels, minNodeRatio, nodeSpread)
 	}
 	var nodes []string
+	all := slices.Clone(odd)
 	for _, node := range slices.Sorted(maps.Keys(members)) {
 		known, count := members[node], oddOn[node]
+		var shifted []int
 		if len(known) >= MinRanks {
-			shifted := slices.DeleteFunc(slices.Clone(known), func(i int) bool { return !c.beyond(fences, direction, i) })
-			count = max(count, len(shifted))
+			shifted = slices.DeleteFunc(slices.Clone(known), func(i int) bool { return !c.beyond(fences, direction, i) })
 		}
-		if count >= 2 && 4*count >= 3*len(known) {
-			nodes = append(nodes, node)
+		if count = max(count, len(shifted)); count >= 2 && 4*count >= 3*len(known) {
+			nodes, all = append(nodes, node), append(all, shifted...)
 		}
 	}
-	if len(nodes) > 2 && isGroup(len(nodes), s.Nodes()) && len(odd) > 0 {
-		return nil, odd // so many nodes have another role, not a fault
+	if isGroup(len(nodes), s.Nodes()) {
+		slices.Sort(all)
+		return nil, slices.Compact(all) // so many nodes have another role, not a fault
 	}
 	for _, node := range nodes {
 		core, apart := c.split(members[node])

@@ -78,6 +78,8 @@ func TestFindings(t *testing.T) {
 			"max_rss group: 7 ranks (0, 4, 8, 12, ...) on 4 nodes held 3.0 times the median memory (1.2 GiB each against 400 MiB); they may have another role"}},
 		{"many nodes are a role", 64, 4, func(ts []record.Task) { setCPU(ts[44:], 100e6) }, []string{
 			"cpu group: 20 ranks (44-63) on 5 nodes used 0.17 times the median CPU time (00:01:40 each against 00:10:00); they may have another role"}},
+		{"many nodes that are a little slow", 64, 4, func(ts []record.Task) { setCPU(ts[44:], 720e6) }, []string{
+			"cpu group: 20 ranks (44-63) on 5 nodes used 1.20 times the median CPU time (00:12:00 each against 00:10:00); they may have another role"}},
 		{"trivial amounts", 16, 8, func(ts []record.Task) {
 			setCPU(ts, 10_000)
 			setCPU(ts[3:4], 200_000)

@@ -50,28 +50,28 @@ func Read(ctx context.Context, reader store.Reader, query record.Query, now reco
 		return nil, err
 	}
 	var jobs []*Job
-	last := map[record.JobKey]*Job{}
 	for _, a := range attempts {
 		if n := len(jobs); n > 0 && sameRun(jobs[n-1].JobKey, a.JobKey) {
 			job := jobs[n-1]
-			delete(last, job.JobKey)
 			job.earlier, job.attempt = append(job.earlier, job.attempt), a
 		} else {
 			jobs = append(jobs, &Job{attempt: a, now: now})
 		}
-		last[a.JobKey] = jobs[len(jobs)-1]
+	}
+	steps := map[outlier.Key]*step{}
+	for _, job := range jobs {
+		for _, s := range job.steps {
+			steps[s.Key] = s
+		}
 	}
 	for ranks, err := range outlier.Steps(reader.Tasks(ctx, query)) {
 		if err != nil {
 			return nil, err
 		}
-		if job := last[ranks.JobKey]; job != nil {
-			if at := slices.IndexFunc(job.steps, func(s *step) bool { return s.Key == ranks.Key }); at >= 0 {
-				s := job.steps[at]
-				s.Step, ranks.Start = ranks, ranks.Start.Min(s.Start)
-				if s.findings, err = ranks.Find(ctx, reader, now); err != nil {
-					return nil, err
-				}
+		if s := steps[ranks.Key]; s != nil {
+			s.Step = ranks
+			if s.findings, err = ranks.Find(ctx, reader, now); err != nil {
+				return nil, err
 			}
 		}
 	}
