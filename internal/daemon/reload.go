@@ -68,6 +68,9 @@ func keepFixed(c, old *config.Config) (changed []string) {
 			changed, *key.new = append(changed, key.name), *key.old
 		}
 	}
+	if c.BacklogSize != old.BacklogSize {
+		changed, c.BacklogSize = append(changed, "backlog_size"), old.BacklogSize
+	}
 	if !reflect.DeepEqual(c.Sinks, old.Sinks) {
 		changed, c.Sinks = append(changed, "sink"), old.Sinks
 	}
