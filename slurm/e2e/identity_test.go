@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -132,9 +133,16 @@ func adopted(c *cluster) {
 }
 
 func mpirun(c *cluster) {
-	job := c.finish(`mpirun --allow-run-as-root --oversubscribe --bind-to none -n 3 acctd exec -- \
-		sh -c 'find /sys/fs/cgroup/*/slurm_node1 -type d >tree.$OMPI_COMM_WORLD_RANK; cat /proc/self/cgroup >member.$OMPI_COMM_WORLD_RANK
-		exec workload anon=30 burn=300 hold=1500'`, "-w", "node1", "-n3")
+	const rank = `find /sys/fs/cgroup/*/slurm_node1 -type d >tree.$OMPI_COMM_WORLD_RANK 2>/dev/null
+		cat /proc/self/cgroup >member.$OMPI_COMM_WORLD_RANK
+		exec workload anon=30 burn=300 hold=1500`
+	must(c, os.WriteFile(filepath.Join(c.work, "rank.sh"), []byte(rank), 0o644))
+	// mpirun takes the node for another host unless it has the node's name.
+	job := c.finish(`unshare --uts sh -c 'hostname node1; exec mpirun --allow-run-as-root --bind-to none -n 3 acctd exec -- sh rank.sh'`, "-w", "node1", "-n3")
+	check(c, "the job's output", c.read("slurm-"+job+".out"), "")
+	if c.Failed() {
+		return
+	}
 	var ranks int
 	var batch record.Task
 	c.await("the ranks' records", func() bool {
