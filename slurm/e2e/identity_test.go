@@ -138,7 +138,7 @@ func mpirun(c *cluster) {
 		exec workload anon=30 burn=300 hold=1500`
 	must(c, os.WriteFile(filepath.Join(c.work, "rank.sh"), []byte(rank), 0o644))
 	// mpirun takes the node for another host unless it has the node's name.
-	job := c.finish(`unshare --uts sh -c 'hostname node1; exec mpirun --allow-run-as-root --bind-to none -n 3 acctd exec -- sh rank.sh'`, "-w", "node1", "-n3")
+	job := c.finish(`unshare --uts sh -c 'hostname node1; exec mpirun --allow-run-as-root --mca oob_tcp_if_include lo --bind-to none -n 3 acctd exec -- sh rank.sh'`, "-w", "node1", "-n3")
 	check(c, "the job's output", c.read("slurm-"+job+".out"), "")
 	if c.Failed() {
 		return
