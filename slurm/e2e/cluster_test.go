@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/acctd/acctd/internal/testenv"
 )
@@ -112,7 +113,15 @@ func must(tb testing.TB, err error) {
 
 func (c *cluster) await(what string, done func() bool) {
 	c.Helper()
-	testenv.Await(c, what, done)
+	testenv.Await(c, what, func() bool {
+		if done() {
+			return true
+		}
+		if suite() == "guest" { // asking runs a program, which would take half of the guest
+			time.Sleep(time.Second)
+		}
+		return false
+	})
 }
 
 func (c *cluster) command(name string, args ...string) *exec.Cmd {
