@@ -14,6 +14,9 @@ const defaultGrace = 5 * time.Second
 // drain deals with the processes that are left when a step ends: it flags their tasks and, if the
 // step is ours to clean, kills them. It returns by a deadline, empty or not.
 func (s *Step) drain() {
+	if s.spec.Watched != nil { // its owner has dealt with them, and flags them in each Exit
+		return
+	}
 	if s.empty() {
 		s.awaitReports()
 		return
@@ -48,16 +51,16 @@ func (s *Step) awaitReports() {
 	within(s.ctx, time.Second, func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return s.running == 0 || s.spec.Watched != nil
+		return s.running == 0
 	})
 }
 
 func (s *Step) empty() bool {
-	if s.cgroup != nil && s.spec.Watched == nil && !s.cgroup.Empty() {
+	if s.cgroup != nil && !s.cgroup.Empty() {
 		return false
 	}
 	for _, task := range s.Tasks() {
-		if (task.cgroup == nil || s.spec.Watched != nil) && !task.empty() {
+		if task.cgroup == nil && !task.empty() {
 			return false
 		}
 	}

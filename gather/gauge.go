@@ -13,6 +13,7 @@ type meter interface {
 	Follow(pid int)
 	Claim(pid int)
 	Poll(now time.Time) record.Sample
+	PollPeak() bool
 	Idle() bool
 	CheckOOM(now time.Time)
 	Exited(sampler.Exit)

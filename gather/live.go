@@ -51,6 +51,20 @@ func (t *Task) Poll(limit time.Duration) LiveTask {
 	return LiveTask{t.record(latest), latest.sample}
 }
 
+// PollPeak is [Task.Poll] for a caller that needs only the peak to be current, which is far cheaper
+// where peaks are exact.
+func (t *Task) PollPeak(limit time.Duration) record.Usage {
+	now := time.Now()
+	t.gauge.use(limit, func(m meter) {
+		sample := t.gauge.read().sample
+		if !m.PollPeak() {
+			sample = m.Poll(now)
+		}
+		t.gauge.keep(sample, now)
+	})
+	return t.gauge.read().usage
+}
+
 // Settle returns once the tasks and steps that have ended are in the store, or when ctx ends.
 func (g *Gatherer) Settle(ctx context.Context) {
 	defer g.commits.hurry()()

@@ -114,8 +114,7 @@ func (m *Meter) exactPeak(estimate record.Peak, p pass) record.Peak {
 		return estimate
 	}
 	exact := m.accept(reading)
-	const negligible = 2 << 20
-	if reading.Gap || reading.Unseen > max(negligible, reading.Peak/50) {
+	if startedTooLate(reading) {
 		// The peak may lie before the start, where only the estimate can see.
 		exact.MaxRSSSource = record.Estimate
 		exact.MaxRSSHighBytes = exact.MaxRSSHighBytes.Min(estimate.MaxRSSHighBytes)
@@ -124,6 +123,22 @@ func (m *Meter) exactPeak(estimate record.Peak, p pass) record.Peak {
 			Max(exact.MaxRSSLowBytes).Min(exact.MaxRSSHighBytes)
 	}
 	return exact
+}
+
+func startedTooLate(r peak.Reading) bool {
+	const negligible = 2 << 20
+	return r.Gap || r.Unseen > max(negligible, r.Peak/50)
+}
+
+// PollPeak brings the peak up to date from the tracker alone, which opens no file. It reports false
+// if only a [Meter.Poll] can.
+func (m *Meter) PollPeak() bool {
+	reading, ok := m.readTracker(true)
+	if !ok || m.closed || !reading.Fed || m.tracking.wrong.Load() || startedTooLate(reading) {
+		return false
+	}
+	m.setPeak(m.accept(reading))
+	return true
 }
 
 // uncheckedPeak takes what the tracker has of a cgroup that can no longer be read, and so not checked.

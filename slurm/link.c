@@ -36,7 +36,7 @@ static bool send_report(struct link *link, const char *op, const struct report *
 	json_raw(&request, "}\n");
 	struct exchange exchange = {.request = &request, .attachment = &document};
 	bool answered = call(link, &exchange, timeouts + report->count / TASKS_PER_TIMEOUT);
-	if (answered) COPY_TEXT(link->id, exchange.id);
+	COPY_TEXT(link->id, exchange.id); // or nothing, so that a later poll tries again
 	json_free(&request);
 	json_free(&document);
 	return answered;
@@ -66,8 +66,14 @@ void link_poll(struct link *link, struct task *due) {
 		json_text(&request, "id", link->id);
 		json_open(&request, "ranks", "[");
 		size_t count = 0;
-		for (; due && count < RANKS_PER_POLL; due = due->next_due, count++) json_figure(&request, NULL, due->rank);
-		json_raw(&request, "]}\n");
+		bool all_gone = true;
+		for (; due && count < RANKS_PER_POLL; due = due->next_due, count++) {
+			json_figure(&request, NULL, due->rank);
+			all_gone = all_gone && due->ended && !due->leftovers;
+		}
+		json_raw(&request, "]");
+		json_flag(&request, "peak_only", all_gone);
+		json_raw(&request, "}\n");
 		struct exchange exchange = {.request = &request, .row = take_row, .context = &next};
 		bool answered = call(link, &exchange, 1 + count / TASKS_PER_TIMEOUT);
 		json_free(&request);

@@ -54,6 +54,7 @@ struct json report_write(const struct report *report) {
 	json_figure(&json, "v", 1);
 	write_identity(&json, report->identity);
 	json_time(&json, "end", report->end_ms);
+	json_flag(&json, "missed", report->missed);
 	json_text(&json, "cause", report->cause);
 	json_text(&json, "spool", report->spool);
 	if (report->tree->memory >= 0) {

@@ -14,6 +14,7 @@ struct report {
 	size_t count;
 	const char *spool;
 	int64_t end_ms;    // 0 while the step runs
+	bool missed;       // the daemon failed to answer at some time
 	const char *cause; // why Slurm killed it, if it did
 };
 

@@ -80,7 +80,7 @@ bool step_add_task(struct step *step, pid_t pid, const struct task_origin *origi
 }
 
 static struct report report_of(const struct step *step) {
-	return (struct report){&step->identity, &step->tree, step->tasks, step->count, step->settings.spool, 0, NULL};
+	return (struct report){&step->identity, &step->tree, step->tasks, step->count, step->settings.spool, 0, false, NULL};
 }
 
 static void watch(struct step *step) {
@@ -254,6 +254,7 @@ static void close_task(struct step *step, struct task *task, int64_t now) {
 static void hand_in(struct step *step) {
 	struct report report = report_of(step);
 	report.end_ms = wall_ms();
+	report.missed = step->link.complained;
 	bool killed = false;
 	for (size_t i = 0; i < step->count; i++) {
 		close_task(step, &step->tasks[i], report.end_ms);

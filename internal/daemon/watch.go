@@ -121,6 +121,8 @@ func (w *watcher) watch(ctx context.Context, c *call) (any, error) {
 type watchPollRequest struct {
 	ID    string  `json:"id"`
 	Ranks []int64 `json:"ranks"`
+	// PeakOnly is for tasks that have exited, whose I/O the plugin knows better.
+	PeakOnly bool `json:"peak_only"`
 }
 
 // watchPollRow is what the plugin cannot read from a cgroup's files.
@@ -148,7 +150,12 @@ func (w *watcher) poll(_ context.Context, c *call) (any, error) {
 		if task == nil {
 			continue
 		}
-		usage := task.Poll(watchPollLimit).Task.Usage
+		var usage record.Usage
+		if request.PeakOnly {
+			usage = task.PollPeak(watchPollLimit)
+		} else {
+			usage = task.Poll(watchPollLimit).Task.Usage
+		}
 		if err := c.row(watchPollRow{rank, usage.MaxRSSBytes, usage.MaxRSSLowBytes, usage.ReadBytes, usage.WriteBytes}); err != nil {
 			return nil, err
 		}
@@ -187,7 +194,7 @@ func (w *watcher) finish(ctx context.Context, report *stepReport) error {
 	}
 	if len(result.Steps) == 1 {
 		final := &result.Steps[0]
-		if final.Tasks == len(report.Tasks) && final.MaxRSSSource == record.Exact && intact(final.Flags) && !final.Flags.Has(record.Recovered) {
+		if final.Tasks == len(report.Tasks) && !report.Missed && intact(final.Flags) && !final.Flags.Has(record.Recovered) {
 			return nil
 		}
 	}

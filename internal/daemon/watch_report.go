@@ -25,9 +25,10 @@ type stepReport struct {
 	Version int `json:"v"`
 	record.StepKey
 	record.Request
-	Start      record.Time  `json:"start"` // of all its tasks too
-	End        record.Time  `json:"end"`   // only in the final report
-	Cause      record.State `json:"cause"` // why Slurm killed the step, if the controller said
+	Start      record.Time  `json:"start"`  // of all its tasks too
+	End        record.Time  `json:"end"`    // only in the final report
+	Cause      record.State `json:"cause"`  // why Slurm killed the step, if the controller said
+	Missed     bool         `json:"missed"` // we failed to answer at some time, so the plugin may know more
 	Spool      string       `json:"spool"`
 	MemoryDir  string       `json:"memory_dir"`
 	CPUAcctDir string       `json:"cpuacct_dir"`

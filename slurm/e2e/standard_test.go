@@ -28,6 +28,7 @@ func TestFigures(t *testing.T) {
 		c.serve()
 		c.subtest("PeakMemory", func(c *cluster) { peakMemory(c, testenv.PeakCases(c)) })
 		c.subtest("Placement", placement)
+		c.subtest("ManyRanks", manyRanks)
 		c.subtest("TwoNodes", twoNodes)
 		c.subtest("Fields", fields)
 		c.subtest("Sstat", sstat)
@@ -75,6 +76,17 @@ func peakMemory(c *cluster, cases []testenv.PeakCase) {
 		}
 	}
 	c.Logf("sacct is right on %d of %d cases", right, len(cases))
+}
+
+// manyRanks has the ranks take turns, so that the step's peak is far from the sum of theirs.
+func manyRanks(c *cluster) {
+	job := c.finish("srun flock turn workload anon=40", "-N1", "-n16")
+	for _, task := range c.tasks(job+".0", 16) {
+		c.checkNear("a rank's peak", task.MaxRSSBytes.Or(-1), 40*mib)
+	}
+	step := list[record.Step](c, "steps", "-j", job+".0")[0]
+	check(c, "the step's source", step.MaxRSSSource, record.Exact)
+	c.checkWithin("its peak", step.MaxRSSBytes.Or(-1), 40*mib, 80*mib)
 }
 
 func placement(c *cluster) {

@@ -139,7 +139,7 @@ static struct fixture *new_fixture(size_t count, int timeout_ms) {
 	for (size_t i = 0; i < count; i++)
 		f->tasks[i] = (struct task){.rank = (uint32_t)(2 * i), .pid = 99, .dir = "task_0",
 			.usage = usage_unknown(), .next_due = i + 1 < count ? &f->tasks[i + 1] : NULL};
-	f->report = (struct report){&f->identity, &f->tree, f->tasks, count, NULL, 0, NULL};
+	f->report = (struct report){&f->identity, &f->tree, f->tasks, count, NULL, 0, false, NULL};
 	complaints = 0;
 	return f;
 }
