@@ -32,9 +32,8 @@ func (m *Meter) track(target Target) {
 		return
 	}
 	if created && late {
-		start, ok := m.readStart()
-		// Only someone else's cgroup can be new to us and not empty. Any other has had a collector before.
-		start.Gap = target.Late && start.Most > 0 && (!target.Foreign || target.Prior != record.Usage{})
+		// We register our own cgroups while they are empty, so a late one has had a collector before.
+		start, ok := m.readStart(target.Late && (!target.Foreign || target.Prior != record.Usage{}))
 		if !ok || kernel.SetStart(id, start) != nil {
 			kernel.Forget(id)
 			return
@@ -52,8 +51,8 @@ func (m *Meter) unused() bool {
 }
 
 // readStart bounds what the cgroup held before it was registered by the kernel's own high-water mark.
-// Linux 5.10 has none on v2. There the bound is what is charged now plus all that was ever faulted in.
-func (m *Meter) readStart() (start peak.Start, ok bool) {
+// Before Linux 5.19, v2 has none, and only a cgroup in which nothing has run yet has a known past.
+func (m *Meter) readStart(resumed bool) (start peak.Start, ok bool) {
 	into := m.begin()
 	defer m.end(into)
 	r := memoryReader{dir: m.memory.dir, v1: m.memory.v1} // the meter's own must see the mark rise from nothing
@@ -62,9 +61,11 @@ func (m *Meter) readStart() (start peak.Start, ok bool) {
 	}
 	current := readCurrent(r.dir, r.v1, into)
 	if marked, _ := r.readCharged(into); !marked {
-		r.charged = current.Add(record.Known(faultedBytes(&r.stat, m.sampler.host)))
+		ran := valueOf(r.dir.readOnce("cpu.stat", into), "usage_usec") != record.Known(0)
+		r.charged, start.Gap = current, ran
 	}
 	start.Most, ok = r.charged.Get()
+	start.Gap = start.Gap || (resumed && start.Most > 0)
 	start.Total = min(r.stat.resident().Or(0), start.Most)
 	start.Shared = min(r.stat.shmem.Or(0), start.Total)
 	start.Error = min(m.sampler.host.lagBytes(), max(start.Total, current.Or(maxNumber)-start.Total))
@@ -117,10 +118,15 @@ func (m *Meter) exactPeak(estimate record.Peak, p pass) record.Peak {
 	if startedTooLate(reading) {
 		// The peak may lie before the start, where only the estimate can see.
 		exact.MaxRSSSource = record.Estimate
-		exact.MaxRSSHighBytes = exact.MaxRSSHighBytes.Min(estimate.MaxRSSHighBytes)
+		past := estimate.MaxRSSBytes
+		if estimate.MaxRSSHighBytes.Known() {
+			past = past.Min(record.Known(reading.Before))
+			exact.MaxRSSHighBytes = exact.MaxRSSHighBytes.Min(estimate.MaxRSSHighBytes)
+		} else {
+			exact.MaxRSSHighBytes = record.Int{}
+		}
 		exact.MaxRSSLowBytes = exact.MaxRSSLowBytes.Max(estimate.MaxRSSLowBytes)
-		exact.MaxRSSBytes = exact.MaxRSSBytes.Max(record.Known(min(estimate.MaxRSSBytes.Or(0), reading.Before))).
-			Max(exact.MaxRSSLowBytes).Min(exact.MaxRSSHighBytes)
+		exact.MaxRSSBytes = exact.MaxRSSBytes.Max(past).Max(exact.MaxRSSLowBytes).Min(exact.MaxRSSHighBytes)
 	}
 	return exact
 }

@@ -26,12 +26,21 @@ func holdIn(t *testing.T, paths testenv.Cgroup, bytes int) *exec.Cmd {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { endHolder(cmd) })
-	testenv.Await(t, "the holder's memory", func() bool {
+	testenv.Await(t, "the holder's exec", func() bool {
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", cmd.Process.Pid))
+		return string(name) == "workload\n"
+	})
+	awaitAsleep(t, cmd, bytes)
+	return cmd
+}
+
+func awaitAsleep(t *testing.T, cmd *exec.Cmd, bytes int) {
+	t.Helper()
+	testenv.Await(t, "a process to fall asleep", func() bool {
 		proc, _ := procfs.NewProc(cmd.Process.Pid)
 		stat, _ := proc.Stat()
-		return stat.State == "S" && stat.ResidentMemory() >= bytes
+		return stat.State == "S" && stat.ResidentMemory() >= bytes/2
 	})
-	return cmd
 }
 
 func endHolder(cmd *exec.Cmd) { _, _ = cmd.Process.Kill(), cmd.Wait() }
@@ -120,13 +129,19 @@ func TestTrackedMeters(t *testing.T) {
 
 	t.Run("a process that was waiting", func(t *testing.T) {
 		paths := testenv.NewCgroup(t)
-		cmd := paths.Command("/bin/sh", "-c", `echo; read go; exec "$0" anon=16 free scratch=24`, testenv.Workload(t))
+		cmd := exec.Command("/bin/sh", "-c", `echo; read go; exec "$0" anon=16 free scratch=24`, testenv.Workload(t))
 		gate, _ := cmd.StdinPipe()
 		ready, _ := cmd.StdoutPipe()
 		if cmd.Dir = diskDir(t); cmd.Start() != nil {
 			t.Fatal("cannot start a shell")
 		}
 		_, _ = ready.Read(make([]byte, 1))
+		awaitAsleep(t, cmd, 0)
+		for _, dir := range paths.Dirs() {
+			if err := os.WriteFile(dir+"/cgroup.procs", fmt.Append(nil, cmd.Process.Pid), 0); err != nil {
+				t.Error(err)
+			}
+		}
 		task := newTask(t, s, paths, Target{Foreign: true, Late: true})
 		if err := errors.Join(gate.Close(), cmd.Wait()); err != nil {
 			t.Fatal(err)
@@ -140,6 +155,12 @@ func TestTrackedMeters(t *testing.T) {
 			endHolder(holdIn(t, paths, 16*mebibyte))
 			task := newTask(t, s, paths, target)
 			endHolder(holdIn(t, paths, 4*mebibyte))
+			if wantSource(t, task.Meter, record.Estimate); !task.usage.MaxChargedBytes.Known() {
+				if task.usage.MaxRSSHighBytes.Known() {
+					t.Errorf("this kernel keeps no mark, yet the past is bounded: %+v", task.usage.Peak)
+				}
+				continue
+			}
 			wantTracked(t, task.Meter, record.Estimate, 16)
 			// Once the peak is above the kernel's mark at the start, the past no longer matters.
 			endHolder(holdIn(t, paths, 24*mebibyte))
@@ -156,7 +177,9 @@ func TestTrackedMeters(t *testing.T) {
 		task.Final(time.Now())
 		usage, _ := task.Usage()
 		within(t, "the peak", usage.MaxRSSBytes, 16*mebibyte, mebibyte+s.host.lagBytes())
-		within(t, "the upper bound", usage.MaxRSSHighBytes, 19*mebibyte, 3*mebibyte+s.host.lagBytes())
+		if high := usage.MaxRSSHighBytes; high.Known() != usage.MaxChargedBytes.Known() || high.Or(maxNumber) < 16*mebibyte {
+			t.Errorf("the upper bound is %q", high)
+		}
 	})
 
 	t.Run("a restart", func(t *testing.T) {

@@ -50,7 +50,7 @@ type Start struct {
 	Total, Shared int64 // what it held
 	Error         int64 // how far off those two may be
 	Most          int64 // it had never held more
-	Gap           bool  // a collector has measured it before, with a tracker that is gone or with none
+	Gap           bool  // its past counts as unknown, whatever Most says
 }
 
 // SetStart completes the registration of a late cgroup.
