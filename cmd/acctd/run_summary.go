@@ -30,7 +30,7 @@ func summarize(ctx context.Context, stderr io.Writer, records store.Reader, resu
 	for i := range result.Steps {
 		fmt.Fprintln(stderr, stepLine(&result.Steps[i]))
 	}
-	report.AfterRun(ctx, stderr, records, result.Tasks)
+	_ = report.AfterRun(ctx, stderr, records, result.Tasks)
 }
 
 func stepLine(step *record.Step) string {
