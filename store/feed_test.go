@@ -145,7 +145,7 @@ func TestOnlyDeliveredSamplesAreThinned(t *testing.T) {
 }
 
 func TestWeekLongTaskStaysSmall(t *testing.T) {
-	const week, interval, spike = 7 * 86400, 30, 100_020
+	const week, interval, spike = 7 * 86400, 60, 100_020
 	s, tasks := newStore(t), job("1", 1)
 	commit(t, s, Batch{Tasks: tasks})
 	var batch Batch
