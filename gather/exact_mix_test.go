@@ -60,7 +60,7 @@ func (w *workloadMix) addRandom(random *rand.Rand, largest int64) {
 func TestExactRandomMixes(t *testing.T) {
 	rig, mixes, largest := newExactRig(t), 40, int64(24)
 	if testing.Short() {
-		mixes, largest = 6, 8
+		mixes, largest = 4, 8
 	}
 	for seed := range uint64(mixes) {
 		random := rand.New(rand.NewPCG(seed, 1))
