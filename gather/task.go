@@ -239,9 +239,10 @@ func (t *Task) lateExit() (Exit, bool) {
 func (t *Task) watchReporter() {
 	ctx, cancel := context.WithCancel(t.step.ctx)
 	t.unwatch = cancel
-	reporter, main := t.entry.Reporter, t.entry.Process
+	reporter, main, fresh := t.entry.Reporter, t.entry.Process, !t.entry.Flags.Has(record.Recovered)
 	t.step.spawn(func() {
-		if reporter.await(ctx) != nil {
+		// A short task has reported before it is worth opening a pidfd. One that was taken over may be long gone.
+		if (fresh && sleep(ctx, 200*time.Millisecond) != nil) || reporter.await(ctx) != nil {
 			return
 		}
 		if exit, left := t.lateExit(); left {

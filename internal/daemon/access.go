@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
 	"math"
@@ -12,11 +11,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/daemon/wire"
+	"github.com/acctd/acctd/internal/procfile"
 	"github.com/acctd/acctd/record"
 )
 
@@ -39,18 +38,15 @@ func (c *call) named(n int, given int) (int, error) {
 	if n >= len(c.files) {
 		return given, nil
 	}
-	info, err := os.Open("/proc/self/fdinfo/" + strconv.Itoa(int(c.files[n].Fd())))
+	info, err := procfile.Read("self/fdinfo/" + strconv.Itoa(int(c.files[n].Fd())))
 	if err != nil {
 		return 0, err
 	}
-	defer info.Close()
-	for lines, left := bufio.NewScanner(info), 16; left > 0 && lines.Scan(); left-- {
-		if text, found := strings.CutPrefix(lines.Text(), "Pid:"); found {
-			pid, _ := strconv.Atoi(strings.TrimSpace(text))
-			return cmp.Or(pid, -1), nil // -1 once it has been reaped, and 0 if we cannot see it
-		}
+	pid, err := strconv.Atoi(procfile.Value(info, "Pid"))
+	if err != nil {
+		return 0, wire.Errorf(wire.BadRequest, "descriptor %d is not a pidfd", n+1)
 	}
-	return 0, wire.Errorf(wire.BadRequest, "descriptor %d is not a pidfd", n+1)
+	return cmp.Or(pid, -1), nil // -1 once it has been reaped, and 0 if we cannot see it
 }
 
 // waitingProcess returns the process that the caller hands over, which must be the caller's own
@@ -79,27 +75,15 @@ func (c *call) caller() (gather.Process, error) {
 
 // ownProcess refuses a process that has any uid but the caller's, as one that runs sudo has.
 func (c *call) ownProcess(pid int) (process gather.Process, parent int, err error) {
-	notYours := wire.Errorf(wire.Denied, "uid %d has no process %d that the daemon can see", c.peer.UID, pid)
-	proc, stat, err := findProcess(pid)
-	if err != nil {
-		return process, 0, notYours
+	process = gather.ProcessNow(pid)
+	status, err := procfile.Read(strconv.Itoa(pid) + "/status")
+	uid := strconv.FormatUint(uint64(c.peer.UID), 10)
+	foreign := c.peer.UID != 0 && procfile.Value(status, "Uid") != strings.Join([]string{uid, uid, uid, uid}, "\t")
+	if err != nil || foreign || procfile.Value(status, "Tgid") != strconv.Itoa(pid) {
+		return gather.Process{}, 0, wire.Errorf(wire.Denied, "uid %d has no process %d that the daemon can see", c.peer.UID, pid)
 	}
-	if c.peer.UID != 0 {
-		status, err := proc.NewStatus()
-		if uid := uint64(c.peer.UID); err != nil || status.TGID != pid || status.UIDs != [4]uint64{uid, uid, uid, uid} {
-			return process, 0, notYours
-		}
-	}
-	return gather.Process{PID: pid, Ticks: stat.Starttime}, stat.PPID, nil
-}
-
-func findProcess(pid int) (procfs.Proc, procfs.ProcStat, error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return proc, procfs.ProcStat{}, err
-	}
-	stat, err := proc.Stat()
-	return proc, stat, err
+	parent, err = strconv.Atoi(procfile.Value(status, "PPid"))
+	return process, parent, err
 }
 
 // claim returns a step's description from what its caller says and what the daemon knows.

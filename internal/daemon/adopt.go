@@ -1,11 +1,13 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/daemon/wire"
+	"github.com/acctd/acctd/internal/procfile"
 	"github.com/acctd/acctd/record"
 )
 
@@ -58,8 +60,9 @@ func (s *Server) checkAdopt(c *call, request *wire.Adopt) (spec gather.StepSpec,
 	}
 	// The launcher may be anybody's, as slurmstepd is root's. We only wait for it to exit.
 	spec.Owner, spec.Under = task.Reporter, task.Process.PID
-	if _, stat, err := findProcess(launcher); err == nil {
-		spec.Owner = gather.Process{PID: launcher, Ticks: stat.Starttime}
+	launcher = cmp.Or(max(launcher, 0), c.peer.PID)
+	if started, err := procfile.StartTicks(launcher); err == nil { // which, unlike the time now, all its ranks agree on
+		spec.Owner = gather.Process{PID: launcher, Ticks: started}
 	}
 	if request.Within != "" {
 		spec.Within, _ = s.runStep(c, request.Within) // without it the launch stands alone

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"testing"
 	"time"
 
@@ -55,38 +54,33 @@ func (n *node) adoptTrue(rank int) error {
 
 // It runs alone, since its forks would hold other tests' pipes open.
 func TestDescriptorsStayFlat(t *testing.T) {
-	const live, short = 256, 5000
-	n := newNode(t, "interval = '100ms'").start()
+	const live, short, perLiveTask, slack = 256, 5000, 10, 24
+	n := newNode(t, "interval = '250ms'").start()
+	n.run("acctd run -- true; acctd tasks") // the store opens its connections
+	goroutines, descriptors := n.awaitTasks(0).Goroutines, n.descriptors()
 	job := n.hold(fmt.Sprintf(`exec acctd run -q -n %d -- sh -c '[ $ACCTD_RANK = 0 ] && echo; exec sleep 1000'`, live))
 	n.awaitTasks(live)
-	after := func(from, to int) (goroutines, descriptors int) {
-		var ranks errgroup.Group
-		ranks.SetLimit(4)
-		for rank := from; rank < to; rank++ {
-			ranks.Go(func() error { return n.adoptTrue(rank) })
-		}
-		must(t, ranks.Wait())
-		testenv.Await(t, "a poll of every live task", func() bool {
-			for step := range n.Live(t.Context()) {
-				if slices.ContainsFunc(step.Tasks, func(task gather.LiveTask) bool { return !task.Now.At.Known() }) {
-					return false
-				}
-			}
-			return true
-		})
-		return n.awaitTasks(live).Goroutines, n.descriptors()
+
+	var ranks errgroup.Group
+	ranks.SetLimit(16)
+	for rank := range short {
+		ranks.Go(func() error { return n.adoptTrue(rank) })
 	}
-	goroutines, descriptors := after(0, 200)
-	laterGoroutines, laterDescriptors := after(200, short)
-	t.Logf("descriptors: %d, then %d; goroutines: %d, then %d", descriptors, laterDescriptors, goroutines, laterGoroutines)
-	if laterDescriptors > descriptors+32 || laterGoroutines > goroutines+32 {
-		t.Error("they grew")
+	must(t, ranks.Wait())
+	n.awaitTasks(live)
+	if now := n.descriptors(); now > descriptors+live*perLiveTask {
+		t.Errorf("%d descriptors for %d tasks", now, live)
 	}
 	want(t, "inotify instances", n.try(fmt.Sprintf("ls -l /proc/%d/fd | grep -c inotify", n.daemon.Process.Pid)).stdout, "0\n")
-	want(t, "records", len(n.tasks("-j short")), short)
+
 	must(t, job.Process.Signal(os.Interrupt))
 	job.finish()
-	n.awaitTasks(0)
+	laterGoroutines, laterDescriptors := n.awaitTasks(0).Goroutines, n.descriptors()
+	t.Logf("descriptors: %d, then %d; goroutines: %d, then %d", descriptors, laterDescriptors, goroutines, laterGoroutines)
+	if laterDescriptors > descriptors+2*slack || laterGoroutines > goroutines+slack { // the short tasks' step is still open
+		t.Error("they grew")
+	}
+	want(t, "records", len(n.tasks("-j short")), short)
 }
 
 // cpu returns the daemon's CPU time, to the nanosecond.
@@ -97,14 +91,14 @@ func (n *node) cpu() time.Duration {
 	return time.Duration(used.Nano())
 }
 
-// BenchmarkExec runs b.N tasks through acctd exec, four at a time, after 1,000 to warm up.
+// BenchmarkExec runs b.N tasks through acctd exec, eight at a time, after 1,000 to warm up.
 // Run it with -benchtime 20000x.
 func BenchmarkExec(b *testing.B) {
 	for _, c := range []struct{ name, flags string }{{"OneStep", "--job j --rank {}"}, {"StepEach", ""}} {
 		b.Run(c.name, func(b *testing.B) {
 			n := newExactNode(b, metricsOn)
 			run := func(tasks int) {
-				want(b, "warnings", n.try(fmt.Sprintf("seq %d | xargs -P 4 -I{} acctd exec %s -- true", tasks, c.flags)).stderr, "")
+				want(b, "warnings", n.try(fmt.Sprintf("seq %d | xargs -P 8 -I{} acctd exec %s -- true", tasks, c.flags)).stderr, "")
 				n.idle()
 			}
 			gauges := func() [3]float64 {

@@ -55,6 +55,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	beThrifty()
 	d := &daemon{options: options, logbook: &logbook{stderr: options.Stderr}, started: time.Now(), retainNow: make(chan struct{}, 1)}
 	d.config.Store(&c)
 	if err := d.logbook.apply(&c.Daemon); err != nil {

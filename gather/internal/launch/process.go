@@ -10,8 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/internal/procfile"
 )
 
 // ticksPerSecond is USER_HZ, the unit of the start times in /proc on every Linux port.
@@ -42,12 +43,8 @@ func Find(pid int, ticks uint64) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	proc, err := procfs.NewProc(pid)
-	var stat procfs.ProcStat
-	if err == nil {
-		stat, err = proc.Stat()
-	}
-	if err == nil && stat.Starttime <= ticks {
+	started, err := procfile.StartTicks(pid)
+	if err == nil && started <= ticks {
 		return p, nil
 	}
 	p.Close()

@@ -1,0 +1,31 @@
+package daemon
+
+import (
+	"os"
+	"runtime"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxCores   = 4
+	timerSlack = 2 * time.Millisecond
+)
+
+// beThrifty tunes the process for work that comes in many small pieces, on cores that belong to jobs.
+func beThrifty() {
+	// With a scheduler for each of a node's hundreds of cores, most would only spin in search of work.
+	if runtime.GOMAXPROCS(0) > maxCores && os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(maxCores)
+	}
+	// While any goroutine runs, the runtime's monitor wakes every 20 µs, and moves each system call
+	// that outlasts that to another thread. New threads inherit the slack. Only root can set it for
+	// threads other than the calling one.
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0)
+	threads, _ := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		_ = os.WriteFile("/proc/"+thread.Name()+"/timerslack_ns", strconv.AppendInt(nil, int64(timerSlack), 10), 0)
+	}
+}
