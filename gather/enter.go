@@ -45,7 +45,7 @@ func (s *Step) Adopt(spec TaskSpec) (*Task, error) {
 				s.g.log.Warn("a task gets no cgroup", "job", s.spec.Job, "error", err)
 			}
 		}
-		if s.cgroup != nil || s.spec.Under != 0 {
+		if s.cgroup != nil || s.spec.Under != 0 || s.spec.Origin == record.OriginExec { // Under does not outlive a restart
 			t.entry.Flags = t.entry.Flags.With(record.NotMoved)
 		}
 		return nil

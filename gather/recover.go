@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/record"
 )
 
 // recoverEvery is how often a resident gatherer looks for what other processes left.
@@ -105,6 +106,10 @@ func (g *Gatherer) takeOver(ctx context.Context, path string) (*Step, error) {
 	if p.cgroups == nil && p.begin.Boot == g.host.boot {
 		for _, path := range slices.Backward(p.intended) {
 			hierarchy.Abandon(path)
+		}
+		if len(p.order) == 0 && (len(p.intended) > 0 || p.begin.Spec.Origin == record.OriginExec) {
+			j.remove() // Begin never returned, and ranks that joined this step would get no cgroups
+			return nil, nil
 		}
 	}
 	s, err := g.rebuild(ctx, j, p)

@@ -8,7 +8,9 @@ import (
 	"testing"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/acctd/acctd/internal/daemon/wire"
 	"github.com/acctd/acctd/internal/testenv"
 	"github.com/acctd/acctd/record"
 )
@@ -56,6 +58,26 @@ func TestExecWithoutADaemonBecomesTheProgram(t *testing.T) {
 		want(t, "warnings", strings.Count(got.stderr, "\n"), 1)
 		wantText(t, got.stderr, "running without accounting")
 	}
+}
+
+// The write to a socket that has been closed raises SIGPIPE in the wrapper.
+func TestExecOutlivesADaemonThatHangsUp(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	listener, err := wire.Listen(n.Socket)
+	must(t, err)
+	var accepting errgroup.Group
+	accepting.Go(func() error {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return err
+			}
+			_ = conn.Close()
+		}
+	})
+	defer func() { _, _ = listener.Close(), accepting.Wait() }()
+	want(t, "output", n.run("for i in $(seq 30); do acctd exec -- printf x; done"), strings.Repeat("x", 30))
 }
 
 func TestExecPassesOnWhatTheLauncherGave(t *testing.T) {

@@ -133,7 +133,7 @@ func TestRebootClosesOpenRecords(t *testing.T) {
 func TestKillsAtRandomLoseNothing(t *testing.T) {
 	t.Parallel()
 	n := newExactNode(t)
-	const launchers, kills = 3, 12
+	const launchers, kills = 3, 24
 	var scripts []*held
 	for launcher := range launchers {
 		rank := "" // the first makes a step of each task
@@ -142,7 +142,7 @@ func TestKillsAtRandomLoseNothing(t *testing.T) {
 		}
 		scripts = append(scripts, n.hold(fmt.Sprintf(`echo; i=0; until [ -e enough ]; do i=$((i+1)); job=l%d; [ -n "%s" ] || job=lone$i
 			acctd exec --job $job %[2]s -- sh -c 'grep -q task_ /proc/self/cgroup && echo $ACCTD_JOB/$ACCTD_RANK >>accepted; exec workload anon=4 exit=7' 2>/dev/null
-			[ $? = 7 ] || echo $job/$i >>disturbed; done`, launcher, rank)))
+			status=$?; [ $status = 7 ] || echo $job/$i:$status >>disturbed; done`, launcher, rank)))
 	}
 	random := rand.New(rand.NewPCG(4, 2))
 	for round := range kills {

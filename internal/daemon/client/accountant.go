@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/acctd/acctd/gather"
@@ -52,7 +53,7 @@ func (a *Accountant) Begin(ctx context.Context, spec gather.StepSpec) (gather.Le
 		Job: spec.Job, Run: spec.Run, Attempt: spec.Attempt, Step: spec.Step, Request: spec.Request,
 		FirstRank: spec.FirstRank, Tasks: spec.Tasks, IntervalMS: spec.Interval.Milliseconds(), Exact: a.Exact,
 	}
-	l := &ledger{Accountant: a, reports: make(chan struct{}, maxExitReports)}
+	l := &ledger{Accountant: a, reports: make(chan struct{}, maxExitReports), holdsNotes: roomForNotes(spec.Tasks)}
 	a.silent.Store(false)
 	err := a.persist(ctx, func() (err error) {
 		ctx, done := a.startContext(ctx)
@@ -76,6 +77,15 @@ type ledger struct {
 	info    gather.StepInfo // without an id if the daemon has no such step
 	tasks   sync.Map        // *Task by id
 	reports chan struct{}
+
+	holdsNotes bool
+}
+
+// roomForNotes reports whether each task can have a descriptor for its note beside the one for its process.
+func roomForNotes(tasks int) bool {
+	const spare = 400 // for prologs, connections and the program around us
+	var limit syscall.Rlimit
+	return syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) == nil && uint64(2*tasks+spare) <= limit.Cur
 }
 
 func (l *ledger) Info() gather.StepInfo { return l.info }
@@ -97,6 +107,10 @@ func (l *ledger) Adopt(ctx context.Context, spec gather.TaskSpec) (string, error
 	task, err := l.enter(ctx, wire.Enter{Rank: spec.Rank}, spec.Process)
 	if err != nil {
 		return "", err
+	}
+	if task.note != nil && !l.holdsNotes {
+		_ = task.note.Close()
+		task.note = nil
 	}
 	l.tasks.Store(task.TaskID, task)
 	return task.TaskID, nil

@@ -20,11 +20,11 @@ const (
 	firstRealTime = 35
 )
 
-// relayed returns the signals that the wrapper passes on. Of the others, CHLD and the faults are about
+// relayed returns the signals that the wrapper passes on. Of the others, CHLD and PIPE are about
 // the wrapper itself, and the Go runtime keeps URG and PROF.
 func relayed() []os.Signal {
 	return []os.Signal{
-		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGPIPE, unix.SIGALRM,
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM,
 		unix.SIGTERM, unix.SIGCONT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGXCPU, unix.SIGXFSZ,
 		unix.SIGVTALRM, unix.SIGWINCH, unix.SIGIO, unix.SIGPWR,
 		// The runtime delivers these only if another process sent them.
@@ -41,6 +41,7 @@ type relay struct {
 func newRelay() *relay {
 	r := &relay{caught: make(chan os.Signal, 64), ignored: ignoredAtStart()}
 	signal.Notify(r.caught, relayed()...)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a warning that nobody reads must not kill us
 	return r
 }
 
