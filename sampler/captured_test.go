@@ -206,6 +206,24 @@ func TestOddRowsAndMissingFilesLoseOnlyTheirOwnFigure(t *testing.T) {
 	}
 }
 
+func TestCPUTimeSpentOutsideTheCgroupIsFlagged(t *testing.T) {
+	c := openCapture(t, "v2-6.1", Target{})
+	c.Exited(Exit{CPUUserUS: record.Known(60e6), CPUSystemUS: record.Known(0)})
+	if _, flags := c.final(); !flags.Has(record.CgroupLost) {
+		t.Errorf("the flags are %v", flags)
+	}
+}
+
+func TestIdleTaskIsReadNowAndThen(t *testing.T) {
+	c := openCapture(t, "v2-6.1", Target{})
+	first := c.Poll(c.now)
+	c.write("unified/memory.stat", "anon 4096\n")
+	if sample := c.Poll(c.now.Add(4 * time.Minute)); !c.Idle() || sample.RSSBytes != first.RSSBytes {
+		t.Errorf("an idle task's memory was read: %+v", sample)
+	}
+	within(t, "memory after a reclaim", c.Poll(c.now.Add(5*time.Minute)).RSSBytes, 4096, 0)
+}
+
 func TestSwapIsFlagged(t *testing.T) {
 	for _, c := range []struct{ tree, file, text string }{
 		{"v2-6.12", "unified/memory.swap.peak", "4096\n"},

@@ -97,10 +97,10 @@ func (e *estimator) exited(exit Exit) {
 	}
 }
 
-// addHugePages is for a task on v1 that was never polled, and whose mark is mostly page cache. Its
-// faults say little if they mapped huge pages, which only the host counts.
+// addHugePages is for a task whose mark is missing, or is mostly page cache. Its faults say little if
+// they mapped huge pages: v1 does not count those, and Linux 5.10 only 32 at a time. The host does.
 func (e *estimator) addHugePages(charged record.Int, exit Exit, r *resident, h *host) {
-	limit := min(charged.Or(0)-e.kernel, exit.MaxRSSBytes.Or(0))
+	limit := min(charged.Or(maxNumber)-e.kernel, exit.MaxRSSBytes.Or(0))
 	if limit < e.guess.Or(0)+2*h.hugePageBytes {
 		return
 	}

@@ -144,10 +144,8 @@ func TestGroupHasTheSimultaneousPeak(t *testing.T) {
 }
 
 func TestPeakOutlivesTheCollector(t *testing.T) {
-	first := cgroupTask(t).work("anon=40", "free", "anon=4", "hold=600000")
-	first.await("the spike to pass", func(s record.Sample) bool {
-		return first.memory.stat.faults.Or(0) > 44*mebibyte/first.sampler.host.pageBytes && first.Idle() || s.MaxRSSBytes.Or(0) > 39*mebibyte && s.RSSBytes.Or(0) < 6*mebibyte
-	})
+	first := cgroupTask(t).work("anon=40", "free", "anon=4", "shm=1", "hold=600000")
+	first.await("the spike to pass", func(s record.Sample) bool { return s.WriteBytes.Or(0) >= mebibyte })
 	before, _ := first.Usage()
 	first.Close()
 	for _, prior := range []record.Usage{{}, before} {

@@ -70,7 +70,7 @@ func (m *Meter) chooseTaskSources() {
 	case m.memoryV1.present():
 		m.roll.dir, m.roll.v1 = &m.memoryV1, true
 	}
-	if m.memory.dir == nil || m.memory.v1 && m.sampler.host.alwaysHuge() {
+	if m.memory.dir == nil || m.sampler.host.alwaysHuge() {
 		m.resident.hugeFaults = m.sampler.host.hugeFaultCount(5 * time.Millisecond)
 	}
 }

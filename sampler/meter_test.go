@@ -169,13 +169,7 @@ func TestLostCgroupKeepsTheLastGoodFigures(t *testing.T) {
 				}
 			}
 		},
-		"process moved": func(task *task) {
-			for _, dir := range testenv.NewCgroup(t).Dirs() {
-				if err := os.WriteFile(dir+"/cgroup.procs", []byte(known(task.cmd.Process.Pid).String()), 0); err != nil {
-					t.Fatal(err)
-				}
-			}
-		},
+		"process moved": func(task *task) { moveOut(t, task) },
 	} {
 		for _, maxHeld := range []int{0, 100} {
 			task := newTask(t, New(Options{MaxHeld: maxHeld}), testenv.NewCgroup(t), Target{}).work("anon=12", "hold=600000")
@@ -188,6 +182,24 @@ func TestLostCgroupKeepsTheLastGoodFigures(t *testing.T) {
 				after.CPUUS().Or(0) < before.CPUUS().Or(1) {
 				t.Errorf("%s, holding %d: flags %v\nbefore %+v\nafter  %+v", name, maxHeld, flags, before, after)
 			}
+		}
+	}
+}
+
+func TestBusyProcessThatIsMovedOutIsNoticed(t *testing.T) {
+	task := cgroupTask(t).work("burn=600000")
+	task.Poll(time.Now())
+	moveOut(t, task)
+	task.await("the cgroup to fall idle", func(record.Sample) bool { return task.Idle() })
+	_, flags := task.Usage()
+	wantFlags(t, flags, record.CgroupLost)
+}
+
+func moveOut(t *testing.T, task *task) {
+	t.Helper()
+	for _, dir := range testenv.NewCgroup(t).Dirs() {
+		if err := os.WriteFile(dir+"/cgroup.procs", []byte(known(task.cmd.Process.Pid).String()), 0); err != nil {
+			t.Fatal(err)
 		}
 	}
 }

@@ -7,9 +7,12 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// thoroughEvery is how often a poll also reads what seldom changes, or changes while a task is idle:
-// pressure, swap, nested cgroups, and memory that the kernel reclaims.
-const thoroughEvery = 30 * time.Second
+const (
+	// thoroughEvery is how often a poll of an active task also reads pressure, swap and nested cgroups.
+	thoroughEvery = 30 * time.Second
+	// idleRest is how much longer an idle task goes unread, though the kernel may reclaim its memory.
+	idleRest = 5*time.Minute - thoroughEvery
+)
 
 // pass is one reading of a meter.
 type pass struct {
@@ -35,8 +38,12 @@ func (m *Meter) poll(p pass) record.Sample {
 		return m.sample
 	}
 	defer m.end(p.into)
+	wasIdle := m.idle
 	m.idle = m.cpu.dir != nil && m.cpu.read(&m.usage, &m.family.exit, p.into)
-	if m.idle && !p.thorough {
+	if m.idle && !p.final && p.now.Before(m.thorough.Add(idleRest)) {
+		if !wasIdle {
+			m.checkStillInside(p.into)
+		}
 		return m.sample
 	}
 	if p.thorough {
@@ -106,7 +113,7 @@ func (m *Meter) pollMemory(p pass) {
 		w.storage = record.Known(m.storage.Load())
 	}
 	m.estimate.add(w, &r.stat, h)
-	if p.final && r.v1 && m.estimate.readings == 1 {
+	if p.final && (r.v1 && m.estimate.readings == 1 || !r.charged.Known()) {
 		m.estimate.addHugePages(r.charged, m.family.exit, &m.resident, h)
 	}
 	m.setPeak(m.exactPeak(m.estimate.peak(r.charged, h), p))
@@ -185,6 +192,14 @@ func (m *Meter) pollProcesses(p pass) {
 	m.addUp(f.total(), p.final)
 }
 
+// checkStillInside is for a task that has just fallen idle, as one that was moved out seems to.
+func (m *Meter) checkStillInside(into *buffer) {
+	f := &m.family
+	if f.main != 0 && !f.mainGone && m.roll.read(false, m.sampler.host.self, into) && !slices.Contains(m.roll.pids, f.main) {
+		m.readListed(true, into)
+	}
+}
+
 // readListed reads all the processes, and notices if the main one has been moved out of the cgroup.
 func (m *Meter) readListed(listed bool, into *buffer) {
 	h, f := m.sampler.host, &m.family
@@ -219,6 +234,10 @@ func (m *Meter) addUp(total counters, final bool) {
 		// CPU time that no parent was told of is the trace of a process that nobody saw.
 		slack := 5000 + cpu.Or(0)/100 + int64(len(m.family.members))*4*tickUS
 		unseen := m.family.exit.CPUUserUS.Known() && u.CPUUS().Or(0) > cpu.Or(0)+slack
+		// The other way round, the task ran outside its cgroup for longer than any launch takes.
+		if reported := m.family.exit.CPUUserUS.Add(m.family.exit.CPUSystemUS).Or(0); m.cpu.seen && reported-reported/10-500_000 > u.CPUUS().Or(0) {
+			m.cpu.dir.lost = true
+		}
 		m.partial = u.ReadBytes.Known() && (fell || unseen || m.family.partial())
 	}
 	if storage, ok := total.storage.Get(); ok {

@@ -17,14 +17,15 @@ const tickUS = 10_000
 
 // process is one of a task's processes, as it was last seen.
 type process struct {
-	pid      int
-	parent   int
-	start    uint64 // in ticks since boot; with the pid, this is its identity
-	faults   int64  // its own
-	ended    bool   // it is exiting, or a zombie
-	denied   bool   // its I/O counters are not ours to read
-	counters counters
-	io       file
+	pid         int
+	parent      int
+	start       uint64 // in ticks since boot; with the pid, this is its identity
+	faults      int64  // its own
+	childFaults int64  // those of its reaped children
+	ended       bool   // it is exiting, or a zombie
+	denied      bool   // its I/O counters are not ours to read
+	counters    counters
+	io          file
 }
 
 func (h *host) proc(pid int) (procfs.Proc, error) {
@@ -54,6 +55,7 @@ func (p *process) readStat(h *host) (procfs.Proc, error) {
 		return proc, unix.ESRCH
 	}
 	p.start, p.parent, p.faults = stat.Starttime, stat.PPID, int64(stat.MinFlt+stat.MajFlt)
+	p.childFaults = int64(stat.CMinFlt + stat.CMajFlt)
 	// A main thread can end before the others do.
 	p.ended = (stat.Flags&exiting != 0 || stat.State == "Z") && stat.NumThreads <= 1
 	p.counters.userUS = record.Known((int64(stat.UTime) + int64(stat.CUTime)) * tickUS)

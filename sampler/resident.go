@@ -10,7 +10,8 @@ import (
 type resident struct {
 	now, shared record.Int
 	guess, low  record.Int
-	files       int64 // the most file pages that one process was seen to map
+	alive       mapped // at the last poll that found a process
+	files       int64  // the most file pages that one process was seen to map
 	swapped     bool
 
 	hugeFaults record.Int // the host's count when the task began
@@ -27,6 +28,7 @@ type size struct{ virtual, resident, peak uint64 }
 // mapped is what a task's processes map of anonymous and shared memory.
 type mapped struct {
 	sum, shared, largest int64
+	faults               int64
 	processes            int
 }
 
@@ -37,12 +39,12 @@ func (r *resident) read(members []process, now time.Time, h *host) {
 	}
 	r.now, r.shared = record.Known(all.sum), record.Known(min(all.shared, all.sum))
 	if all.processes > 0 {
-		r.guess = r.guess.Max(r.now)
+		r.guess, r.alive = r.guess.Max(r.now), all
 	}
 }
 
 func (r *resident) readStatus(members []process, h *host) mapped {
-	var sum, shared, largest int64
+	var sum, shared, largest, faults int64
 	sizes := make(map[int]size, len(members))
 	for i := range members {
 		p := &members[i]
@@ -58,13 +60,14 @@ func (r *resident) readStatus(members []process, h *host) mapped {
 		if sizes[p.pid] = (size{status.VmSize, status.VmRSS, status.VmHWM}); sizes[p.pid] == sizes[p.parent] && p.faults < 16 {
 			continue
 		}
+		faults += p.faults + p.childFaults
 		own := int64(status.RssAnon + status.RssShmem)
 		sum, shared, largest = sum+own, shared+int64(status.RssShmem), max(largest, own)
 		r.files, r.swapped = max(r.files, int64(status.RssFile)), r.swapped || status.VmSwap > 0
 		r.low = r.low.Max(record.Known(max(int64(status.RssAnon)-h.processLagBytes(), 0)))
 		r.raise(int64(status.VmHWM), known(p.faults), h)
 	}
-	return mapped{sum, shared, largest, len(sizes)}
+	return mapped{sum, shared, largest, faults, len(sizes)}
 }
 
 // countOnce takes from the sum what processes share, as after a fork. Measuring that holds up their
@@ -124,14 +127,15 @@ func (r *resident) exited(exit Exit, h *host) {
 	case exit.ownsPeak():
 		r.raise(mark.Or(0), faults, h)
 	case mark.Known() && faults.Known():
-		// The mark may be the launcher's, so it is only a limit. A task that has faulted in more than
-		// that has reused memory, and if it was seen alive, what was seen is the better guess.
-		guess, loose := r.faulted(mark.Or(0), faults, h)
-		if loose {
-			guess = smallPages(faults.Or(0), h)
+		// The mark may be the launcher's, so it only limits what the faults since the last poll brought in.
+		// A task that passes it has reused memory, and if it was seen alive, that is the better guess.
+		since, room := max(faults.Or(0)-r.alive.faults, 0), max(mark.Or(0)-r.alive.sum, 0)
+		added, loose := r.faulted(room, record.Known(since), h)
+		if loose || !h.alwaysHuge() {
+			added = min(smallPages(since, h), room)
 		}
-		if guess < mark.Or(0) || !r.low.Known() {
-			r.guess = r.guess.Max(record.Known(guess))
+		if added < room || r.alive.processes == 0 {
+			r.guess = r.guess.Max(record.Known(r.alive.sum + added))
 		}
 	}
 }
