@@ -35,6 +35,7 @@ func (s *Step) Adopt(spec TaskSpec) (*Task, error) {
 		if !spec.Process.alive() {
 			return fmt.Errorf("process %d: %w", spec.Process.PID, os.ErrProcessDone)
 		}
+		t.findLauncher()
 		if s.cgroup != nil {
 			if leaf, ok := s.cgroup.Admits(s.g.host.layout, spec.Process.PID); ok {
 				s.demote(leaf)

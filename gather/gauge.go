@@ -12,6 +12,7 @@ import (
 type meter interface {
 	Follow(pid int)
 	Claim(pid int)
+	Disown(pid int)
 	Poll(now time.Time) record.Sample
 	PollPeak() bool
 	Idle() bool
@@ -42,8 +43,9 @@ type gauge struct {
 	meter meter // nil once closed
 	turn  chan struct{}
 
-	mu     sync.Mutex
-	latest reading
+	mu       sync.Mutex
+	latest   reading
+	absorbed absorbed
 }
 
 func newGauge(m meter) *gauge { return &gauge{meter: m, turn: make(chan struct{}, 1)} }
@@ -70,6 +72,7 @@ func (g *gauge) poll(now time.Time) {
 		g.mu.Lock()
 		changed := g.latest.sample.RSSBytes != sample.RSSBytes
 		g.latest.sample, g.latest.idle = sample, true
+		g.absorbed.takeFrom(&g.latest.sample, &record.Usage{})
 		g.mu.Unlock()
 		if !changed {
 			return
@@ -83,6 +86,7 @@ func (g *gauge) keep(sample record.Sample, now time.Time) {
 	usage, flags := g.meter.Usage()
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.absorbed.takeFrom(&sample, &usage)
 	if usage.OOMKills.Or(0) > g.latest.usage.OOMKills.Or(0) {
 		g.latest.lastOOM = now
 	}

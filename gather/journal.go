@@ -49,6 +49,8 @@ type taskEntry struct {
 	Reporter Process           `json:"reporter,omitzero"`
 	Cgroup   hierarchy.Address `json:"cgroup,omitempty"`
 	Flags    record.Flags      `json:"flags,omitempty"`
+	Launcher string            `json:"launcher,omitempty"` // the task from which it descends
+	Absorbed absorbed          `json:"absorbed,omitzero"`
 	Placed   bool              `json:"placed,omitempty"` // false while it is on its way into its cgroup
 }
 

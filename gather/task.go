@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,12 +16,14 @@ import (
 
 // Task is a task whose final record is not yet on disk.
 type Task struct {
-	step   *Step
-	id     string
-	cgroup *hierarchy.Task // nil if it is measured through /proc alone
-	gauge  *gauge
-	done   chan struct{}
-	past   *Exit // what an earlier process knew of its end
+	step     *Step
+	id       string
+	cgroup   *hierarchy.Task // nil if it is measured through /proc alone
+	gauge    *gauge
+	done     chan struct{}
+	told     sync.Once
+	launcher *Task // see findLauncher
+	past     *Exit // what an earlier process knew of its end
 
 	// Guarded by step.mu.
 	entry     taskEntry
@@ -40,6 +43,9 @@ func (t *Task) Done() <-chan struct{} { return t.done }
 func (t *Task) Exited(exit Exit) {
 	s := t.step
 	exit.At = cmp.Or(exit.At, record.At(time.Now()))
+	if t.past == nil { // else the process that first heard of it has
+		t.told.Do(func() { t.tellLauncher(exit) })
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if t.exit != nil || s.stopped {
@@ -94,6 +100,12 @@ func (t *Task) awaitEmpty() {
 
 func (t *Task) finalPoll(exit Exit) (record.Task, record.Sample) {
 	s, now := t.step, time.Now()
+	s.mu.Lock()
+	ranks := t.entry.Absorbed
+	s.mu.Unlock()
+	if t.gauge.discount(ranks); ranks.Ranks > 0 {
+		exit.Used.MaxRSSBytes = record.Int{} // it is that of the largest rank
+	}
 	inTime := false
 	s.g.inSlot(func() {
 		inTime = t.gauge.final(now, func(m meter) {

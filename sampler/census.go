@@ -34,7 +34,7 @@ type lineage struct {
 }
 
 // descendants returns the processes that come from members and are not among them.
-func (c *census) descendants(members []process, h *host) (found []int) {
+func (c *census) descendants(members []process, disowned map[int]bool, h *host) (found []int) {
 	if len(members) == 0 {
 		return nil
 	}
@@ -49,7 +49,7 @@ func (c *census) descendants(members []process, h *host) (found []int) {
 	visit = func(pid int, start uint64) {
 		for _, child := range c.children[pid] {
 			// One that is older than its parent had another parent with that pid.
-			if born := c.people[child].start; !seen[child] && born >= start && child != h.self {
+			if born := c.people[child].start; !seen[child] && !disowned[child] && born >= start && child != h.self {
 				seen[child], found = true, append(found, child)
 				visit(child, born)
 			}

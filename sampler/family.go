@@ -14,8 +14,9 @@ const (
 // family adds up the counters of a task's processes. A parent absorbs the counters of a child that
 // it reaps, so the sum over the living holds all but the main process and the orphans that have gone.
 type family struct {
-	members []process // parents before children, so that a child reaped during a poll is not counted twice
-	main    int
+	members  []process // parents before children, so that a child reaped during a poll is not counted twice
+	main     int
+	disowned map[int]bool // descendants that are tasks of their own
 
 	mainGone   bool
 	mainLast   counters // as last seen, or as its parent reported

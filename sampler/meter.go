@@ -1,6 +1,7 @@
 package sampler
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -91,6 +92,20 @@ func (m *Meter) Follow(pid int) {
 
 // Claim adds an orphan to a task that has no cgroup.
 func (m *Meter) Claim(pid int) { m.family.admit([]int{pid}, m.sampler.host) }
+
+// Disown leaves a descendant, and all that it starts, out of a task that has no cgroup. Its counters
+// still come back once its parent reaps it.
+func (m *Meter) Disown(pid int) {
+	f := &m.family
+	if f.disowned == nil {
+		f.disowned = map[int]bool{}
+	}
+	f.disowned[pid] = true
+	if i := f.find(pid); i >= 0 && pid != f.main {
+		f.members[i].io.release(&m.sampler.budget)
+		f.members = slices.Delete(f.members, i, i+1)
+	}
+}
 
 // Exited takes in what the parent saw when it reaped the main process.
 func (m *Meter) Exited(exit Exit) {

@@ -1,8 +1,12 @@
 package sampler
 
 import (
+	"errors"
+	"maps"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/record"
 )
@@ -168,7 +172,8 @@ func (m *Meter) Processes() []int {
 
 func (m *Meter) findDescendants() {
 	h, f := m.sampler.host, &m.family
-	f.admit(m.sampler.census.descendants(f.members, h), h)
+	maps.DeleteFunc(f.disowned, func(pid int, _ bool) bool { return errors.Is(unix.Kill(pid, 0), unix.ESRCH) })
+	f.admit(m.sampler.census.descendants(f.members, f.disowned, h), h)
 	f.refresh(m.sampler)
 	m.roll.pids = f.living(m.roll.pids[:0])
 }

@@ -105,6 +105,25 @@ func TestTwoLaunchesInsideOneRun(t *testing.T) {
 	want(t, "the steps' ranks", launchesOf(n.tasks("-j j")), "0 1 | -1 0 1")
 }
 
+func TestLauncherOwesNothingToItsRanks(t *testing.T) {
+	t.Parallel()
+	for name, user := range map[string]string{"with cgroups": "", "without": as(t, ann)} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			n.run("mkdir -m 777 own; cd own; " + user + `acctd run --state-dir . --interval 50ms -- sh -c '
+				for i in 0 1; do acctd exec --rank $i -- workload anon=100 burn=300 file=3 hold=200 & done; wait'`)
+			tasks, steps := n.tasks("--state-dir own"), n.steps("--state-dir own")
+			if launchesOf(tasks) != "-1 0 1" {
+				t.Fatalf("ranks: %s", launchesOf(tasks))
+			}
+			if own := tasks[0]; own.MaxRSSBytes.Or(0) > 50<<20 || own.CPUUS().Or(0) > 250_000 || own.WriteBytes.Or(0) > 1<<20 {
+				t.Errorf("the launcher has a peak of %v bytes, %v µs of CPU and %v bytes written", own.MaxRSSBytes, own.CPUUS(), own.WriteBytes)
+			}
+			want(t, "MiB that the step wrote", steps[0].WriteBytes.Or(0)>>20, 6)
+		})
+	}
+}
+
 func TestLoneCommandsAreStepsOfTheirJob(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()

@@ -20,9 +20,11 @@ type Exit struct {
 	CPUSystemUS       record.Int `json:"cpu_system_us"`
 	MaxRSSBytes       record.Int `json:"max_rss_bytes"`
 	InheritedRSSBytes record.Int `json:"inherited_rss_bytes"` // the most that MaxRSSBytes can owe to the parent
+	MinorFaults       record.Int `json:"minor_faults"`
 	MajorFaults       record.Int `json:"major_faults"`
 	ReadBytes         record.Int `json:"read_bytes"`
 	WriteBytes        record.Int `json:"write_bytes"`
+	StorageBytes      record.Int `json:"storage_bytes"`
 }
 
 // ExitOf returns the report of an exit.
@@ -31,6 +33,7 @@ func ExitOf(taskID string, e gather.Exit) Exit {
 		TaskID: taskID, ExitCode: e.Code, Signal: e.Signal, End: e.At, State: e.State,
 		CPUUserUS: e.Used.CPUUserUS, CPUSystemUS: e.Used.CPUSystemUS,
 		MaxRSSBytes: e.Used.MaxRSSBytes, InheritedRSSBytes: e.Used.InheritedRSSBytes,
+		MinorFaults: e.Used.MinorFaults, StorageBytes: e.Used.StorageBytes,
 		MajorFaults: e.Used.MajorFaults, ReadBytes: e.Used.ReadBytes, WriteBytes: e.Used.WriteBytes,
 	}
 }
@@ -47,6 +50,7 @@ func (e Exit) Plausible(now time.Time) gather.Exit {
 		Used: sampler.Exit{
 			CPUUserUS: figure(e.CPUUserUS), CPUSystemUS: figure(e.CPUSystemUS),
 			MaxRSSBytes: figure(e.MaxRSSBytes), InheritedRSSBytes: figure(e.InheritedRSSBytes),
+			MinorFaults: figure(e.MinorFaults), StorageBytes: figure(e.StorageBytes),
 			MajorFaults: figure(e.MajorFaults), ReadBytes: figure(e.ReadBytes), WriteBytes: figure(e.WriteBytes),
 		},
 	}
