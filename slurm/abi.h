@@ -103,6 +103,5 @@ void jobacct_gather_handle_mem_limit(uint64_t rss, uint64_t vmem);
 
 extern slurm_conf_t slurm_conf;
 
-// Errors also reach the job's stderr. The rest goes only to slurmd's log.
+// This goes only to slurmd's log. An error would also reach the job's stderr.
 void slurm_info(const char *format, ...) __attribute__((format(printf, 1, 2)));
-void slurm_error(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -5,6 +5,8 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -20,6 +22,7 @@ func TestOutages(t *testing.T) {
 		c.subtest("DaemonLate", daemonLate)
 		c.subtest("StepEndsWhileDown", stepEndsWhileDown)
 		c.checkNoCgroupLeft()
+		c.subtest("SlurmstepdKilled", slurmstepdKilled) // last, since nobody removes its cgroups
 	})
 }
 
@@ -107,6 +110,17 @@ func stepEndsWhileDown(c *cluster) {
 	c.checkNear("the peak", task.MaxRSSBytes.Or(-1), 120*mib)
 	c.checkWithin("the CPU time", task.CPUUS().Or(-1)/1000, 300, 60000)
 	check(c, "the number of step records", len(list[record.Step](c, "steps", "-j", job)), 3)
+}
+
+func slurmstepdKilled(c *cluster) {
+	job := c.submit(`srun sh -c 'workload anon=50; echo $PPID >stepd; ` + hold + `'`)
+	c.awaitHeld(job, 1)
+	stepd, err := strconv.Atoi(strings.TrimSpace(c.read("stepd")))
+	must(c, err)
+	must(c, syscall.Kill(stepd, syscall.SIGKILL))
+	task := c.tasks(job+".0", 1)[0]
+	check(c, "the state", task.State, record.Unknown)
+	c.checkNear("the peak", task.MaxRSSBytes.Or(-1), 50*mib)
 }
 
 // TestHungDaemon keeps the default deadline. It asks no controller, which a loaded machine could
