@@ -27,8 +27,9 @@ func TestSiteLosesNothing(t *testing.T) {
 		"-o", "acct_gather:ProfileInfluxDBDatabase=slurm", "-o", "acct_gather:ProfileInfluxDBRTPolicy=autogen",
 	}}.run(t, func(c *cluster) {
 		c.serve()
+		points := c.takePoints()
 		c.subtest("Counters", counters)
-		c.subtest("Profile", profile)
+		c.subtest("Profile", func(c *cluster) { profile(c, points) })
 		c.subtest("OverMemoryKill", overMemoryKill)
 		c.checkNoCgroupLeft()
 	})
@@ -57,12 +58,14 @@ func counters(c *cluster) {
 	}
 }
 
-func profile(c *cluster) {
+// takePoints answers Slurm's profile plugin, which in 24.11 crashes slurmstepd if nothing does.
+// The function that it returns gives the points since its last call.
+func (c *cluster) takePoints() func() string {
 	var mutex sync.Mutex
 	var points strings.Builder
 	listener, err := net.Listen("tcp", profileAddress)
 	must(c, err)
-	defer listener.Close()
+	c.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			mutex.Lock()
@@ -71,12 +74,21 @@ func profile(c *cluster) {
 			w.WriteHeader(http.StatusNoContent)
 		}))
 	}()
+	return func() string {
+		mutex.Lock()
+		defer mutex.Unlock()
+		defer points.Reset()
+		return points.String()
+	}
+}
+
+func profile(c *cluster, points func() string) {
+	points()
 	c.finish("srun --profile=task --acctg-freq=task=1 workload anon=30 hold=6000")
-	mutex.Lock()
-	defer mutex.Unlock()
 	// At the default frequency there would be no poll while the memory is held.
-	if holding := regexp.MustCompile(`\bRSS(,\S+ value)?=3[01]\d\d\d\b`).FindAllString(points.String(), -1); len(holding) < 2 {
-		c.Errorf("%d points show the task's memory, want one for each second:\n%s", len(holding), &points)
+	text := points()
+	if holding := regexp.MustCompile(`\bRSS(,\S+ value)?=3[01]\d\d\d\b`).FindAllString(text, -1); len(holding) < 2 {
+		c.Errorf("%d points show the task's memory, want one for each second:\n%s", len(holding), text)
 	}
 }
 
