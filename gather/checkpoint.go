@@ -48,6 +48,7 @@ func (s *Step) checkpoint(now time.Time, force bool) time.Time {
 	}
 	if len(due) > 0 {
 		s.spawn(s.journal.syncOnce)
+		s.g.commits.expectTasks(len(due))
 		for _, t := range due {
 			t.polling.announced, t.polling.stale = true, false
 			s.g.commits.addTask(t.record(t.gauge.read()))

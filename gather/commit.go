@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,9 +18,9 @@ const (
 	finalLinger = 100 * time.Millisecond
 	// pollLinger and pollBatch say when samples that no sink waits for are stored.
 	pollLinger = 10 * time.Second
-	pollBatch  = 8192
+	pollBatch  = 2048
 	// maxHeldSamples bounds memory while the store refuses commits. Records are never dropped.
-	maxHeldSamples = 4 * pollBatch
+	maxHeldSamples = 16 * pollBatch
 	// busyTimeout is how long one try waits for another writer.
 	busyTimeout = 5 * time.Second
 )
@@ -129,6 +130,13 @@ func (c *committer) addTask(task record.Task) *ticket {
 	defer c.mu.Unlock()
 	put(c.open, &c.open.Tasks, task.ID, task.State, task)
 	return c.schedule(finalLinger)
+}
+
+// expectTasks makes room for many rows at once. Growing row by row would leave four times their size in garbage.
+func (c *committer) expectTasks(n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.open.Tasks = slices.Grow(c.open.Tasks, n)
 }
 
 func (c *committer) addStep(step record.Step, linger time.Duration) *ticket {

@@ -17,6 +17,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,6 +33,10 @@ import (
 
 // MinInterval is the shortest time between polls.
 const MinInterval = 10 * time.Millisecond
+
+// gcPercent is for a process that only gathers. Its memory is taken from the node's jobs, and since
+// polls allocate nothing, a smaller heap costs little CPU.
+const gcPercent = 40
 
 // Options configures a [Gatherer]. Only Store and Node are required.
 type Options struct {
@@ -116,6 +121,9 @@ func Open(ctx context.Context, options Options) (*Gatherer, error) {
 	}
 	if options.Dedicated && !options.Resident && !g.host.site.Usable() {
 		g.orphans = newOrphanage()
+	}
+	if (options.Dedicated || options.Resident) && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 	g.sampler = sampler.New(sampler.Options{Tracker: g.tracker, MaxHeld: heldDescriptors(options.Tasks)})
 	g.commits = newCommitter(options.Store, g.log)

@@ -67,7 +67,11 @@ func addCounters(total, s *record.Sample) {
 // The caller holds s.mu.
 func (s *Step) record(running []record.Task) record.Step {
 	step := record.Step{StepKey: s.spec.StepKey, Request: s.spec.Request}
-	if tasks := slices.Concat(s.tally.records, running); len(tasks) > 0 {
+	tasks := running
+	if len(s.tally.records) > 0 {
+		tasks = slices.Concat(s.tally.records, running)
+	}
+	if len(tasks) > 0 {
 		step = sumTasks(tasks)
 	}
 	step.ID, step.Start, step.Tasks = s.id, s.spec.Start, s.tally.count+len(running)
