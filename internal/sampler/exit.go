@@ -9,19 +9,19 @@ import (
 )
 
 // Exit is what a parent saw of a process that ended, and of all the children that it had reaped.
-// Any figure may be unknown.
+// Any figure may be unknown. Its fields are public through gather.Exit, and its keys are in journals.
 type Exit struct {
-	CPUUserUS   record.Int
-	CPUSystemUS record.Int
-	MaxRSSBytes record.Int
+	CPUUserUS   record.Int `json:"cpu_user_us,omitzero"`
+	CPUSystemUS record.Int `json:"cpu_system_us,omitzero"`
+	MaxRSSBytes record.Int `json:"max_rss_bytes,omitzero"`
 	// InheritedRSSBytes is the most that MaxRSSBytes can owe to the launcher, whose peak a process
 	// keeps across exec.
-	InheritedRSSBytes record.Int
-	MinorFaults       record.Int
-	MajorFaults       record.Int
-	ReadBytes         record.Int // through system calls, from [ReapIO]
-	WriteBytes        record.Int
-	StorageBytes      record.Int // read from storage or dirtied for it, which tells page cache from tmpfs
+	InheritedRSSBytes record.Int `json:"inherited_rss_bytes,omitzero"`
+	MinorFaults       record.Int `json:"minor_faults,omitzero"`
+	MajorFaults       record.Int `json:"major_faults,omitzero"`
+	ReadBytes         record.Int `json:"read_bytes,omitzero"` // through system calls, from [ReapIO]
+	WriteBytes        record.Int `json:"write_bytes,omitzero"`
+	StorageBytes      record.Int `json:"storage_bytes,omitzero"` // read from storage or dirtied for it, which tells page cache from tmpfs
 }
 
 // ExitOf returns the figures that wait4 reports. The caller adds ReadBytes, WriteBytes and InheritedRSSBytes.
