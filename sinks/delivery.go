@@ -29,8 +29,12 @@ type Delivery struct {
 }
 
 // New registers the sinks with the store, which from then on keeps what they have not had. It waits
-// for neither the store nor a server.
+// for neither the store nor a server. With a nil log, nothing is logged.
 func New(from *store.Store, log *slog.Logger, targets ...Target) (*Delivery, error) {
+	if err := checkTargets(targets); err != nil {
+		return nil, err
+	}
+	log = cmp.Or(log, slog.New(slog.DiscardHandler))
 	d := &Delivery{}
 	for _, target := range targets {
 		target.Timeout = cmp.Or(target.Timeout, 30*time.Second)
@@ -41,6 +45,24 @@ func New(from *store.Store, log *slog.Logger, targets ...Target) (*Delivery, err
 		d.couriers = append(d.couriers, c)
 	}
 	return d, nil
+}
+
+func checkTargets(targets []Target) error {
+	named := map[string]bool{}
+	for _, target := range targets {
+		switch {
+		case target.Name == "":
+			return errors.New("a sink has no name")
+		case named[target.Name]: // they would share a cursor, and each get a part of the data
+			return fmt.Errorf("two sinks have the name %q", target.Name)
+		case target.Sink == nil || target.Takes() < Records || target.Takes() > Deltas:
+			return fmt.Errorf("sink %s must take records, samples or deltas", target.Name)
+		case target.Timeout < 0:
+			return fmt.Errorf("sink %s has a timeout below zero", target.Name)
+		}
+		named[target.Name] = true
+	}
+	return nil
 }
 
 // Run delivers until ctx ends. Trouble is logged, shown by Status and retried, so it returns nil.

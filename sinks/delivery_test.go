@@ -255,3 +255,21 @@ func TestDeltasSurviveRestartsAndRedelivery(t *testing.T) {
 		}
 	})
 }
+
+func TestNewChecksItsTargets(t *testing.T) {
+	from, sink := start(t, t.TempDir()).store, &fake{content: Records}
+	for want, targets := range map[string][]Target{
+		"no name":          {{Sink: sink}},
+		`the name "a"`:     {{Sink: sink, Name: "a"}, {Sink: sink, Name: "a"}},
+		"sink a must take": {{Name: "a"}},
+		"sink b must take": {{Sink: &fake{}, Name: "b"}},
+		"below zero":       {{Sink: sink, Name: "a", Timeout: -1}},
+	} {
+		if _, err := New(from, nil, targets...); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if _, err := New(from, nil, Target{Sink: sink, Name: "a"}); err != nil {
+		t.Errorf("without a log: %v", err)
+	}
+}

@@ -99,7 +99,7 @@ func (p *pruner) deleteSome(before record.Time, rows int64) (more bool, err erro
 	for _, t := range []struct {
 		table, dependent string
 		count            *int64
-	}{{"tasks", "histories WHERE task_id", &p.Tasks}, {"steps", "summed_steps WHERE id", &p.Steps}} {
+	}{{"tasks", "histories WHERE task_id", &p.Pruned.Tasks}, {"steps", "summed_steps WHERE id", &p.Pruned.Steps}} {
 		var ids []string
 		// The plus keeps SQLite on the index of ends.
 		err := p.w.each("SELECT id FROM "+t.table+" r WHERE "+expired+" AND +"+delivered+" LIMIT ?", append(args, reached, rows), func(rows *sql.Rows) error {

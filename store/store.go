@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
 	"sync"
@@ -34,7 +35,6 @@ func DefaultDir() (string, error) {
 
 // Store is one node's database. It is a [Reader], and safe for concurrent use.
 type Store struct {
-	merged
 	dir string
 	db  *database // for reading
 	w   *writer
@@ -70,11 +70,26 @@ func open(ctx context.Context, dir, journalMode string) (*Store, error) {
 		return nil, explain(path, err)
 	}
 	db := newDatabase(path, "rw", 1, maxPageRows)
-	return &Store{merged: merged{db}, dir: dir, db: db, w: w, backlogLimit: defaultBacklogBytes}, nil
+	return &Store{dir: dir, db: db, w: w, backlogLimit: defaultBacklogBytes}, nil
 }
 
 // Dir returns the node's own directory, where callers may keep files of theirs.
 func (s *Store) Dir() string { return s.dir }
+
+// Tasks implements [Reader].
+func (s *Store) Tasks(ctx context.Context, q record.Query) iter.Seq2[record.Task, error] {
+	return merged{s.db}.Tasks(ctx, q)
+}
+
+// Steps implements [Reader].
+func (s *Store) Steps(ctx context.Context, q record.Query) iter.Seq2[record.Step, error] {
+	return merged{s.db}.Steps(ctx, q)
+}
+
+// History implements [Reader].
+func (s *Store) History(ctx context.Context, q record.Query) iter.Seq2[record.History, error] {
+	return merged{s.db}.History(ctx, q)
+}
 
 // Close closes the store, once a commit in progress has ended.
 func (s *Store) Close() error { return errors.Join(s.db.Close(), s.w.close()) }

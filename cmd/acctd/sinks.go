@@ -29,7 +29,7 @@ func newDelivery(c config.Config, from *store.Store, log *slog.Logger) (*sinks.D
 func (g *globals) startDelivery(ctx context.Context, from *store.Store) (delivery *sinks.Delivery, stop func(), err error) {
 	c, err := g.config()
 	if err == nil {
-		delivery, err = newDelivery(c, from, slog.New(slog.DiscardHandler))
+		delivery, err = newDelivery(c, from, nil)
 	}
 	if err != nil {
 		return nil, nil, err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"strings"
 	"time"
 
@@ -87,7 +86,7 @@ func (g *globals) ownSinks(ctx context.Context) []sinks.Status {
 		return nil
 	}
 	defer records.Close()
-	delivery, err := newDelivery(c, records, slog.New(slog.DiscardHandler))
+	delivery, err := newDelivery(c, records, nil)
 	if err != nil {
 		return nil
 	}

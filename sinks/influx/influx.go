@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -70,6 +71,9 @@ func New(options Options) (*Sink, error) {
 	if err != nil || base.Host == "" {
 		return nil, errors.New("the URL must be one such as http://influx:8086")
 	}
+	if err := options.check(); err != nil {
+		return nil, err
+	}
 	authorization := options.authorization(base.User)
 	base.User = nil
 	server, err := newServer(options)
@@ -85,6 +89,18 @@ func New(options Options) (*Sink, error) {
 		server:  server,
 		writer:  api.NewWriteAPIBlocking(options.Org, options.Bucket, service, writeOptions),
 	}, nil
+}
+
+func (o Options) check() error {
+	switch {
+	case (o.Database == "") == (o.Bucket == ""):
+		return errors.New("give either a database or a bucket")
+	case !slices.Contains([]Schema{"", Acctd, Slurm}, o.Schema):
+		return fmt.Errorf("the schema %.40q is not acctd or slurm", o.Schema)
+	case !slices.Contains([]Points{"", TaskPoints, StepPoints, BothPoints}, o.Points):
+		return fmt.Errorf("the points %.40q are not task, step or both", o.Points)
+	}
+	return nil
 }
 
 // authorization returns the value of the Authorization header. The options win over the URL.

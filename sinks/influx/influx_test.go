@@ -186,3 +186,17 @@ func testRefusedLines(t *testing.T, server *testenv.Influx) {
 		t.Errorf("got %v, want a rejection", err)
 	}
 }
+
+func TestNewRefusesBadOptions(t *testing.T) {
+	for want, options := range map[string]Options{
+		"either a database": {},
+		"or a bucket":       {Database: "d", Bucket: "b"},
+		`schema "Slurm"`:    {Database: "d", Schema: "Slurm"},
+		`points "steps"`:    {Bucket: "b", Points: "steps"},
+	} {
+		options.URL = "http://127.0.0.1:1"
+		if _, err := New(options); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v: got %v, want %q", options, err, want)
+		}
+	}
+}
