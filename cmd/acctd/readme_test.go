@@ -1,0 +1,216 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/acctd/acctd/internal/testenv"
+)
+
+// TestReadmeCommands runs each line of the README's sh blocks as written, in order.
+func TestReadmeCommands(t *testing.T) {
+	testenv.NeedProgram(t, "go")
+	readme := readPage(t, filepath.Join(testenv.Root(t), "README.md"))
+	user := newNewcomer(t)
+	lines := strings.Split(strings.TrimSpace(strings.Join(readme.blocks["sh"], "")), "\n")
+
+	wantLikeSample(t, user.run(t, lines[0]), readme.blocks[""][0])
+	for _, line := range lines[1:] {
+		command, _, _ := strings.Cut(line, "  #")
+		command = strings.TrimSpace(command)
+		switch {
+		case command == "go test ./...": // it is running
+		case command == "sudo systemctl enable --now acctd": // scripts/test-package runs the unit
+			user.serve(t)
+		case strings.Contains(command, "mpirun"):
+			t.Run(command, func(t *testing.T) { user.launch(t, line) })
+		default:
+			want, known := readmeOutputs[command]
+			if !known {
+				t.Fatalf("add the output of %q to readmeOutputs", command)
+			}
+			wantMatch(t, command, user.run(t, line), want)
+		}
+	}
+	wantMatch(t, "the page", user.run(t, "cat demo.html"), `(?s)<title>Job demo.*<table.*</html>`)
+	for _, text := range readme.blocks["toml"] {
+		user.write(t, "example.toml", text)
+		user.run(t, "acctd serve --check --config example.toml")
+	}
+}
+
+var readmeOutputs = map[string]string{
+	"go install ./cmd/acctd":                              `\A(go: downloading .*\n)*\z`,
+	"acctd doctor":                                        `peak memory +(exact|estimate|procfs)`,
+	"acctd tasks -j demo":                                 `(demo +0 +[0-3] +n1 +COMPLETED .*\n){4}`,
+	"acctd outliers -j demo":                              `Job demo step 0 \(sh\): 4 ranks on 1 node\n +! rank 2 on n1 `,
+	"acctd report -j demo":                                `Next time +--mem \d+M --cpus-per-task 1`,
+	"acctd report -j demo --html demo.html":               `\A\z`,
+	"acctd acct -j demo -o JobID,State,MaxRSS,MaxRSSTask": `demo\.0 +COMPLETED +[\d.]+[KM] +2`,
+	"acctd status":                                        `n1`,
+	"acctd top":                                           `JOB +STEP +RANK .* MAX RSS`,
+}
+
+func wantMatch(t *testing.T, what, output, pattern string) {
+	t.Helper()
+	if !regexp.MustCompile(pattern).MatchString(output) {
+		t.Errorf("%s does not match %s:\n%s", what, pattern, output)
+	}
+}
+
+// wantLikeSample compares a run with the one in the README, but for times and small differences in memory.
+func wantLikeSample(t *testing.T, output, sample string) {
+	t.Helper()
+	const peakColumn = 8
+	row := regexp.MustCompile(`(?m)^(JOB|demo) .*`)
+	rows, sampleRows := row.FindAllString(output, -1), row.FindAllString(sample, -1)
+	if len(rows) != 5 || len(sampleRows) != 5 || !slices.Equal(strings.Fields(rows[0]), strings.Fields(sampleRows[0])) {
+		t.Fatalf("got\n%s\nbut the README shows\n%s", output, sample)
+	}
+	for i := 1; i < len(rows); i++ {
+		got, want := strings.Fields(rows[i]), strings.Fields(sampleRows[i])
+		peak, err := strconv.ParseFloat(strings.TrimPrefix(got[peakColumn], "~"), 64)
+		samplePeak, sampleErr := strconv.ParseFloat(want[peakColumn], 64)
+		if errors.Join(err, sampleErr) != nil || math.Abs(peak-samplePeak) > samplePeak/10 ||
+			got[peakColumn+1] != want[peakColumn+1] || !slices.Equal(got[:6], want[:6]) {
+			t.Errorf("got\n%s\nbut the README shows\n%s", rows[i], sampleRows[i])
+		}
+	}
+	if strings.Contains(output, "~") {
+		return // an estimate changes the wording, and its bounds may excuse the rank
+	}
+	figure := regexp.MustCompile(`\d+\\\.\d+|\d{2,}`)
+	for line := range strings.Lines(row.ReplaceAllString(sample, "")) {
+		wantMatch(t, "the summary", output, figure.ReplaceAllString(regexp.QuoteMeta(strings.TrimSpace(line)), `[\d.]+`))
+	}
+}
+
+// newcomer is a shell with a state directory, socket, configuration and ~/go/bin of its own.
+type newcomer struct {
+	home string
+	env  []string
+}
+
+func newNewcomer(t *testing.T) newcomer {
+	home := t.TempDir()
+	n := newcomer{home, slices.DeleteFunc(os.Environ(), regexp.MustCompile(`^(ACCTD|SLURM|SACCT)_`).MatchString)}
+	n.env = append(n.env,
+		"ACCTD_STATE_DIR="+home+"/state", "ACCTD_SOCKET="+home+"/sock", "ACCTD_CONFIG="+home+"/acctd.toml",
+		"GOBIN="+home, "PATH="+home+":"+os.Getenv("PATH"),
+		"GOFLAGS=-buildvcs=false "+os.Getenv("GOFLAGS"), // git refuses to read another user's clone
+		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_rmaps_base_oversubscribe=1",
+		"OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_plm=isolated")
+	n.write(t, "acctd.toml", `node = "n1"`)
+	return n
+}
+
+func (n newcomer) write(t *testing.T, name, text string) {
+	t.Helper()
+	if err := os.WriteFile(filepath.Join(n.home, name), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (n newcomer) command(t *testing.T, line string) *exec.Cmd {
+	cmd := exec.Command("sh", "-c", line)
+	cmd.Dir, cmd.Env = n.home, n.env
+	if strings.HasPrefix(line, "go ") {
+		cmd.Dir = testenv.Root(t)
+	}
+	return cmd
+}
+
+func (n newcomer) run(t *testing.T, line string) string {
+	t.Helper()
+	output, err := n.command(t, line).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", line, err, output)
+	}
+	return string(output)
+}
+
+func (n newcomer) serve(t *testing.T) {
+	daemon := n.command(t, "exec acctd serve")
+	daemon.Stderr = t.Output()
+	if err := daemon.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := errors.Join(daemon.Process.Signal(syscall.SIGTERM), daemon.Wait()); err != nil {
+			t.Errorf("stopping the daemon: %v", err)
+		}
+	})
+	testenv.Await(t, "the daemon", func() bool { return n.command(t, "acctd status").Run() == nil })
+}
+
+// launch runs a line with Open MPI, and wants a new record for each of its two ranks.
+func (n newcomer) launch(t *testing.T, line string) {
+	n.run(t, "ln -sf "+testenv.NeedProgram(t, "mpirun.openmpi")+" mpirun")
+	done := regexp.MustCompile(`"rank":[01],.*"state":"COMPLETED"`)
+	ranks := func() int { return len(done.FindAllString(n.run(t, "acctd tasks --json"), -1)) }
+	before := ranks()
+	n.run(t, line)
+	testenv.Await(t, "two more records", func() bool { return ranks() == before+2 })
+}
+
+// TestManualLinks follows every relative link and anchor, and wants the README to lead to every page.
+func TestManualLinks(t *testing.T) {
+	t.Chdir(testenv.Root(t))
+	docs, _ := filepath.Glob("docs/*.md")
+	for _, path := range append(docs, "README.md") {
+		for _, link := range readPage(t, path).links {
+			target, anchor, _ := strings.Cut(link, "#")
+			if target = filepath.Join(filepath.Dir(path), target); strings.HasPrefix(link, "#") {
+				target = path
+			}
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s links to %s: %v", path, link, err)
+			} else if anchor != "" && !slices.Contains(readPage(t, target).anchors, anchor) {
+				t.Errorf("%s links to %s, but %s has no such heading", path, link, target)
+			}
+		}
+	}
+	for _, path := range docs {
+		if !slices.Contains(readPage(t, "README.md").links, path) {
+			t.Errorf("the README has no link to %s", path)
+		}
+	}
+}
+
+// page is what the tests need of a Markdown file.
+type page struct {
+	blocks  map[string][]string // fenced code, by language
+	links   []string            // the relative ones
+	anchors []string            // of the headings, as GitHub spells them
+}
+
+func readPage(t *testing.T, path string) page {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := page{blocks: map[string][]string{}}
+	fence := regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")
+	for _, match := range fence.FindAllStringSubmatch(string(text), -1) {
+		p.blocks[match[1]] = append(p.blocks[match[1]], match[2])
+	}
+	prose := fence.ReplaceAllString(string(text), "")
+	for _, match := range regexp.MustCompile(`\]\(([^():\s]+)\)`).FindAllStringSubmatch(prose, -1) {
+		p.links = append(p.links, match[1])
+	}
+	punctuation := regexp.MustCompile(`[^\w -]`)
+	for _, match := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(prose, -1) {
+		p.anchors = append(p.anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	}
+	return p
+}
