@@ -3,6 +3,7 @@ package gather
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -149,18 +150,23 @@ func (a *attempt) start(ctx context.Context, spec *TaskSpec, command launch.Comm
 }
 
 func (a *attempt) startAtGate(ctx context.Context, spec *TaskSpec, command launch.Command) (*launch.Process, string, error) {
-	child, err := a.orphans().startGated(command)
-	if err != nil {
-		return nil, "", err
+	for {
+		child, err := a.orphans().startGated(command)
+		if err != nil {
+			return nil, "", err
+		}
+		var id string
+		if spec == nil {
+			err = a.ledger.AdoptAux(ctx, ProcessNow(child.PID))
+		} else {
+			spec.Process, spec.Reporter = ProcessNow(child.PID), ProcessNow(os.Getpid())
+			id, err = a.ledger.Adopt(ctx, *spec)
+		}
+		if !errors.Is(err, ErrStartAgain) {
+			return child.Process, id, child.Open()
+		}
+		_ = child.Discard()
 	}
-	var id string
-	if spec == nil {
-		_ = a.ledger.AdoptAux(ctx, ProcessNow(child.PID))
-	} else {
-		spec.Process, spec.Reporter = ProcessNow(child.PID), ProcessNow(os.Getpid())
-		id, _ = a.ledger.Adopt(ctx, *spec)
-	}
-	return child.Process, id, child.Open()
 }
 
 func (a *attempt) orphans() *orphanage {
@@ -202,7 +208,10 @@ func (a *attempt) awaitTask(ctx context.Context, rank int, child *launch.Process
 
 // recordUnstarted gives a rank that never ran its program a record without figures.
 func (a *attempt) recordUnstarted(ctx context.Context, rank int, exit Exit) {
-	id, _ := a.ledger.Adopt(ctx, a.taskSpec(rank))
+	id, err := a.ledger.Adopt(ctx, a.taskSpec(rank))
+	for errors.Is(err, ErrStartAgain) {
+		id, err = a.ledger.Adopt(ctx, a.taskSpec(rank))
+	}
 	if exit.Status() == record.Known(0) {
 		exit = Exit{}
 	}

@@ -9,9 +9,15 @@ import (
 const (
 	// announceAfter is the age at which a task gets a RUNNING row. Most short tasks never need one.
 	announceAfter = time.Second
-	// maxRefresh is the longest that a RUNNING row lags behind a task that uses its CPU.
-	maxRefresh = 30 * time.Second
+	// A RUNNING row lags behind a task that uses its CPU by at most earlyRefresh, or else a tenth of
+	// the step's age up to maxRefresh. Every refresh is also an update in the cluster's database.
+	earlyRefresh = 30 * time.Second
+	maxRefresh   = 10 * time.Minute
 )
+
+func refreshAfter(age time.Duration) time.Duration {
+	return min(4*age, max(earlyRefresh, age/10), maxRefresh)
+}
 
 // journalPeak saves a peak that has grown by a hundredth. An estimate is built up from poll to
 // poll, and the tracker may not outlive us, so this is all that a successor is sure to have.
@@ -35,7 +41,7 @@ func (s *Step) checkpoint(now time.Time, force bool) time.Time {
 	}
 	s.polling.announceAt = time.Time{}
 	if refresh || s.polling.refreshAt.IsZero() {
-		s.polling.refreshAt = now.Add(min(4*now.Sub(s.spec.Start.Time()), maxRefresh))
+		s.polling.refreshAt = now.Add(refreshAfter(now.Sub(s.spec.Start.Time())))
 	}
 	var due []*Task
 	for _, t := range s.tasks {

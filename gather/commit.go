@@ -3,6 +3,7 @@ package gather
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -213,7 +214,7 @@ func (c *committer) send(ctx context.Context, limit time.Duration) bool {
 		return false
 	}
 	if err != nil && try.Err() != nil {
-		err = errors.Join(errBusy, err)
+		err = fmt.Errorf("%w (%w)", errBusy, err)
 	}
 	c.mu.Lock()
 	before := c.trouble

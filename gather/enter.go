@@ -28,6 +28,7 @@ type TaskSpec struct {
 // stays where it is, is measured through /proc, and is flagged. A process from one of the step's own
 // tasks makes that task a launcher, whose rank is null.
 func (s *Step) Adopt(spec TaskSpec) (*Task, error) {
+	s.dropEarlierOffer(spec)
 	return s.enter(spec, func(t *Task) error {
 		if spec.Process.PID == 0 {
 			return nil

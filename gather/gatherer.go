@@ -86,6 +86,7 @@ type Gatherer struct {
 	recovering  sync.Mutex
 	sweepDue    bool        // guarded by recovering
 	leftRunning atomic.Bool // recovery found tasks that still run
+	unanswered  sync.Map    // *Task by offer; see expectAgain
 
 	mu     sync.Mutex
 	closed bool

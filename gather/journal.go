@@ -1,11 +1,8 @@
 package gather
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -177,65 +174,4 @@ func (j *journal) remove() {
 		_ = os.Remove(j.file.Name())
 		j.close()
 	}
-}
-
-// past is what a journal tells.
-type past struct {
-	begin    *beginEntry // nil if its owner died before the first line
-	intended []string
-	cgroups  *hierarchy.Whereabouts
-	order    []string // of the tasks' ids
-	tasks    map[string]taskEntry
-	exits    map[string]Exit
-	peaks    map[string]record.Usage
-	state    record.State
-	ending   bool
-}
-
-// readPast passes over lines that a crash or a full disk cut short.
-func readPast(journal io.Reader) (*past, error) {
-	p := &past{tasks: map[string]taskEntry{}, exits: map[string]Exit{}, peaks: map[string]record.Usage{}}
-	for lines := bufio.NewReader(journal); ; {
-		line, err := lines.ReadBytes('\n')
-		if err != nil && !errors.Is(err, io.EOF) {
-			return nil, err
-		}
-		var later struct{ Begin struct{ Version int } }
-		if p.begin == nil && json.Unmarshal(line, &later) == nil && later.Begin.Version > journalVersion {
-			return nil, fmt.Errorf("it has format %d, and this acctd reads up to %d; use the newer acctd", later.Begin.Version, journalVersion)
-		}
-		var e entry
-		if json.Unmarshal(line, &e) == nil {
-			p.apply(e)
-		}
-		if err != nil {
-			return p, nil
-		}
-	}
-}
-
-func (p *past) apply(e entry) {
-	switch {
-	case e.Begin != nil:
-		p.begin = e.Begin
-	case e.Intend != "":
-		p.intended = append(p.intended, e.Intend)
-	case e.Cgroups != nil:
-		p.cgroups = e.Cgroups
-	case e.Task != nil:
-		if _, known := p.tasks[e.Task.ID]; !known {
-			p.order = append(p.order, e.Task.ID)
-		}
-		p.tasks[e.Task.ID] = *e.Task
-	case e.Exit != nil:
-		p.exits[e.Exit.ID] = e.Exit.Exit
-	case e.Peak != nil:
-		p.peaks[e.Peak.ID] = e.Peak.Usage
-	case e.Drop != "":
-		task := p.tasks[e.Drop]
-		task.Placed = false
-		p.tasks[e.Drop] = task
-	}
-	p.ending = p.ending || e.Ending
-	p.state = p.state.Over(e.State)
 }

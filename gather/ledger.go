@@ -17,6 +17,7 @@ type Accountant interface {
 
 // Ledger is an accountant's side of one step. Its methods are those of [Step] and [Task], and are
 // called from several goroutines. No error but that of End is reported, and none stops a task.
+// After [ErrStartAgain] the call is made again, so a ledger must not give that answer for ever.
 type Ledger interface {
 	Info() StepInfo
 	Adopt(ctx context.Context, spec TaskSpec) (taskID string, err error)

@@ -123,6 +123,7 @@ func (t *Task) rebuild(p *past, found stored, rebooted bool) {
 		t.past = &Exit{State: record.NodeFail, At: cmp.Or(found.last[t.id].At, t.entry.Start)}
 	}
 	t.polling.announced = inStore
+	t.expectAgain()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.list(t)

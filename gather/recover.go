@@ -17,8 +17,12 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// recoverEvery is how often a resident gatherer looks for what other processes left.
-const recoverEvery = 30 * time.Second
+// How often a resident gatherer looks for what other processes left. The second look comes early,
+// for a journal that one of them had locked during the first.
+const (
+	recoverAgain = 3 * time.Second
+	recoverEvery = 30 * time.Second
+)
 
 // Recovery is what [Gatherer.Recover] did.
 type Recovery struct {
@@ -76,7 +80,7 @@ func (g *Gatherer) recoverRegularly(ctx context.Context) {
 	}
 	once(ctx)
 	g.spawn(func() {
-		for sleep(g.ctx, recoverEvery) == nil {
+		for pause := recoverAgain; sleep(g.ctx, pause) == nil; pause = recoverEvery {
 			once(g.ctx)
 		}
 	})
@@ -84,6 +88,9 @@ func (g *Gatherer) recoverRegularly(ctx context.Context) {
 
 // takeOver returns the step of a journal whose owner is dead, or nil if there is nothing to do for it.
 func (g *Gatherer) takeOver(ctx context.Context, path string) (*Step, error) {
+	if !g.options.Resident && g.options.LateExit == nil && g.isDaemons(path) {
+		return nil, nil // exits that were left for the daemon would be lost
+	}
 	j, err := lockJournal(path, 0, unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errSwept) {
 		return nil, nil
@@ -98,9 +105,6 @@ func (g *Gatherer) takeOver(ctx context.Context, path string) (*Step, error) {
 		return nil, err
 	case p.begin == nil:
 		j.remove()
-		return nil, nil
-	case p.begin.Resident && !g.options.Resident && g.options.LateExit == nil && p.begin.Boot == g.host.boot:
-		j.close() // exits that were left for the daemon would be lost
 		return nil, nil
 	}
 	if p.cgroups == nil && p.begin.Boot == g.host.boot {

@@ -22,8 +22,9 @@ type Task struct {
 	gauge    *gauge
 	done     chan struct{}
 	told     sync.Once
-	launcher *Task // see findLauncher
-	past     *Exit // what an earlier process knew of its end
+	launcher *Task  // see findLauncher
+	past     *Exit  // what an earlier process knew of its end
+	offer    *offer // see expectAgain
 
 	// Guarded by step.mu.
 	entry     taskEntry
@@ -59,6 +60,9 @@ func (t *Task) Exited(exit Exit) {
 // markEnded is called with step.mu held.
 func (t *Task) markEnded(exit Exit) {
 	t.exit = &exit
+	if t.offer != nil {
+		t.step.g.unanswered.CompareAndDelete(*t.offer, t)
+	}
 	if t.unwatch != nil {
 		t.unwatch()
 	}

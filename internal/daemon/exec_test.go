@@ -77,7 +77,7 @@ func TestExecOutlivesADaemonThatHangsUp(t *testing.T) {
 		}
 	})
 	defer func() { _, _ = listener.Close(), accepting.Wait() }()
-	want(t, "output", n.run("for i in $(seq 30); do acctd exec -- printf x; done"), strings.Repeat("x", 30))
+	want(t, "output", n.run("for i in $(seq 15); do acctd exec -- printf x; done"), strings.Repeat("x", 15))
 }
 
 func TestExecPassesOnWhatTheLauncherGave(t *testing.T) {

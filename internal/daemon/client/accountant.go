@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/daemon/wire"
@@ -38,13 +37,22 @@ func (a *Accountant) note(err error) {
 	}
 }
 
-// persist tries again while the daemon restarts, up to the deadline.
+// persist tries again while the daemon of a job that has begun restarts.
 func (a *Accountant) persist(ctx context.Context, try func() error) error {
-	for deadline := time.Now().Add(StartDeadline); ; time.Sleep(50 * time.Millisecond) {
-		if err := try(); !Absent(err) || !a.Begun() || a.silent.Load() || ctx.Err() != nil || time.Now().After(deadline) {
-			return err
+	if err := try(); !Absent(err) || !a.Begun() || a.silent.Load() {
+		return err
+	}
+	return ThroughRestart(ctx, try)
+}
+
+// insist is persist for a request that does no harm if the daemon gets it twice.
+func (a *Accountant) insist(ctx context.Context, try func() error) (err error) {
+	for range MaxOffers {
+		if err = a.persist(ctx, try); !errors.Is(err, ErrHungUp) || !a.Begun() {
+			break
 		}
 	}
+	return err
 }
 
 // Begin implements [gather.Accountant].
@@ -55,7 +63,7 @@ func (a *Accountant) Begin(ctx context.Context, spec gather.StepSpec) (gather.Le
 	}
 	l := &ledger{Accountant: a, reports: make(chan struct{}, maxExitReports), holdsNotes: roomForNotes(spec.Tasks)}
 	a.silent.Store(false)
-	err := a.persist(ctx, func() (err error) {
+	err := a.insist(ctx, func() (err error) {
 		ctx, done := a.startContext(ctx)
 		defer done()
 		l.info, err = ask[gather.StepInfo](ctx, a.Client, wire.OpBegin, request)
@@ -77,6 +85,7 @@ type ledger struct {
 	info    gather.StepInfo // without an id if the daemon has no such step
 	tasks   sync.Map        // *Task by id
 	reports chan struct{}
+	hangUps atomic.Int32 // since the last task that was accepted
 
 	holdsNotes bool
 }
@@ -99,6 +108,11 @@ func (l *ledger) enter(ctx context.Context, request wire.Enter, process gather.P
 		task, err = l.handOver(ctx, wire.OpEnter, request, process.PID)
 		return err
 	})
+	if err == nil {
+		l.hangUps.Store(0)
+	} else if errors.Is(err, ErrHungUp) && l.hangUps.Add(1) < MaxOffers {
+		return nil, gather.ErrStartAgain
+	}
 	l.note(err)
 	return task, err
 }
@@ -156,7 +170,7 @@ func (l *ledger) End(ctx context.Context, state record.State) (result gather.Res
 	}
 	ctx, done := l.whileAlive(ctx)
 	defer done()
-	l.note(l.persist(ctx, func() (err error) {
+	l.note(l.insist(ctx, func() (err error) {
 		result, err = ask[gather.Result](ctx, l.Client, wire.OpEnd, wire.End{StepID: l.info.ID, State: state})
 		return err
 	}))

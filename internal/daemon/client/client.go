@@ -28,6 +28,9 @@ func Absent(err error) bool {
 // ErrSilent is within the error of a call that the daemon did not answer in time.
 var ErrSilent = errors.New("no answer in time")
 
+// ErrHungUp is within the error of a call that the daemon may or may not have acted on.
+var ErrHungUp = errors.New("it hung up")
+
 // exchange is one request that is under way.
 type exchange struct {
 	ctx  context.Context
@@ -91,7 +94,7 @@ func (c Client) failure(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, net.ErrClosed):
-		err = errors.New("it hung up")
+		err = ErrHungUp
 	}
 	return fmt.Errorf("the daemon at %s: %w", c.Socket, err)
 }

@@ -44,3 +44,16 @@ func (c Client) whileAlive(ctx context.Context) (_ context.Context, done func())
 	})
 	return ctx, func() { giveUp(nil); _ = pulse.Wait() }
 }
+
+// MaxOffers is how often a task is offered to a daemon that hangs up. One that is dying may do so twice.
+const MaxOffers = 4
+
+// ThroughRestart tries again while nobody listens, up to [StartDeadline].
+func ThroughRestart(ctx context.Context, try func() error) error {
+	for deadline := time.Now().Add(StartDeadline); ; {
+		time.Sleep(50 * time.Millisecond)
+		if err := try(); !Absent(err) || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}

@@ -5,6 +5,7 @@ package wrap
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -66,17 +67,10 @@ func (r Rank) Run(ctx context.Context) (int, error) {
 	rank := launcher.Identify(r.Given, os.Environ(), "/proc", os.Getpid())
 	request := r.request(rank)
 	env := environment(rank, request.Join)
-	child, err := gather.StartChild(r.Command, env, signals.ignored)
+	child, task, err := r.startAccounted(ctx, request, rank.Launcher, env, signals.ignored)
 	if err != nil && gather.StartStatus(err) != 125 {
 		return gather.StartStatus(err), err
-	}
-	var task *client.Task
-	if err == nil {
-		if task, err = r.handOver(ctx, request, child.Process().PID, rank.Launcher); err != nil {
-			_ = child.Abort()
-		}
-	}
-	if err != nil {
+	} else if err != nil {
 		r.Warn(fmt.Errorf("running without accounting: %w", err))
 		return r.replaceSelf(signals, env)
 	}
@@ -133,6 +127,25 @@ func environment(rank launcher.Rank, joins bool) []string {
 		}
 	}
 	return env
+}
+
+// startAccounted returns a waiting child that the daemon has accepted. A daemon that hung up may have
+// moved the child it was offered, so its successor gets a fresh one.
+func (r Rank) startAccounted(ctx context.Context, request wire.Adopt, launcher int, env []string, ignored []syscall.Signal) (child *gather.Child, task *client.Task, err error) {
+	offer := func() (err error) {
+		if child, err = gather.StartChild(r.Command, env, ignored); err != nil {
+			return err
+		}
+		if task, err = r.handOver(ctx, request, child.Process().PID, launcher); err != nil {
+			_ = child.Abort()
+		}
+		return err
+	}
+	err = offer()
+	for offers := 1; errors.Is(err, client.ErrHungUp) && offers < client.MaxOffers; offers++ {
+		err = client.ThroughRestart(ctx, offer)
+	}
+	return child, task, err
 }
 
 func (r Rank) handOver(ctx context.Context, request wire.Adopt, child, launcher int) (*client.Task, error) {
