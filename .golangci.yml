@@ -30,7 +30,7 @@ linters:
         store:
           files: ["**/store/**", "**/internal/schema/**", "!$test"]
           deny:
-            - {pkg: github.com/acctd/acctd/internal/sampler, desc: the store never reads the kernel}
+            - {pkg: github.com/acctd/acctd/sampler, desc: the store never reads the kernel}
             - {pkg: github.com/acctd/acctd/sinks, desc: data flows from the store to the sinks}
             - {pkg: github.com/acctd/acctd/gather, desc: data flows from gather to the store}
         sampler:
@@ -47,7 +47,7 @@ linters:
           files: ["**/sinks/**", "**/internal/report/**", "**/internal/outlier/**", "**/internal/sacct/**", "**/internal/listing/**", "!$test"]
           deny:
             - {pkg: github.com/acctd/acctd/gather, desc: sinks and reports read records and never the kernel}
-            - {pkg: github.com/acctd/acctd/internal/sampler, desc: sinks and reports read records and never the kernel}
+            - {pkg: github.com/acctd/acctd/sampler, desc: sinks and reports read records and never the kernel}
         libraries:
           files: ["**/gather/**", "**/sinks/**", "**/sampler/**", "**/store/**", "!$test"]
           deny:

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // StepSpec describes a step that is about to start.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
 	"github.com/acctd/acctd/gather/internal/launch"
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // TaskSpec describes a task that is about to run its program.

@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // meter is the part of [sampler.Meter] in use. Tests put a read that blocks behind it.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/launch"
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // Process names a process in a way that survives the reuse of its pid. The zero value is no process.

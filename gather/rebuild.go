@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // stored is what the store has of a step.

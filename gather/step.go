@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // ErrEnded is returned for a task that comes after its step began to end.

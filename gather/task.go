@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // Task is a task whose final record is not yet on disk.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
 	"github.com/acctd/acctd/gather/internal/launch"
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // PeakMode says how peak memory is to be measured.

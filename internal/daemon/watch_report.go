@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // maxReportBytes allows for about 100,000 tasks on one node.

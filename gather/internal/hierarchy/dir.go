@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/acctd/acctd/internal/sampler"
+	"github.com/acctd/acctd/sampler"
 )
 
 // Place is one directory of a cgroup. With the boot id, its inode tells it from any later directory

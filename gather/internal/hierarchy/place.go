@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/acctd/acctd/internal/sampler"
+	"github.com/acctd/acctd/sampler"
 )
 
 // auxName is the leaf in which prologs and epilogs run.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/acctd/acctd/internal/sampler"
+	"github.com/acctd/acctd/sampler"
 	"github.com/acctd/acctd/store"
 )
 

@@ -3,7 +3,7 @@ package hierarchy
 import (
 	"fmt"
 
-	"github.com/acctd/acctd/internal/sampler"
+	"github.com/acctd/acctd/sampler"
 	"github.com/acctd/acctd/store"
 )
 

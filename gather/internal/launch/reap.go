@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // Reap collects a child that has exited, and frees its handle.

@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/sampler"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // Exit is what a task's parent saw when it reaped the main process.

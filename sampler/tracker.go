@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/acctd/acctd/internal/sampler/internal/peak"
+	"github.com/acctd/acctd/sampler/internal/peak"
 )
 
 // Tracker follows memory inside the kernel, which makes peaks exact. All the collectors of a host share

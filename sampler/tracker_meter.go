@@ -4,8 +4,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/acctd/acctd/internal/sampler/internal/peak"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler/internal/peak"
 )
 
 // tracking is a meter's tie to the tracker.

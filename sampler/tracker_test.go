@@ -13,9 +13,9 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/acctd/acctd/internal/sampler/internal/peak"
 	"github.com/acctd/acctd/internal/testenv"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler/internal/peak"
 )
 
 // holdIn starts a process that sleeps on that much memory.
