@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/gather/internal/launch"
 	"github.com/acctd/acctd/record"
 )
 
@@ -88,7 +89,7 @@ func (s *Step) signalUnplaced(signal unix.Signal) {
 		}
 		pids, _ := task.gauge.processes()
 		for _, pid := range pids {
-			_ = unix.Kill(pid, signal)
+			launch.SignalAs(s.spec.UID, pid, signal)
 		}
 	}
 }

@@ -8,13 +8,17 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// foldAt is how many final records a tally holds before it adds them up.
-const foldAt = 256
+const (
+	// foldAt is how many final records a tally holds before it adds them up.
+	foldAt = 256
+	// spareRecords is how many more than its own ranks a launched step keeps for its [Result].
+	spareRecords = 4096
+)
 
 // tally is what a step keeps of its finished tasks. A launcher can live for weeks and start
-// millions, so unless all are wanted they are folded into one.
+// millions, so beyond those that are wanted they are folded into one.
 type tally struct {
-	keepAll  bool
+	wanted   int // the most records that the step returns
 	records  []record.Task
 	count    int
 	spent    record.Sample // the sum of their counters
@@ -23,9 +27,9 @@ type tally struct {
 }
 
 func (t *tally) add(final record.Task, unplaced bool) {
-	if !t.keepAll && len(t.records) >= foldAt {
+	if t.count >= t.wanted && len(t.records) >= foldAt {
 		sum := sumTasks(t.records)
-		t.records = append(t.records[:0], record.Task{StepKey: sum.StepKey, Request: sum.Request, Outcome: sum.Outcome, Usage: sum.Usage})
+		t.records = []record.Task{{StepKey: sum.StepKey, Request: sum.Request, Outcome: sum.Outcome, Usage: sum.Usage}}
 	}
 	t.records = append(t.records, final)
 	t.count++
@@ -37,7 +41,7 @@ func (t *tally) add(final record.Task, unplaced bool) {
 }
 
 func (t *tally) all() []record.Task {
-	if !t.keepAll {
+	if t.count > t.wanted {
 		return nil
 	}
 	slices.SortFunc(t.records, func(a, b record.Task) int { return a.Compare(&b) })

@@ -23,14 +23,15 @@ func showNotices(stderr io.Writer, step gather.StepInfo) {
 
 // summarize prints the ranks, each attempt's step, and the outliers of the last one.
 func summarize(ctx context.Context, stderr io.Writer, records store.Reader, result gather.Result) {
-	if len(result.Tasks) == 0 {
-		return
+	if len(result.Tasks) > 0 {
+		_ = listing.Tasks(stderr, listing.Table, listing.Of(result.Tasks))
 	}
-	_ = listing.Tasks(stderr, listing.Table, listing.Of(result.Tasks))
 	for i := range result.Steps {
 		fmt.Fprintln(stderr, stepLine(&result.Steps[i]))
 	}
-	_ = report.AfterRun(ctx, stderr, records, result.Tasks)
+	if len(result.Tasks) > 0 {
+		_ = report.AfterRun(ctx, stderr, records, result.Tasks)
+	}
 }
 
 func stepLine(step *record.Step) string {

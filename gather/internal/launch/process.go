@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/internal/procfile"
@@ -115,6 +116,29 @@ func (p *Process) Signal(signal unix.Signal) {
 	if conn, err := p.pidfd.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
 	}
+}
+
+// SignalAs signals a process only if the given user could. Root's right must not reach what a user's
+// task started through sudo, nor another user's process that has got the pid since it was read.
+func SignalAs(uid uint32, pid int, signal unix.Signal) {
+	p, err := open(pid)
+	if err != nil {
+		return
+	}
+	defer p.Close()
+	if uid == 0 || belongsTo(uid, pid) {
+		p.Signal(signal)
+	}
+}
+
+func belongsTo(uid uint32, pid int) bool {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return false
+	}
+	status, err := proc.NewStatus()
+	const realUID, savedUID = 0, 2
+	return err == nil && (status.UIDs[realUID] == uint64(uid) || status.UIDs[savedUID] == uint64(uid))
 }
 
 // Close frees the handle and leaves the process alone.

@@ -39,8 +39,16 @@ type exchange struct {
 }
 
 // dial refuses a socket of some other ordinary user, who might be after our processes.
-func (c Client) dial() (*wire.Conn, error) {
+func (c Client) dial(ctx context.Context) (*wire.Conn, error) {
 	conn, err := wire.Dial(c.Socket)
+	for errors.Is(err, syscall.EAGAIN) { // its queue is full
+		select {
+		case <-ctx.Done():
+			return nil, c.failure(ctx, err)
+		case <-time.After(10 * time.Millisecond):
+		}
+		conn, err = wire.Dial(c.Socket)
+	}
 	if err != nil {
 		if cause, ok := errors.AsType[syscall.Errno](err); ok {
 			err = cause
@@ -63,7 +71,7 @@ func (c Client) send(ctx context.Context, op wire.Op, request any, fds ...int) (
 	if err != nil {
 		return nil, err
 	}
-	conn, err := c.dial()
+	conn, err := c.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
