@@ -188,19 +188,21 @@ func TestBadRequestsGetAReason(t *testing.T) {
 	n := newNode(t).start()
 	adopt := fmt.Sprintf(`{"v":1,"op":"adopt","pid":%d,`, os.Getpid())
 	for request, reason := range map[string]string{
-		"\x00\xff":                                "bad_request",
-		"[]":                                      "bad_request",
-		strings.Repeat("[", wire.MaxRequest):      "bad_request",
-		strings.Repeat(" ", wire.MaxRequest+1):    "longer than 65536 bytes",
-		`{"v":2,"op":"hello"}`:                    "bad_version",
-		`{"v":1,"op":"dance"}`:                    "unknown_op",
-		`{"v":1,"op":"hello","later":[1]}` + "\r": `{"ok":true`,
-		`{"v":1,"op":"tasks","uids":"me"}`:        `the key \"uids\"`,
-		`{"v":1,"op":"end","state":"RUNNING"}`:    "not a final state",
-		adopt + `"job":"../x"}`:                   "job id",
-		adopt + `"job":"x","rank":-1}`:            "rank -1",
-		adopt + `"job":"x","attempt":-1}`:         "attempt -1",
-		adopt + `"job":"x","on_repeat":"dance"}`:  "on_repeat",
+		"\x00\xff":                                                      "bad_request",
+		"[]":                                                            "bad_request",
+		strings.Repeat("[", wire.MaxRequest):                            "bad_request",
+		strings.Repeat(" ", wire.MaxRequest+1):                          "longer than 65536 bytes",
+		`{"v":2,"op":"hello"}`:                                          "bad_version",
+		`{"v":1,"op":"dance"}`:                                          "unknown_op",
+		`{"v":1,"op":"hello","later":[1]}` + "\r":                       `{"ok":true`,
+		`{"v":1,"op":"tasks","uids":"me"}`:                              `the key \"uids\"`,
+		`{"v":1,"op":"end","state":"RUNNING"}`:                          "not a final state",
+		`{"v":1,"op":"begin","job":"x","tasks":-1}`:                     "tasks -1",
+		`{"v":1,"op":"begin","job":"x","first_rank":-1}`:                "rank -1",
+		adopt + `"job":"../x"}`:                                         "job id",
+		adopt + `"job":"x","rank":-1}`:                                  "rank -1",
+		adopt + `"job":"x","attempt":-1}`:                               "attempt -1",
+		adopt + `"job":"x","on_repeat":"dance"}`:                        "on_repeat",
 		adopt + `"job":"x","name":"` + strings.Repeat("n", 5000) + `"}`: "longer than 1024 bytes",
 	} {
 		conn := n.dial()
@@ -284,4 +286,46 @@ func TestLongSocketPath(t *testing.T) {
 	n.env = append(n.env, "ACCTD_SOCKET="+n.Socket)
 	n.start().run("acctd exec --job j -- true")
 	want(t, "the record", ending(n.onlyTask("j").Outcome), "COMPLETED 0")
+}
+
+// Adding a file to the runtime's poller asks its file system, with a lock that all connections need.
+// A user's FUSE server would decide for how long.
+func TestPassedDescriptorsStayOutOfThePoller(t *testing.T) {
+	t.Parallel()
+	n := newNode(t).start()
+	var pipe [2]int
+	must(t, syscall.Pipe2(pipe[:], syscall.O_NONBLOCK|syscall.O_CLOEXEC))
+	defer func() { _, _ = syscall.Close(pipe[0]), syscall.Close(pipe[1]) }()
+	var stat syscall.Stat_t
+	must(t, syscall.Fstat(pipe[0], &stat))
+	conn := n.dial()
+	must(t, conn.WriteLine([]byte(`{"v":1,`), pipe[0]))
+	holds := func() bool {
+		return strings.Contains(n.try(fmt.Sprintf("ls -l /proc/%d/fd", n.daemon.Process.Pid)).stdout, fmt.Sprintf("pipe:[%d]", stat.Ino))
+	}
+	testenv.Await(t, "the descriptor to arrive", holds)
+	polled := n.try(fmt.Sprintf("cat /proc/%d/fdinfo/* | grep ^tfd", n.daemon.Process.Pid)).stdout
+	if polled == "" || strings.Contains(polled, fmt.Sprintf(" ino:%x ", stat.Ino)) {
+		t.Errorf("the pipe's inode is %x, and the daemon polls:\n%s", stat.Ino, polled)
+	}
+	must(t, conn.Close())
+	testenv.Await(t, "the descriptor to be closed", func() bool { return !holds() })
+}
+
+func TestOnlyOperatorsSeeWhyThingsFail(t *testing.T) {
+	t.Parallel()
+	dead, err := net.Listen("tcp", "127.0.0.1:0") // takes connections, and never answers
+	must(t, err)
+	defer dead.Close()
+	n := newNode(t, fmt.Sprintf("operator_group = '%d'", operators), "[[sink]]", "type = 'influx'", "database = 'd'", fmt.Sprintf("url = 'http://%s'", dead.Addr())).start()
+	n.configure("private_key = 1")
+	n.signal(syscall.SIGHUP)
+	status := func(prefix string) string { return n.try(prefix + "acctd status --json --socket s").stdout }
+	testenv.Await(t, "the reload to fail", func() bool { return strings.Contains(status(""), "private_key") })
+	wantText(t, status(as(t, bob, operators)), "private_key", dead.Addr().String())
+	got := status(as(t, bob))
+	wantText(t, got, "an operator can see why")
+	if strings.Contains(got, "private_key") || strings.Contains(got, dead.Addr().String()) {
+		t.Errorf("a user sees:\n%s", got)
+	}
 }

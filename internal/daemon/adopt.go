@@ -22,8 +22,8 @@ func (s *Server) adopt(ctx context.Context, c *call) (any, error) {
 		return nil, err
 	}
 	return s.accept(c, func() (*gather.Step, *gather.Task, error) {
-		if request.Join && s.isFirstGuest(spec) {
-			adopted, err := spec.Within.Adopt(task)
+		if request.Join && s.guests.joins(spec, request.OnRepeat, task.Rank, s.notes) {
+			adopted, err := s.adoptIn(spec.Within, task)
 			return spec.Within, adopted, err
 		}
 		step, adopted, err := s.adoptInLaunch(ctx, spec, request.Launch, task)
@@ -68,18 +68,4 @@ func (s *Server) checkAdopt(c *call, request *wire.Adopt) (spec gather.StepSpec,
 		spec.Within, _ = s.runStep(c, request.Within) // without it the launch stands alone
 	}
 	return spec, task, nil
-}
-
-// isFirstGuest reports whether the launch is the first inside its step of acctd run. Any later one
-// gets a step of its own there, so that two launches do not merge.
-func (s *Server) isFirstGuest(spec gather.StepSpec) bool {
-	if spec.Within == nil {
-		return false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, taken := s.guests[spec.Within]; !taken {
-		s.guests[spec.Within] = keyOf(spec)
-	}
-	return s.guests[spec.Within] == keyOf(spec)
 }

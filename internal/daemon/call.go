@@ -20,10 +20,10 @@ const (
 
 // call is one request and its way back.
 type call struct {
-	conn  *wire.Conn
-	peer  wire.Peer
-	line  []byte
-	files wire.Files // closed after the reply
+	conn *wire.Conn
+	peer wire.Peer
+	line []byte
+	fds  wire.Descriptors // closed after the reply
 
 	rows   []byte   // of a stream, not yet sent
 	attach *os.File // sent with the reply, then closed
@@ -87,12 +87,13 @@ func (s *Server) converse(ctx context.Context, conn *wire.Conn) {
 		return
 	}
 	defer s.connections.give(peer.UID)
+	defer conn.Close() // first, since closing what a client passed can take long, and must count meanwhile
 	for {
 		if peer.UID != 0 {
 			_ = conn.SetReadDeadline(time.Now().Add(idleLimit))
 		}
 		c := &call{conn: conn, peer: peer}
-		if c.line, c.files, err = conn.ReadLine(); err != nil {
+		if c.line, c.fds, err = conn.ReadRequest(); err != nil {
 			if wire.CodeOf(err) != "" {
 				s.refuse(c, err)
 			}
@@ -117,7 +118,7 @@ func (s *Server) admit(peer wire.Peer) error {
 
 // answer reports whether the conversation can go on.
 func (s *Server) answer(ctx context.Context, c *call) bool {
-	defer c.files.Close()
+	defer func() { c.fds.Close() }()
 	var head wire.Request
 	if err := c.decode(&head); err != nil {
 		s.refuse(c, err)

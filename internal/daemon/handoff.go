@@ -25,6 +25,12 @@ func (s *Server) begin(ctx context.Context, c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkRank(record.Known(int64(request.FirstRank))); err != nil {
+		return nil, err
+	}
+	if request.Tasks < 0 {
+		return nil, wire.Errorf(wire.BadRequest, "tasks %d must not be negative", request.Tasks)
+	}
 	if limit := s.rules.Load().MaxTasksPerUser; c.peer.UID != 0 && request.Tasks > limit-s.taskCount.of(c.peer.UID) {
 		return nil, wire.Errorf(wire.Limit, "%d more tasks would take uid %d past the limit of %d (max_tasks_per_user)", request.Tasks, c.peer.UID, limit)
 	}
@@ -88,7 +94,7 @@ func (s *Server) enter(_ context.Context, c *call) (any, error) {
 	if spec.Reporter, err = c.caller(); err != nil {
 		return nil, err
 	}
-	if len(c.files) > 0 || request.PID != 0 {
+	if len(c.fds) > 0 || request.PID != 0 {
 		if spec.Process, err = c.waitingProcess(request.PID); err != nil {
 			return nil, err
 		}
@@ -97,7 +103,7 @@ func (s *Server) enter(_ context.Context, c *call) (any, error) {
 		return nil, step.AdoptAux(spec.Process)
 	}
 	return s.accept(c, func() (*gather.Step, *gather.Task, error) {
-		task, err := step.Adopt(spec)
+		task, err := s.adoptIn(step, spec)
 		return step, task, err
 	})
 }

@@ -2,9 +2,12 @@ package daemon_test
 
 import (
 	"fmt"
+	"os"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/acctd/acctd/internal/daemon/client"
 	"github.com/acctd/acctd/internal/testenv"
 	"github.com/acctd/acctd/record"
 )
@@ -141,9 +144,9 @@ func TestReusedRendezvousIsAnotherRun(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()
 	for range 3 {
-		n.run(`for r in 4 5; do RANK=$r LOCAL_RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 MASTER_ADDR=n0 MASTER_PORT=29500 acctd exec -- true; done; true`)
-		n.idle()
+		n.run(`for r in 4 5; do TORCHELASTIC_RUN_ID=none RANK=$r LOCAL_RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 MASTER_ADDR=n0 MASTER_PORT=29500 acctd exec -- true; done; true`)
 	}
+	n.idle()
 	want(t, "the runs' ranks", launchesOf(n.tasks("")), "4 5 | 4 5 | 4 5")
 }
 
@@ -158,4 +161,63 @@ func TestLastingLauncherKeepsFewStepsOpen(t *testing.T) {
 	shell.finish()
 	n.wantNothingLeft()
 	want(t, "a rank that repeats after its step has ended", launchesOf(n.tasks("-j 1 --duplicates")), "0 | 0")
+}
+
+// Each wrapper is its own launcher here, so many steps with one key begin in the same millisecond.
+func TestTwinLaunchesAllGetRecords(t *testing.T) {
+	t.Parallel()
+	n := newNode(t).start()
+	const twins = 32
+	n.hang() // so that the requests are all there at once
+	script := n.hold(fmt.Sprintf(`echo; for i in $(seq %d); do acctd exec --job j --run r -- true & done 2>warnings; wait`, twins))
+	testenv.Await(t, "the wrappers' requests", func() bool { return n.waitingClients() >= twins })
+	n.signal(syscall.SIGCONT)
+	script.finish()
+	n.wantNothingLeft()
+	warnings := n.read("warnings")
+	unheard := strings.Count(warnings, client.ErrSilent.Error()) // on a slow machine
+	want(t, "other warnings in\n"+warnings, strings.Count(warnings, "\n"), unheard)
+	want(t, "records", len(n.tasks("-j j")), twins-unheard)
+}
+
+// waitingClients counts the connections to the socket, accepted or not.
+func (n *node) waitingClients() int {
+	sockets, err := os.ReadFile("/proc/net/unix")
+	must(n, err)
+	return strings.Count(string(sockets), n.Socket+"\n") - 1
+}
+
+func TestLaunchesInsideRunStayApart(t *testing.T) {
+	t.Parallel()
+	n := newNode(t).start()
+	for job, rank := range map[string]string{"by-hand": "acctd exec --rank $r", "pmi": "PMI_RANK=$r PMI_JOBID=$$ acctd exec"} {
+		must(t, os.WriteFile(n.dir+"/launch", fmt.Appendf(nil, "r=0; %s -- true; $1; r=1; %[1]s -- true; true", rank), 0o644))
+		must(t, os.WriteFile(n.dir+"/restart", []byte("echo; read x; true"), 0o644))
+		for i, script := range []string{
+			`sh restart; sh launch; sh launch`, `sh launch "sh restart"; sh launch`, `sh launch; sh restart; sh launch`, `sh launch; sh launch "sh restart"`,
+		} {
+			run := n.hold(fmt.Sprintf(`exec acctd run -q --job %s%d -- sh -c '%s; true'`, job, i, script))
+			n.stop(syscall.SIGKILL)
+			n.start()
+			run.finish()
+			n.wantNothingLeft()
+			want(t, job+": "+script, launchesOf(n.tasks(fmt.Sprint("-j ", job, i))), "0 1 | -1 0 1")
+		}
+	}
+}
+
+func TestProgramsOfOneTaskStayInItsStep(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.run("acctd run -n 2 -- sh -c 'acctd exec -- true; acctd exec -- true; true'")
+	want(t, "the steps' ranks", launchesOf(n.tasks("")), "-1 -1 0 0 1 1")
+}
+
+func TestTorchVariablesSetByHand(t *testing.T) {
+	t.Parallel()
+	n := newNode(t).start()
+	const launch = `for r in 0 1; do RANK=$r WORLD_SIZE=4 MASTER_ADDR=n0 MASTER_PORT=29500 acctd exec -- true & done; wait;`
+	n.run(launch + launch)
+	n.wantNothingLeft()
+	want(t, "the runs' ranks", launchesOf(n.tasks("")), "0 1 | 0 1")
 }

@@ -3,20 +3,11 @@ package daemon
 import (
 	"context"
 	"encoding/json"
-	"slices"
 	"sync"
-	"time"
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/daemon/wire"
 	"github.com/acctd/acctd/record"
-)
-
-// A launcher such as a login shell lives on after its launch. Its step ends when it has had no task
-// for a while, or when its user has too many steps like that.
-const (
-	launchIdleTime  = 10 * time.Minute
-	maxIdleLaunches = 64
 )
 
 // launchKey tells launches apart: by what their ranks claim, and by the launcher's process.
@@ -36,23 +27,26 @@ type launchLabel struct {
 
 // launch is the step in which the ranks with one key meet.
 type launch struct {
-	mu      sync.Mutex // held while a rank is on its way in
-	label   launchLabel
-	step    *gather.Step // nil before the first rank
-	ranks   map[record.Int]struct{}
-	retire  context.CancelFunc // has the step end with its last task
-	over    bool               // the step is ending, so any rank begins the next
-	dropped bool               // from Server.launches
+	mu       sync.Mutex // held while a rank is on its way in
+	label    launchLabel
+	step     *gather.Step // nil before the first rank
+	ranks    map[record.Int]bool
+	arrivals int                // of ranks, in all its steps
+	retire   context.CancelFunc // has the step end with its last task
+	over     bool               // the step is ending, so any rank begins the next
+	dropped  bool               // from Server.launches
 }
 
 // adoptInLaunch puts a task into the step of its launch, which the first rank begins.
 func (s *Server) adoptInLaunch(ctx context.Context, spec gather.StepSpec, claim wire.Launch, task gather.TaskSpec) (*gather.Step, *gather.Task, error) {
 	l := s.lockLaunch(keyOf(spec))
 	defer l.mu.Unlock()
-	if _, repeated := l.ranks[task.Rank]; l.step == nil || l.over || repeated {
-		ordinal := l.label.Ordinal + 1
+	if l.step == nil || l.over || l.ranks[task.Rank] {
+		ordinal := l.label.Ordinal
 		if l.step == nil {
 			ordinal = s.firstOrdinal(ctx, spec, claim)
+		} else if l.label.Repeat != "" {
+			ordinal++
 		}
 		if err := s.beginLaunch(ctx, l, spec, launchLabel{keyOf(spec), claim.OnRepeat, ordinal}, task.Rank); err != nil {
 			if l.step == nil {
@@ -61,9 +55,10 @@ func (s *Server) adoptInLaunch(ctx context.Context, spec gather.StepSpec, claim 
 			return nil, nil, err
 		}
 	}
-	adopted, err := l.step.Adopt(task)
+	l.arrivals++
+	adopted, err := s.adoptIn(l.step, task)
 	if err == nil && l.label.Repeat != "" {
-		l.ranks[task.Rank] = struct{}{}
+		l.ranks[task.Rank] = true
 	}
 	return l.step, adopted, err
 }
@@ -117,19 +112,18 @@ func (s *Server) setStep(l *launch, step *gather.Step, label launchLabel) {
 		l.retire()
 	}
 	retired, retire := context.WithCancel(context.Background())
-	l.step, l.label, l.ranks, l.retire, l.over = step, label, map[record.Int]struct{}{}, retire, false
+	l.step, l.label, l.ranks, l.retire, l.over = step, label, map[record.Int]bool{}, retire, false
 	if label.Repeat != "" {
 		s.noteLasting(label.Key.UID, lastingStep{step, retire})
 	}
 	s.followers.Go(func() error {
 		defer retire()
-		if label.Repeat != "" {
-			s.endWhenIdle(l, step, retired.Done())
-		}
+		s.endWhenIdle(l, step, retired.Done())
 		select {
 		case <-step.Done():
 		case <-s.stopped:
 		}
+		s.forgetLasting(label.Key.UID, step)
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.step == step {
@@ -137,63 +131,4 @@ func (s *Server) setStep(l *launch, step *gather.Step, label launchLabel) {
 		}
 		return nil
 	})
-}
-
-// lastingStep is a step whose launcher may outlive it by far.
-type lastingStep struct {
-	*gather.Step
-	retire func()
-}
-
-// noteLasting retires a user's oldest steps that have no tasks, if there are too many.
-func (s *Server) noteLasting(uid uint32, newest lastingStep) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	steps := slices.DeleteFunc(s.lasting[uid], func(step lastingStep) bool { return s.gatherer.Step(step.Info().ID) == nil })
-	idle := 0
-	for _, step := range slices.Backward(steps) {
-		if len(step.Tasks()) == 0 {
-			if idle++; idle >= maxIdleLaunches {
-				step.retire()
-			}
-		}
-	}
-	s.lasting[uid] = append(steps, newest)
-}
-
-// endWhenIdle returns when the step is ending, or the server stopping.
-func (s *Server) endWhenIdle(l *launch, step *gather.Step, retired <-chan struct{}) {
-	ranks := -1
-	for ticks := time.Tick(launchIdleTime); ; {
-		var taskDone <-chan struct{}
-		if tasks := step.Tasks(); retired == nil && len(tasks) > 0 {
-			taskDone = tasks[0].Done()
-		}
-		quiet := false
-		select {
-		case <-step.Done():
-			return
-		case <-s.stopped:
-			return
-		case <-retired:
-			retired = nil
-		case <-taskDone:
-		case <-ticks:
-			quiet = true
-		}
-		l.mu.Lock()
-		idle := len(step.Tasks()) == 0
-		ending := idle && (retired == nil || (quiet && ranks == len(l.ranks)))
-		if ranks = len(l.ranks); !idle {
-			ranks = -1
-		}
-		if ending {
-			startEnding(step)
-			l.over = l.over || l.step == step
-		}
-		l.mu.Unlock()
-		if ending {
-			return
-		}
-	}
 }

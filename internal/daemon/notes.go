@@ -17,7 +17,7 @@ import (
 const maxNoteBytes = 1024
 
 // notebook holds a note for each running task, in which the task's parent writes the exit. Notes
-// outlive the daemon, so an exit needs no daemon at the time.
+// outlive the daemon, so an exit needs no daemon at the time. A step may have one too; see [guests].
 //
 // Only the daemon can enter the directory; the parent gets a descriptor, which also works from a
 // container. It lies in /dev/shm because a user can fill whatever they hold a descriptor of, and
@@ -61,40 +61,52 @@ func (n *notebook) enter(path string) error {
 	return err
 }
 
-// create returns the task's empty note, or nil if there can be none.
-func (n *notebook) create(taskID string) *os.File {
+// create returns an empty note, or nil if there can be none.
+func (n *notebook) create(id string) *os.File {
 	if n == nil {
 		return nil
 	}
-	note, _ := n.dir.OpenFile(taskID, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	note, _ := n.dir.OpenFile(id, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	return note
 }
 
 // read returns the exit, if the task's parent has written a valid one.
 func (n *notebook) read(taskID string) (gather.Exit, bool) {
-	if n == nil {
-		return gather.Exit{}, false
-	}
-	note, err := n.dir.Open(taskID)
-	if err != nil {
-		return gather.Exit{}, false
-	}
-	defer note.Close()
 	var exit wire.Exit
-	if json.NewDecoder(io.LimitReader(note, maxNoteBytes)).Decode(&exit) != nil {
+	if !n.load(taskID, &exit) {
 		return gather.Exit{}, false
 	}
 	return exit.Plausible(time.Now()), true
 }
 
-func (n *notebook) remove(taskID string) {
-	if n != nil {
-		_ = n.dir.Remove(taskID)
+func (n *notebook) load(id string, into any) bool {
+	if n == nil {
+		return false
+	}
+	note, err := n.dir.Open(id)
+	if err != nil {
+		return false
+	}
+	defer note.Close()
+	return json.NewDecoder(io.LimitReader(note, maxNoteBytes)).Decode(into) == nil
+}
+
+// save writes a note of the daemon's own, if there is room.
+func (n *notebook) save(id string, value any) {
+	if note := n.create(id); note != nil {
+		_ = json.NewEncoder(note).Encode(value)
+		_ = note.Close()
 	}
 }
 
-// sweep removes the notes of tasks that are no longer open.
-func (n *notebook) sweep(open func(taskID string) bool) {
+func (n *notebook) remove(id string) {
+	if n != nil {
+		_ = n.dir.Remove(id)
+	}
+}
+
+// sweep removes the notes of tasks and steps that are no longer open.
+func (n *notebook) sweep(open func(id string) bool) {
 	if n == nil {
 		return
 	}

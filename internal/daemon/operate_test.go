@@ -173,3 +173,15 @@ func TestRecordsWaitForTheSinkPastRetention(t *testing.T) {
 	n.signal(syscall.SIGHUP)
 	testenv.Await(t, "the records to be pruned", func() bool { return len(n.tasks("")) == 0 })
 }
+
+// The packaged unit takes CAP_SYS_NICE away, without which one thread cannot set another's slack.
+func TestAllThreadsHaveTimerSlackWithoutPrivilege(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.run(fmt.Sprintf("mkdir own; chown %d own", ann))
+	daemon := n.hold("echo $$; exec " + as(t, ann) + "acctd serve --socket own/s --state-dir own/state")
+	testenv.Await(t, "the user's daemon", func() bool { return n.try(as(t, ann)+"acctd status --socket own/s").status == 0 })
+	want(t, "the threads' slacks", n.run(fmt.Sprintf("for t in $(ls /proc/%d/task); do cat /proc/$t/timerslack_ns; done | sort -u", daemon.pid())), "2000000\n")
+	must(t, daemon.Process.Signal(syscall.SIGTERM))
+	daemon.finish()
+}

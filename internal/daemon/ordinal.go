@@ -12,6 +12,9 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
+// ordinalLimit bounds each wait for the store, since a rank is waiting too.
+const ordinalLimit = 500 * time.Millisecond
+
 // counted returns the id that tells the launches with one key apart.
 func counted(key *record.StepKey, repeat wire.Repeat) *string {
 	if repeat == wire.NewStep {
@@ -44,7 +47,10 @@ func (s *Server) firstOrdinal(ctx context.Context, spec gather.StepSpec, claim w
 	if spec.Run == "" || (claim.OnRepeat == "" && !claim.Reused) {
 		return 1
 	}
-	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond) // a rank is waiting
+	if claim.Reused {
+		s.settle(ctx, ordinalLimit) // the last such launch may have ended a moment ago
+	}
+	ctx, cancel := context.WithTimeout(ctx, ordinalLimit)
 	defer cancel()
 	query := record.Query{Jobs: []record.Selector{record.Selector(spec.Job)}, UIDs: []uint32{spec.UID}}
 	if !claim.Reused { // only this launcher can have made the claim

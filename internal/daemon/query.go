@@ -3,8 +3,6 @@ package daemon
 import (
 	"context"
 	"iter"
-	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -42,7 +40,7 @@ func answerQuery[Row any](ctx context.Context, s *Server, c *call, read func(con
 		}
 		query.UIDs = []uint32{c.peer.UID}
 	}
-	s.settle(ctx)
+	s.settle(ctx, settleLimit)
 	for row, err := range read(ctx, query) {
 		if err != nil {
 			return err
@@ -59,9 +57,9 @@ func answerQuery[Row any](ctx context.Context, s *Server, c *call, read func(con
 
 // settle lets what has just ended reach the store, so that a script finds the records of the launch
 // on its previous line.
-func (s *Server) settle(ctx context.Context) {
+func (s *Server) settle(ctx context.Context, limit time.Duration) {
 	if s.gatherer.Health().CommitError == "" {
-		ctx, cancel := context.WithTimeout(ctx, settleLimit)
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		s.gatherer.Settle(ctx)
 	}
@@ -113,32 +111,4 @@ func (s *Server) live(_ context.Context, c *call) (any, error) {
 		}
 	}
 	return nil, nil
-}
-
-func (s *Server) status(ctx context.Context, c *call) (any, error) {
-	status := s.currentStatus(ctx)
-	if !s.readsAll(c) { // a server's complaint may quote another user's record
-		for i := range status.Sinks {
-			sink := &status.Sinks[i]
-			if sink.Address, sink.LastRejection = "", ""; sink.Error != "" {
-				sink.Error = "an operator can see why"
-			}
-		}
-		if status.ReloadError != "" {
-			status.ReloadError = "an operator can see why"
-		}
-	}
-	return status, nil
-}
-
-func (s *Server) currentStatus(ctx context.Context) wire.Status {
-	status := wire.Status{
-		Hello: s.hello, PID: os.Getpid(), Level: s.gatherer.Level(), Health: s.gatherer.Health(),
-		Connections: s.connections.sum(), AcceptedTasks: s.accepted.Load(), RefusedRequests: s.refused.Load(),
-		Goroutines: runtime.NumGoroutine(),
-	}
-	if s.describe != nil {
-		s.describe(ctx, &status)
-	}
-	return status
 }

@@ -20,8 +20,11 @@ func (s *Server) resume(ctx context.Context) {
 			running[live.Step.StepKey] = append(running[live.Step.StepKey], task.Task.Rank)
 		}
 	}
+	s.settle(ctx, ordinalLimit) // a task that has just had its final poll is neither running nor stored
 	for _, step := range steps {
 		spec := step.Spec()
+		ranks := func() map[record.Int]bool { return s.pastRanks(ctx, spec, running[spec.StepKey]) }
+		s.guests.resume(step, ranks, s.notes)
 		s.stepCount.take(spec.UID, math.MaxInt)
 		s.followStep(step)
 		for _, task := range step.Tasks() {
@@ -35,23 +38,26 @@ func (s *Server) resume(ctx context.Context) {
 		l := s.lockLaunch(label.Key)
 		s.setStep(l, step, label)
 		if label.Repeat != "" {
-			for _, rank := range append(s.storedRanks(ctx, spec), running[spec.StepKey]...) {
-				l.ranks[rank] = struct{}{}
-			}
+			l.ranks = ranks()
 		}
 		l.mu.Unlock()
 	}
 	s.notes.sweep(func(id string) bool {
 		_, open := s.task(id)
-		return open
+		return open || s.gatherer.Step(id) != nil
 	})
 }
 
-func (s *Server) storedRanks(ctx context.Context, spec gather.StepSpec) (ranks []record.Int) {
+// pastRanks returns the ranks that a step has had.
+func (s *Server) pastRanks(ctx context.Context, spec gather.StepSpec, running []record.Int) map[record.Int]bool {
+	ranks := map[record.Int]bool{}
+	for _, rank := range running {
+		ranks[rank] = true
+	}
 	query := record.Query{Jobs: []record.Selector{record.Selector(spec.Job)}, Duplicates: true, UIDs: []uint32{spec.UID}, Since: spec.Start}
 	for task, err := range s.store.Tasks(ctx, query) {
 		if err == nil && task.StepKey == spec.StepKey {
-			ranks = append(ranks, task.Rank)
+			ranks[task.Rank] = true
 		}
 	}
 	return ranks

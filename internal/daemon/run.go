@@ -154,7 +154,7 @@ func (d *daemon) deliver(ctx context.Context) error {
 	var delivering errgroup.Group
 	delivering.Go(func() error { return d.delivery.Run(running) })
 	<-ctx.Done()
-	d.settle(running)
+	d.settle(running, settleLimit)
 	last, cancel := context.WithTimeout(running, stopLimit)
 	defer cancel()
 	_ = d.delivery.Settle(last)

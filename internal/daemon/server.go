@@ -36,6 +36,9 @@ type Server struct {
 	rules    atomic.Pointer[Rules]
 	handlers map[wire.Op]handler
 	users    userNames
+	starts   starts
+	guests   guests
+	idleTime time.Duration // after which a launch's step ends
 	// describe adds to a status what only the program around the server knows. It may be nil.
 	describe func(context.Context, *wire.Status)
 
@@ -48,15 +51,14 @@ type Server struct {
 	mu       sync.Mutex
 	tasks    map[string]openTask
 	launches map[launchKey]*launch
-	lasting  map[uint32][]lastingStep   // by uid, oldest first
-	guests   map[*gather.Step]launchKey // the launch that joined a step of acctd run
+	lasting  map[uint32][]lastingStep // by uid, oldest first
 }
 
 func newServer(g *gather.Gatherer, records *store.Store, log *slog.Logger, rules Rules) *Server {
 	s := &Server{
 		gatherer: g, store: records, log: log, stopped: make(chan struct{}),
 		tasks: map[string]openTask{}, launches: map[launchKey]*launch{},
-		lasting: map[uint32][]lastingStep{}, guests: map[*gather.Step]launchKey{},
+		lasting: map[uint32][]lastingStep{}, guests: guests{byStep: map[*gather.Step]*guest{}}, idleTime: launchIdleTime,
 	}
 	s.slurm = newWatcher(g, records, log)
 	s.rules.Store(&rules)
@@ -84,9 +86,9 @@ func (s *Server) ops() map[wire.Op]handler {
 		wire.OpLive:    s.rationed(s.live),
 		wire.OpStatus:  s.rationed(s.status),
 
-		"watch":      s.slurm.watch,
-		"watch_poll": s.slurm.poll,
-		"watch_end":  s.slurm.end,
+		wire.OpWatch:     s.slurm.watch,
+		wire.OpWatchPoll: s.slurm.poll,
+		wire.OpWatchEnd:  s.slurm.end,
 	}
 }
 

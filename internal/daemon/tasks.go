@@ -37,6 +37,11 @@ func (s *Server) accept(c *call, place func() (*gather.Step, *gather.Task, error
 	return wire.Adopted{TaskID: task.ID(), StepID: step.Info().ID}, nil
 }
 
+func (s *Server) adoptIn(step *gather.Step, task gather.TaskSpec) (*gather.Task, error) {
+	task.Start = s.starts.ofTask(step.Spec(), task.Rank)
+	return step.Adopt(task)
+}
+
 // follow lists a task that has been counted, until its record is on disk.
 func (s *Server) follow(step *gather.Step, task *gather.Task) {
 	info := step.Info()
@@ -85,6 +90,7 @@ func (s *Server) beginStep(ctx context.Context, spec gather.StepSpec) (*gather.S
 	if limit := s.rules.Load().MaxTasksPerUser; !s.stepCount.take(spec.UID, limit) {
 		return nil, wire.Errorf(wire.Limit, "uid %d already has %d steps, the limit (max_tasks_per_user)", spec.UID, limit)
 	}
+	spec.Start = s.starts.ofStep(spec.StepKey)
 	step, err := s.gatherer.Begin(ctx, spec)
 	if err != nil {
 		s.stepCount.give(spec.UID)
@@ -103,9 +109,7 @@ func (s *Server) followStep(step *gather.Step) {
 		case <-step.Done():
 			s.log.Debug("step is recorded", "job", info.Job, "step", info.Step, "uid", info.UID)
 			s.stepCount.give(info.UID)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			delete(s.guests, step)
+			s.guests.forget(step, s.notes)
 		case <-s.stopped:
 		}
 		return nil

@@ -3,7 +3,7 @@ package daemon
 import (
 	"os"
 	"runtime"
-	"strconv"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,11 +21,6 @@ func beThrifty() {
 		runtime.GOMAXPROCS(maxCores)
 	}
 	// While any goroutine runs, the runtime's monitor wakes every 20 µs, and moves each system call
-	// that outlasts that to another thread. New threads inherit the slack. Only root can set it for
-	// threads other than the calling one.
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0)
-	threads, _ := os.ReadDir("/proc/self/task")
-	for _, thread := range threads {
-		_ = os.WriteFile("/proc/"+thread.Name()+"/timerslack_ns", strconv.AppendInt(nil, int64(timerSlack), 10), 0)
-	}
+	// that outlasts that to another thread. New threads inherit the slack.
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0)
 }

@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/daemon/wire"
 	"github.com/acctd/acctd/record"
@@ -56,10 +54,13 @@ func (w *watcher) attachedReport(c *call) (*stepReport, error) {
 	if err := w.authorize(c); err != nil {
 		return nil, err
 	}
-	if len(c.files) != 1 {
+	if len(c.fds) != 1 {
 		return nil, wire.Errorf(wire.BadRequest, "the report must come as one descriptor")
 	}
-	report, err := readStepReport(io.NewSectionReader(c.files[0], 0, maxReportBytes+1))
+	file := os.NewFile(uintptr(c.fds[0]), "report")
+	c.fds = nil
+	defer file.Close()
+	report, err := readStepReport(io.NewSectionReader(file, 0, maxReportBytes+1))
 	if err != nil {
 		return nil, wire.Errorf(wire.BadRequest, "%v", err)
 	}
@@ -85,7 +86,7 @@ func (w *watcher) watch(ctx context.Context, c *call) (any, error) {
 		w.spools = append(w.spools, filepath.Clean(report.Spool))
 	}
 	if c.conn.HungUp() { // the plugin gave up on us, and the step may be over and recorded
-		return nil, errors.New("the caller has gone")
+		return nil, errGaveUp
 	}
 
 	// Pids mean nothing to us if the caller is in another namespace.
@@ -199,18 +200,4 @@ func (w *watcher) finish(ctx context.Context, report *stepReport) error {
 		}
 	}
 	return w.reconcile(ctx, report)
-}
-
-// abandoned reports whether a step's slurmstepd is gone, and so will send no report.
-func abandoned(spec gather.StepSpec) bool {
-	if spec.Owner.PID != 0 {
-		process, err := procfs.NewProc(spec.Owner.PID)
-		if err != nil {
-			return errors.Is(err, os.ErrNotExist)
-		}
-		stat, err := process.Stat()
-		return err == nil && (stat.State == "Z" || stat.Starttime > spec.Owner.Ticks)
-	}
-	_, err := os.Stat(spec.Watched.Step[0])
-	return errors.Is(err, os.ErrNotExist)
 }

@@ -52,7 +52,10 @@ func (w *watcher) reconcile(ctx context.Context, report *stepReport) error {
 
 // stored returns what the store has of a step. Its record is nil if there is none.
 func (w *watcher) stored(ctx context.Context, report *stepReport) (found *record.Step, tasks map[string]record.Task, err error) {
-	query := record.Query{Jobs: []record.Selector{record.Selector(report.Job + "." + report.Step)}, Duplicates: true, UIDs: []uint32{report.UID}}
+	// Times narrow it to the step, since the user may have a job whose id is "JOB.STEP".
+	query := record.Query{
+		Jobs: []record.Selector{record.Selector(report.Job)}, Duplicates: true, UIDs: []uint32{report.UID}, Since: report.Start, Until: report.Start,
+	}
 	for step, err := range w.store.Steps(ctx, query) {
 		if err != nil {
 			return nil, nil, err

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/acctd/acctd/gather"
 )
 
@@ -59,8 +61,7 @@ func (w *watcher) sweep(ctx context.Context) error {
 		errs = append(errs, err)
 	}
 	for _, step := range orphans {
-		_, err := step.End(ctx, "")
-		errs = append(errs, err)
+		startEnding(step)
 	}
 	return errors.Join(errs...)
 }
@@ -134,4 +135,18 @@ func (w *watcher) readSpooled(file *os.File) (*stepReport, error) {
 		return nil, err
 	}
 	return report, report.checkFinal()
+}
+
+// abandoned reports whether a step's slurmstepd is gone, and so will send no report.
+func abandoned(spec gather.StepSpec) bool {
+	if spec.Owner.PID != 0 {
+		process, err := procfs.NewProc(spec.Owner.PID)
+		if err != nil {
+			return errors.Is(err, os.ErrNotExist)
+		}
+		stat, err := process.Stat()
+		return err == nil && (stat.State == "Z" || stat.Starttime > spec.Owner.Ticks)
+	}
+	_, err := os.Stat(spec.Watched.Step[0])
+	return errors.Is(err, os.ErrNotExist)
 }

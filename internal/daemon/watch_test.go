@@ -208,6 +208,7 @@ func TestCombiningTwiceChangesNothing(t *testing.T) {
 func FuzzStepReport(f *testing.F) {
 	f.Add(spooledReport)
 	f.Add(`{"v":1,"cluster":"c","node":"n","job":"1","run":"1","step":"0","attempt":1,"start":"2026-01-01T00:00:00Z","tasks":[{"rank":0,"wait_status":-1}]}`)
+	f.Add(strings.Replace(spooledReport, "task_1", "..", 1))
 	f.Fuzz(func(t *testing.T, text string) {
 		report, err := readStepReport(strings.NewReader(text))
 		if err != nil {
@@ -215,11 +216,29 @@ func FuzzStepReport(f *testing.F) {
 		}
 		for i := range report.Tasks {
 			task := report.record(&report.Tasks[i])
+			report.MemoryDir = "/m"
 			dir := report.dirs(report.Tasks[i].Dir)[0]
 			if !task.State.Valid() || !task.State.Final() || task.Origin != record.OriginSlurm || task.ExitCode.Known() && task.Signal.Known() ||
-				report.MemoryDir == "/m" && !strings.HasPrefix(dir, "/m") {
+				!strings.HasPrefix(dir, "/m") {
 				t.Error(fmt.Sprint(task), dir)
 			}
 		}
 	})
+}
+
+// A selector such as "3_1.0" would mean the user's own job of that name.
+func TestReportFindsItsRecordsBesideAJobNamedLikeItsStep(t *testing.T) {
+	f := newSpoolFixture(t)
+	report, err := readStepReport(strings.NewReader(spooledReport))
+	f.must(err)
+	exact := report.record(&report.Tasks[0])
+	exact.MaxRSSSource = record.Exact
+	namesake := exact
+	namesake.ID, namesake.Job, namesake.Origin = "1", "3_1.0", record.OriginExec
+	_, err = f.store.Commit(t.Context(), store.Batch{Tasks: []record.Task{exact, namesake}})
+	f.must(err)
+	f.must(f.finish(t.Context(), report))
+	if got := f.records()[0]; got.ID != exact.ID || got.Peak != exact.Peak {
+		t.Errorf("the daemon's exact record became %+v", got)
+	}
 }

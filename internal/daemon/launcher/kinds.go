@@ -17,6 +17,7 @@ const (
 	torch = "torch"
 	hydra = "mpich"
 	pbs   = "pbs"
+	run   = "run"
 )
 
 // kinds lists the launchers. One that also sets the variables of another comes before it.
@@ -45,7 +46,7 @@ func kinds() []kind {
 		{name: "slurm", rank: "SLURM_PROCID", marker: "SLURM_JOB_ID"},
 		{name: pbs, rank: "PBS_VNODENUM", token: []string{"PBS_JOBID"}},
 		{name: torch, rank: "RANK", marker: "WORLD_SIZE", size: "WORLD_SIZE", token: []string{"TORCHELASTIC_RUN_ID"}},
-		{name: "run", rank: "ACCTD_RANK", marker: "ACCTD_JOB", size: "ACCTD_NTASKS"},
+		{name: run, rank: "ACCTD_RANK", marker: "ACCTD_JOB", size: "ACCTD_NTASKS"},
 	}
 }
 

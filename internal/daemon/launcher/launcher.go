@@ -115,7 +115,9 @@ func findLaunch(given Given, env environment, self *process) launch {
 	default:
 		found = launch{kind: kind{name: "exec"}, process: self}
 	}
-	found.lasting = found.process != self && (found.token == "" || found.name == pbs)
+	byScript := found.name == torch && env["TORCHELASTIC_RUN_ID"] == "" // torchrun always sets it
+	ofRun := found.name == run && !given.Rank.Known()                   // one task may run several programs in turn
+	found.lasting = found.process != self && !ofRun && (found.token == "" || found.name == pbs || byScript)
 	if allHere := env[found.size] != "" && env[found.size] == env[found.localSize]; allHere || found.token == "" {
 		found.token, found.weak = found.token+found.process.identity(), false
 	}

@@ -21,8 +21,8 @@ type Conn struct {
 	maxLine int
 	buffer  []byte // what has been read; buffer[taken:] is still to be returned
 	taken   int
-	files   Files // of the line that starts at taken
-	later   Files // of the last line in the buffer, if that is another
+	files   Descriptors // of the line that starts at taken
+	later   Descriptors // of the last line in the buffer, if that is another
 }
 
 // NewConn returns a Conn that refuses to read a line of more than maxLine bytes.
@@ -38,9 +38,29 @@ func (f Files) Close() {
 	}
 }
 
-// ReadLine returns the next line, which is valid until the next call, and its descriptors, which
+// Descriptors is [Files] from a sender who is not trusted. Package os would add them to the runtime's
+// poller, where a file system that the sender serves could block all of the process's I/O.
+type Descriptors []int
+
+// Close closes them all.
+func (d Descriptors) Close() {
+	for _, fd := range d {
+		_ = unix.Close(fd)
+	}
+}
+
+// ReadLine is [Conn.ReadRequest] for a client, which trusts the daemon.
+func (c *Conn) ReadLine() (line []byte, files Files, err error) {
+	line, fds, err := c.ReadRequest()
+	for _, fd := range fds {
+		files = append(files, os.NewFile(uintptr(fd), "passed descriptor"))
+	}
+	return line, files, err
+}
+
+// ReadRequest returns the next line, which is valid until the next call, and its descriptors, which
 // the caller must close. A line that broke a limit gives an [*Error], and nothing can follow it.
-func (c *Conn) ReadLine() ([]byte, Files, error) {
+func (c *Conn) ReadRequest() ([]byte, Descriptors, error) {
 	for searched := 0; ; {
 		unread := c.buffer[c.taken:]
 		end := bytes.IndexByte(unread[searched:], '\n')
@@ -83,9 +103,7 @@ func (c *Conn) fill() error {
 	messages, _ := unix.ParseSocketControlMessage(control[:controlBytes]) // the kernel wrote them
 	for i := range messages {
 		fds, _ := unix.ParseUnixRights(&messages[i])
-		for _, fd := range fds {
-			c.later = append(c.later, os.NewFile(uintptr(fd), "passed descriptor"))
-		}
+		c.later = append(c.later, fds...)
 	}
 	if n == 0 {
 		return io.EOF
@@ -109,10 +127,12 @@ func (c *Conn) WriteLine(line []byte, fds ...int) error {
 	return err
 }
 
-// Close closes the connection and the descriptors that no line has claimed.
+// Close closes the connection and the descriptors that no line has claimed. Only the goroutine that
+// reads may call it.
 func (c *Conn) Close() error {
 	c.files.Close()
 	c.later.Close()
+	c.files, c.later = nil, nil
 	return c.UnixConn.Close()
 }
 

@@ -20,6 +20,11 @@ const (
 	OpHistory Op = "history" // record.Query → rows of record.History
 	OpLive    Op = "live"    // → rows of gather.LiveStep
 	OpStatus  Op = "status"  // → Status
+
+	// These are the Slurm plugin's, and no Go client sends them.
+	OpWatch     Op = "watch"
+	OpWatchPoll Op = "watch_poll"
+	OpWatchEnd  Op = "watch_end"
 )
 
 // Hello says who answers.
