@@ -44,7 +44,8 @@ func openCapture(t *testing.T, name string, target Target) *capture {
 	if paths.Memory == "" {
 		paths.Memory = paths.Unified
 	}
-	s := New(Options{ProcRoot: c.root + "/proc"})
+	s := New(Options{})
+	s.host = newHost(c.root + "/proc")
 	s.host.self, s.host.pageBytes, s.host.cpus, s.host.hasSwap = 1, 4096, func() int64 { return 2 }, func() bool { return true }
 	c.task = newTask(t, s, paths, target)
 	pids, _ := os.ReadDir(c.root + "/proc")

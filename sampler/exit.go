@@ -3,13 +3,11 @@ package sampler
 import (
 	"syscall"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/acctd/acctd/record"
 )
 
 // Exit is what a parent saw of a process that ended, and of all the children that it had reaped.
-// Any figure may be unknown. Its fields are public through gather.Exit, and its keys are in journals.
+// Any figure may be unknown. Its JSON keys are part of the format of journals.
 type Exit struct {
 	CPUUserUS   record.Int `json:"cpu_user_us,omitzero"`
 	CPUSystemUS record.Int `json:"cpu_system_us,omitzero"`
@@ -39,20 +37,6 @@ func ExitOf(usage *syscall.Rusage) Exit {
 
 // known spares callers the integer types that differ between architectures.
 func known[T int | int32 | int64 | uint | uint64](n T) record.Int { return record.Known(int64(n)) }
-
-// ReadIO returns the bytes that a process and its reaped children moved through system calls. Most
-// kernels let only root read those of a zombie, so its parent should use [ReapIO].
-func ReadIO(pid int) (read, written record.Int) {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return read, written
-	}
-	io, err := process.IO()
-	if err != nil {
-		return read, written
-	}
-	return known(io.RChar), known(io.WChar)
-}
 
 func (e Exit) counters() counters {
 	return counters{

@@ -2,6 +2,7 @@ package sampler
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/record"
 )
 
 // This is the way that users other than root get a zombie's counters on most kernels.
@@ -28,7 +30,7 @@ func TestGainedByReapIsTheChildsIO(t *testing.T) {
 		task := bareTask(t).work("scratch=1")
 		testenv.Await(t, "the exit", task.ended)
 		pid := task.cmd.Process.Pid
-		wantRead, _ := ReadIO(pid)
+		wantRead := bytesRead(pid)
 		read, written := gainedBy(func() { _, _ = unix.Wait4(pid, nil, 0, nil) })
 		within(t, "bytes written", written, mebibyte, 0)
 		within(t, "bytes read", read, wantRead.Or(read.Or(0)), 0)
@@ -38,4 +40,10 @@ func TestGainedByReapIsTheChildsIO(t *testing.T) {
 	if stop(); noise.Wait() != nil {
 		t.Error(noise.Wait())
 	}
+}
+
+// bytesRead is unknown where only root may read a zombie's counters.
+func bytesRead(pid int) record.Int {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
+	return valueOf(text, "rchar:")
 }

@@ -5,7 +5,6 @@
 package sampler
 
 import (
-	"cmp"
 	"os"
 	"sync"
 
@@ -32,8 +31,6 @@ type Cgroup struct {
 
 // Options configure a Sampler.
 type Options struct {
-	// ProcRoot is where procfs is mounted. The default is /proc.
-	ProcRoot string
 	// Tracker makes peaks exact. Without one they are estimates.
 	Tracker *Tracker
 	// MaxHeld limits the descriptors that all meters keep open between polls. Past it, files are
@@ -52,7 +49,7 @@ type Sampler struct {
 
 // New returns a Sampler. It opens nothing.
 func New(options Options) *Sampler {
-	s := &Sampler{host: newHost(cmp.Or(options.ProcRoot, "/proc")), tracker: options.Tracker}
+	s := &Sampler{host: newHost("/proc"), tracker: options.Tracker}
 	s.budget.limit = int64(options.MaxHeld)
 	s.buffers.New = func() any { return new(buffer) }
 	return s
