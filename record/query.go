@@ -18,7 +18,7 @@ type Query struct {
 }
 
 // Selector names a job, or a step of it. Since ids may hold dots, it is the text that a user typed:
-// "a.b" selects the job "a.b" if there is one, and else step "b" of job "a". A job id without a
-// suffix also selects the members of its array ("123_4") or heterogeneous job ("123+1"). A member is
-// also selected by the scheduler's own number for it, its JobRaw.
+// for each cluster, uid and origin, "a.b" selects the job "a.b" if there is one, and else step "b" of
+// job "a". A job id without a suffix also selects the members of its array ("123_4") or heterogeneous
+// job ("123+1"). A member is also selected by the scheduler's own number for it, its JobRaw.
 type Selector string

@@ -91,13 +91,16 @@ func NewPlan(q record.Query, runs Runs) Plan {
 	plan := Plan{q, map[record.JobKey][]string{}}
 	for _, selector := range q.Jobs {
 		jobs, steps := readings(selector)
-		i := slices.IndexFunc(jobs, func(job string) bool { return len(named[job]) > 0 })
-		if i < 0 {
-			continue
-		}
-		for _, run := range named[jobs[i]] {
-			if q.Duplicates || newest[scope(run)] == run {
-				plan.steps[run] = append(plan.steps[run], steps[i])
+		chosen := map[record.JobKey]int{} // each owner's reading, so that nobody's job "42.0" hides another's step
+		for i, job := range jobs {
+			for _, run := range named[job] {
+				owner := record.JobKey{Cluster: run.Cluster, UID: run.UID, Origin: run.Origin}
+				if reading, has := chosen[owner]; has && reading != i {
+					continue
+				}
+				if chosen[owner] = i; q.Duplicates || newest[scope(run)] == run {
+					plan.steps[run] = append(plan.steps[run], steps[i])
+				}
 			}
 		}
 	}

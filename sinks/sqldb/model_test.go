@@ -85,11 +85,16 @@ func model(all []record.Task, q record.Query) (want []record.Task) {
 	chosen := map[string]bool{}
 	for _, selector := range q.Jobs {
 		parts := strings.Split(string(selector), ".")
-		n := len(parts)
-		for n > 1 && !slices.ContainsFunc(all, isOf(strings.Join(parts[:n], "."))) {
-			n--
-		}
 		for _, t := range all {
+			if !strings.HasPrefix(t.Job, parts[0]) {
+				continue
+			}
+			n := len(parts)
+			for n > 1 && !slices.ContainsFunc(all, func(u record.Task) bool {
+				return u.Cluster == t.Cluster && u.UID == t.UID && u.Origin == t.Origin && isOf(strings.Join(parts[:n], "."))(u)
+			}) {
+				n--
+			}
 			if !isOf(strings.Join(parts[:n], "."))(t) || n < len(parts) && t.Step != strings.Join(parts[n:], ".") {
 				continue
 			}

@@ -246,7 +246,7 @@ func testSelectors(t *testing.T, b backend) {
 	for i, row := range []string{ // job, step, run, node, attempt, uid
 		"42 0 z n1 1 1", "42 1 z n1 1 1", "42 0 m n2 1 1", "42 0 a n3 1 1", "42 0 a n1 2 1", "42 batch a n1 2 1", "42 0 z n1 1 2",
 		"421 0 a n1 1 1", "123_4 0 a n1 1 1", "123_10 1 a n2 1 1", "123+1 0 a n3 1 1", "123_x 0 a n1 1 1", "1234_5 0 a n1 1 1",
-		"a b a n1 1 1", "a c a n1 1 1", "a.b 0 a n2 1 1", "A c a n1 1 1",
+		"a b a n1 1 1", "a c a n1 1 1", "a.b 0 a n2 1 1", "A c a n1 1 1", "421.0 0 a n1 1 2",
 	} {
 		key := schematest.Key("", "")
 		_, err := fmt.Sscan(row, &key.Job, &key.Step, &key.Run, &key.Node, &key.Attempt, &key.UID)
@@ -259,7 +259,7 @@ func testSelectors(t *testing.T, b backend) {
 	for selectors, want := range map[string]string{
 		"42": "3 4 5 6", "42.0": "3 4 6", "42.1": "", "42.batch 421": "5 7", "42.0 42": "3 4 5 6", "4": "", "42.": "",
 		"123": "10 8 9", "123.1": "9", "123_4": "8", "123+1": "10", "123_1": "", "127": "8", "127.0": "8", "123_4 123_10.0": "8",
-		"a.b": "15", "a.c": "14", "a.b.0": "15", "a": "13 14", "A": "16",
+		"a.b": "15", "a.c": "14", "a.b.0": "15", "a": "13 14", "A": "16", "421.0": "7 17",
 		"--duplicates 42": "3 4 5 2 0 1 6", "--duplicates 42.1": "1",
 	} {
 		var q record.Query
