@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/internal/sacct"
+	"github.com/acctd/acctd/internal/schema"
 	"github.com/acctd/acctd/record"
 )
 
@@ -65,7 +66,7 @@ func (g *globals) jobIDs(cmd *cobra.Command, prefix string) []string {
 			id += "." + step.Step
 		}
 		// Only a valid id is safe to hand to a shell.
-		if strings.HasPrefix(id, prefix) && (len(ids) == 0 || ids[len(ids)-1] != id) && checkSelector(id) == nil {
+		if strings.HasPrefix(id, prefix) && (len(ids) == 0 || ids[len(ids)-1] != id) && schema.CheckSelector(id) == nil {
 			ids = append(ids[max(len(ids)+1-maxCompletions, 0):], id)
 		}
 	}

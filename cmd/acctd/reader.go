@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/schema"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks/sqldb"
 	"github.com/acctd/acctd/store"
@@ -33,23 +34,13 @@ func (f *readFlags) query() (record.Query, error) {
 	for _, list := range f.jobs {
 		for selector := range strings.SplitSeq(list, ",") {
 			selector = strings.TrimSpace(selector)
-			if err := checkSelector(selector); err != nil {
+			if err := schema.CheckSelector(selector); err != nil {
 				return q, fmt.Errorf("-j: %w", err)
 			}
 			q.Jobs = append(q.Jobs, record.Selector(selector))
 		}
 	}
 	return q, nil
-}
-
-// checkSelector accepts an id, or two with a dot between them, which may be longer than one id.
-func checkSelector(selector string) error {
-	for i, c := range selector {
-		if c == '.' && !strings.Contains(selector, "..") && record.CheckID("", selector[:i]) == nil && record.CheckID("", selector[i+1:]) == nil {
-			return nil
-		}
-	}
-	return record.CheckID("job id", selector)
 }
 
 // open returns the records that the command is to read.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,11 +12,13 @@ import (
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/daemon/top"
 	"github.com/acctd/acctd/internal/listing"
+	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/record"
 )
 
 func newTop(g *globals) *cobra.Command {
 	var table top.Table
-	var jobs []string
+	selection := readFlags{duplicates: true}
 	cmd := &cobra.Command{
 		Use:   "top",
 		Short: "Watch the running jobs and ranks of this node",
@@ -35,6 +36,10 @@ table is printed once, and CPU% is the average since each task began.`,
 			if !table.Order.Valid() {
 				return fmt.Errorf("--sort: %.40q is not one of rank, rss, cpu", table.Order)
 			}
+			query, err := selection.query()
+			if err != nil {
+				return err
+			}
 			daemon, err := g.daemon()
 			if err != nil {
 				return err
@@ -46,13 +51,9 @@ table is printed once, and CPU% is the average since each task began.`,
 					if err != nil {
 						return nil, suggestServe(err)
 					}
-					array, _, _ := strings.Cut(strings.Replace(live.Step.Job, "+", "_", 1), "_")
-					names := []string{live.Step.Job, array, live.Step.Job + "." + live.Step.Step}
-					if len(jobs) == 0 || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(jobs, name) }) {
-						steps = append(steps, live)
-					}
+					steps = append(steps, live)
 				}
-				return steps, nil
+				return selectLive(steps, query), nil
 			}
 			if out := cmd.OutOrStdout(); listing.IsTerminal(out) && os.Getenv("TERM") != "dumb" {
 				return table.Show(cmd.Context(), os.Stdin, out.(*os.File), every, look)
@@ -60,8 +61,18 @@ table is printed once, and CPU% is the average since each task began.`,
 			return table.Print(cmd.Context(), cmd.OutOrStdout(), look)
 		},
 	}
-	cmd.Flags().StringSliceVarP(&jobs, "job", "j", nil, "show only `JOB[.STEP]`; a list with commas selects several")
+	cmd.Flags().StringArrayVarP(&selection.jobs, "job", "j", nil, "show only `JOB[.STEP]`; a list with commas selects several")
 	cmd.Flags().StringVar((*string)(&table.Order), "sort", string(top.ByRank), "`order` of each step's ranks: rank, rss or cpu")
 	cmd.Flags().String("interval", "1s", "`time` between redraws")
 	return cmd
+}
+
+// selectLive keeps the steps that a listing would.
+func selectLive(steps []gather.LiveStep, query record.Query) []gather.LiveStep {
+	runs := schema.Runs{}
+	for i := range steps {
+		runs.Add(steps[i].Step.JobKey, steps[i].Step.Start, steps[i].Step.JobRaw)
+	}
+	plan := schema.NewPlan(query, runs)
+	return slices.DeleteFunc(steps, func(live gather.LiveStep) bool { return !plan.Selects(&live.Step.StepKey) })
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/acctd/acctd/internal/schema"
 	"github.com/acctd/acctd/internal/units"
 	"github.com/acctd/acctd/record"
 )
@@ -82,7 +83,7 @@ func (f *filter) addJobs(o *Options, _ Environment) error {
 		return fmt.Errorf("--whole-hetjob takes yes or no, not %.20q", o.wholeHetJob)
 	}
 	for _, selector := range splitList(o.jobs...) {
-		if err := checkSelector(selector); err != nil {
+		if err := schema.CheckSelector(selector); err != nil {
 			return err
 		}
 		if leader, _, isPart := strings.Cut(selector, "+"); isPart && leader != "" && strings.HasPrefix(whole, "y") {
@@ -100,15 +101,6 @@ func (f *filter) addJobs(o *Options, _ Environment) error {
 		})
 	}
 	return nil
-}
-
-func checkSelector(selector string) error {
-	err := record.CheckID("job id", selector)
-	if at := strings.LastIndexByte(selector, '.'); err != nil && at > 0 && !strings.Contains(selector, "..") &&
-		record.CheckID("job id", selector[:at]) == nil {
-		return record.CheckID("step id", selector[at+1:])
-	}
-	return err
 }
 
 // addWindow has sacct's defaults, which depend on -j and -s.

@@ -40,6 +40,15 @@ func readings(selector record.Selector) (jobs, steps []string) {
 	return jobs, steps
 }
 
+// CheckSelector accepts an id, or two with a dot between them, which may be longer than one id.
+func CheckSelector(text string) error {
+	_, steps := readings(record.Selector(text))
+	if !strings.Contains(text, "..") && slices.ContainsFunc(steps, func(step string) bool { return record.CheckID("", step) == nil }) {
+		return nil
+	}
+	return record.CheckID("job id", text)
+}
+
 // Candidates returns the job ids that selectors may mean.
 func Candidates(selectors []record.Selector) []record.Selector {
 	var all []record.Selector
