@@ -178,7 +178,9 @@ func TestLostCgroupKeepsTheLastGoodFigures(t *testing.T) {
 			lose(task)
 			task.Final(time.Now())
 			after, flags := task.Usage()
-			if !flags.Has(record.CgroupLost) || after.MaxRSSHighBytes.Known() || after.MaxRSSBytes != before.MaxRSSBytes ||
+			// A cgroup that is still there is read once more, and its counters may have caught up by then.
+			grown := after.MaxRSSBytes.Or(0) - before.MaxRSSBytes.Or(0)
+			if !flags.Has(record.CgroupLost) || after.MaxRSSHighBytes.Known() || grown < 0 || grown > mebibyte ||
 				after.CPUUS().Or(0) < before.CPUUS().Or(1) {
 				t.Errorf("%s, holding %d: flags %v\nbefore %+v\nafter  %+v", name, maxHeld, flags, before, after)
 			}

@@ -23,6 +23,7 @@ var formats = map[string]string{
 	"status":            "internal/daemon/wire.Status",
 	"journal":           "gather.entry",
 	"journal/label":     "internal/daemon.launchLabel",
+	"note/guest":        "internal/daemon.guest",
 	"slurm/report":      "internal/daemon.stepReport",
 	"slurm/watching":    "internal/daemon.watchReply",
 	"slurm/poll":        "internal/daemon.watchPollRequest",
