@@ -85,7 +85,7 @@ func diagnoseHost(ctx context.Context, g *globals) []diagnosis {
 		peak.fix = "'acctd run' gets exact peaks as root, or on a node that runs 'acctd serve'"
 	}
 	if level.Source == record.Exact {
-		peak.detail = "exact, tracked in the kernel through a " + level.Hook
+		peak.detail = "exact, tracked in the kernel; hook: " + level.Hook
 		if !level.Pinned {
 			peak.detail += "; without a BPF filesystem at /sys/fs/bpf, a crash or restart leaves estimates"
 		}
