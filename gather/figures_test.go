@@ -63,9 +63,11 @@ func TestReachingTheLimitIsNotOOM(t *testing.T) {
 
 func TestOnlyTheVictimIsMarked(t *testing.T) {
 	n := cgroupNode(t, Options{})
-	// The others end when the victim has.
-	run := fmt.Sprintf(`if [ $ACCTD_RANK = 2 ]; then echo $$ >pid; exec %s anon=300; fi
-		until [ -s pid ]; do sleep 0.05; done; read -r pid <pid; while [ -d /proc/$pid ]; do sleep 0.05; done; sleep 0.3`, testenv.Workload(t))
+	// The others end when the victim has. If they asked for memory while it dies, the kernel might kill again.
+	run := fmt.Sprintf(`if [ $ACCTD_RANK = 2 ]; then
+			mkfifo gate; exec 3>gate; until [ -e 0 -a -e 1 -a -e 3 ]; do sleep 0.05; done; exec %s anon=300
+		fi
+		until [ -p gate ]; do sleep 0.05; done; exec 3<gate 4>$ACCTD_RANK; read -r _ <&3; true`, testenv.Workload(t))
 	result := n.run(Job{Tasks: 4, MemLimitBytes: 100 * oneMiB, Command: shell(run)})
 	for rank, task := range result.Tasks {
 		state, kills := record.Completed, int64(0)
