@@ -91,7 +91,9 @@ func (t *task) start(program string, args ...string) *task {
 	// A gatherer follows a process only once it is in its cgroup.
 	testenv.Await(t.tb, "the exec", func() bool {
 		text, _ := os.ReadFile(t.sampler.host.procPath(t.cmd.Process.Pid, "cmdline"))
-		return len(t.paths.Dirs()) == 0 || t.ended() || len(text) > 0 && !bytes.Contains(text, []byte("exit 125"))
+		// Start can return while the child still shows our own command line.
+		joining := len(text) == 0 || bytes.HasPrefix(text, []byte(os.Args[0])) || bytes.Contains(text, []byte("exit 125"))
+		return len(t.paths.Dirs()) == 0 || t.ended() || !joining
 	})
 	t.Follow(t.cmd.Process.Pid)
 	return t
