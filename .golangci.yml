@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [guest, slurm]
+  build-tags: [guest, slurm, soak, manpages]
 
 linters:
   default: standard

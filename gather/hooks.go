@@ -42,10 +42,10 @@ func readProlog(output string) (changes []string, printed string) {
 	var rest strings.Builder
 	for line := range strings.Lines(output) {
 		verb, argument, _ := strings.Cut(strings.TrimRight(line, "\r\n"), " ")
-		name, _, assigns := strings.Cut(argument, "=")
+		name, value, assigns := strings.Cut(argument, "=")
 		switch name = strings.TrimSpace(name); {
 		case verb == "export" && assigns && name != "" && !strings.Contains(argument, "\x00"):
-			changes = append(changes, name+argument[strings.Index(argument, "="):])
+			changes = append(changes, name+"="+value)
 		case verb == "unset" && !assigns && name != "":
 			changes = append(changes, name)
 		case verb == "print":

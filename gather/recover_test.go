@@ -32,13 +32,11 @@ func (n *node) acctd(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (n *node) must(cmd *exec.Cmd) string {
+func (n *node) must(cmd *exec.Cmd) {
 	n.t.Helper()
-	output, err := cmd.CombinedOutput()
-	if err != nil {
+	if output, err := cmd.CombinedOutput(); err != nil {
 		n.t.Fatalf("%v: %v\n%s", cmd.Args, err, output)
 	}
-	return string(output)
 }
 
 func (n *node) background(cmd *exec.Cmd) (kill func()) {

@@ -88,11 +88,11 @@ func wantTracked(t *testing.T, m *Meter, source record.Source, mib int64) {
 	}
 }
 
-func wantSource(t *testing.T, m *Meter, source record.Source) {
+func wantEstimate(t *testing.T, m *Meter) {
 	t.Helper()
 	m.Final(time.Now())
-	if usage, _ := m.Usage(); usage.MaxRSSSource != source {
-		t.Errorf("want %s, got %+v", source, usage.Peak)
+	if usage, _ := m.Usage(); usage.MaxRSSSource != record.Estimate {
+		t.Errorf("want an estimate, got %+v", usage.Peak)
 	}
 }
 
@@ -155,7 +155,7 @@ func TestTrackedMeters(t *testing.T) {
 			endHolder(holdIn(t, paths, 16*mebibyte))
 			task := newTask(t, s, paths, target)
 			endHolder(holdIn(t, paths, 4*mebibyte))
-			if wantSource(t, task.Meter, record.Estimate); !task.usage.MaxChargedBytes.Known() {
+			if wantEstimate(t, task.Meter); !task.usage.MaxChargedBytes.Known() {
 				if task.usage.MaxRSSHighBytes.Known() {
 					t.Errorf("this kernel keeps no mark, yet the past is bounded: %+v", task.usage.Peak)
 				}
@@ -208,13 +208,13 @@ func TestTrackedMeters(t *testing.T) {
 		endHolder(holder)
 		wantTracked(t, wrong.Meter, record.Estimate, mib)
 		wantTracked(t, sound.Meter, record.Exact, 4)
-		wantSource(t, step.Meter, record.Estimate)
+		wantEstimate(t, step.Meter)
 	})
 
 	t.Run("a hook that saw nothing", func(t *testing.T) {
 		paths := testenv.NewCgroup(t)
 		endHolder(holdIn(t, paths, 8*mebibyte))
-		wantSource(t, newTask(t, s, paths, Target{}).Meter, record.Estimate)
+		wantEstimate(t, newTask(t, s, paths, Target{}).Meter)
 	})
 
 	t.Run("a cgroup that vanished", func(t *testing.T) {
@@ -243,7 +243,7 @@ func TestFullTrackerDegradesOneTask(t *testing.T) {
 		tasks[rank].work(fmt.Sprint("anon=", 8*(rank+1))).finish(0)
 	}
 	wantTracked(t, tasks[0].Meter, record.Exact, 8)
-	wantSource(t, tasks[1].Meter, record.Estimate)
+	wantEstimate(t, tasks[1].Meter)
 	wantTracked(t, step.Meter, record.Exact, 16)
 
 	s.Forget(cgroupAt(t, tasks[0].paths))

@@ -59,7 +59,7 @@ func TestGuestV2Daemon(t *testing.T) {
 	n.cgroup = &scope
 	job := n.hold("exec " + as(t, ann) + `acctd run -q --job j -- sh -c 'workload anon=64 burn=200; echo; read x; true'`)
 	n.cgroup = nil
-	n.awaitPeak(60)
+	n.awaitPeak()
 	n.run(fmt.Sprintf(`find %s -depth -name cgroup.subtree_control | awk '{print length, $0}' | sort -rn | while read _ file; do echo -memory >$file; done`, scope.Unified))
 	job.finish()
 	wantEarlierFigures(t, n.onlyTask("j"))

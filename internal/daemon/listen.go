@@ -46,7 +46,7 @@ func listen(path string) (_ *socket, err error) {
 		return nil, err
 	}
 	if err := os.Chmod(path, 0o666); err != nil {
-		_ = s.UnixListener.Close()
+		_ = s.Close()
 		return nil, err
 	}
 	return s, nil

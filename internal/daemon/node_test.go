@@ -96,8 +96,8 @@ func (n *node) launch(env ...string) {
 	must(n, n.daemon.Start())
 }
 
-func (n *node) start(env ...string) *node {
-	n.launch(env...)
+func (n *node) start() *node {
+	n.launch()
 	testenv.Await(n, "the daemon", func() bool {
 		_, err := n.Hello(n.Context())
 		return err == nil
@@ -256,12 +256,12 @@ func (n *node) onlyTask(job string) record.Task {
 	return tasks[0]
 }
 
-// awaitPeak waits until a poll has seen a running task hold so many MiB.
-func (n *node) awaitPeak(mib int64) {
+// awaitPeak waits until a poll has seen a running task hold 60 MiB.
+func (n *node) awaitPeak() {
 	n.Helper()
 	testenv.Await(n, "a poll", func() bool {
-		for live := range n.Live(n.Context()) {
-			if len(live.Tasks) > 0 && live.Tasks[0].Task.MaxRSSBytes.Or(0) >= mib<<20 {
+		for live, err := range n.Live(n.Context()) {
+			if err == nil && len(live.Tasks) > 0 && live.Tasks[0].Task.MaxRSSBytes.Or(0) >= 60<<20 {
 				return true
 			}
 		}

@@ -27,8 +27,8 @@ func (n *node) holdTwoRanks() {
 		job.finish()
 	})
 	testenv.Await(n, "a poll of both ranks", func() bool {
-		for live := range n.Live(n.Context()) {
-			return len(live.Tasks) == 2 && live.Tasks[0].Now.RSSBytes.Or(0) >= 32<<20 && live.Tasks[1].Now.RSSBytes.Or(0) >= 64<<20
+		for live, err := range n.Live(n.Context()) {
+			return err == nil && len(live.Tasks) == 2 && live.Tasks[0].Now.RSSBytes.Or(0) >= 32<<20 && live.Tasks[1].Now.RSSBytes.Or(0) >= 64<<20
 		}
 		return false
 	})

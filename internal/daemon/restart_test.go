@@ -83,7 +83,7 @@ func TestRestartWithoutTheTrackerGivesAnEstimate(t *testing.T) {
 	t.Parallel()
 	n := newExactNode(t, "peak = 'estimate'", "interval = '20ms'")
 	rank := n.hold("exec acctd exec --job j -- " + twoPhases)
-	n.awaitPeak(60)
+	n.awaitPeak()
 	n.stop(syscall.SIGTERM)
 	rank.finish()
 	wantTwoPhases(t, n.start().onlyTask("j"), record.Estimate)
@@ -109,7 +109,7 @@ func TestRebootClosesOpenRecords(t *testing.T) {
 	t.Parallel()
 	n := newExactNode(t, "interval = '20ms'")
 	rank := n.hold("exec acctd exec --job j -- " + twoPhases)
-	n.awaitPeak(60)
+	n.awaitPeak()
 	testenv.Await(t, "the running record", func() bool { return len(n.tasks("")) == 1 })
 	n.stop(syscall.SIGKILL)
 
@@ -186,7 +186,7 @@ func TestLostCgroupKeepsEarlierFigures(t *testing.T) {
 	t.Parallel()
 	n := newExactNode(t, "interval = '20ms'")
 	rank := n.hold(`exec acctd exec --job j -- sh -c 'workload anon=64 burn=200; echo $$; read x; true'`)
-	n.awaitPeak(60)
+	n.awaitPeak()
 	for _, dir := range n.cgroup.Dirs() { // as systemd does when it tidies up a unit
 		must(t, os.WriteFile(dir+"/cgroup.procs", []byte(rank.first), 0))
 		must(t, os.Remove(dir+"/acctd/uid_0/job_j/step_0/task_0"))

@@ -65,7 +65,7 @@ func readStepReport(from io.Reader) (*stepReport, error) {
 	}
 	r := new(stepReport)
 	if err := json.Unmarshal(text, r); err != nil {
-		return nil, fmt.Errorf("the report is not valid: %.200s", err)
+		return nil, fmt.Errorf("the report is not valid: %.200s", err.Error())
 	}
 	r.Origin = record.OriginSlurm
 	r.Cluster, r.Node = asID(r.Cluster), asID(r.Node)

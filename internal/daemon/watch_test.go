@@ -125,7 +125,8 @@ func TestSpoolWaitsWhileItIsOpenToOthers(t *testing.T) {
 	f := newSpoolFixture(t)
 	f.put("1.json", spooledReport)
 	f.must(os.Chmod(f.spools[0], 0o777))
-	if f.sweep(t.Context()) == nil || f.sweep(t.Context()) == nil || len(f.records()) > 0 || strings.Count(f.logged.String(), "\n") != 1 {
+	first, second := f.sweep(t.Context()), f.sweep(t.Context())
+	if first == nil || second == nil || len(f.records()) > 0 || strings.Count(f.logged.String(), "\n") != 1 {
 		t.Errorf("the store has %d records, and the log:\n%s", len(f.records()), &f.logged)
 	}
 	f.must(os.Chmod(f.spools[0], 0o700))

@@ -9,9 +9,11 @@ import (
 )
 
 func TestParseSize(t *testing.T) {
-	for text, want := range map[string]int64{"512": 512 * MiB, "4g": 4 * GiB, " 1.5 GiB ": 1536 * MiB, "64KB": 64 * KiB, "7B": 7, "2T": 2048 * GiB, "0": 0} {
-		if got, err := ParseSize(text); got != want || err != nil {
-			t.Errorf("%q: got %d, %v", text, got, err)
+	for text, want := range map[string]int64{"512": 512 * MiB, "4g": 4 * GiB, "1.5 GiB": 1536 * MiB, "64KB": 64 * KiB, "7B": 7, "2T": 2048 * GiB, "0": 0} {
+		for _, text := range []string{text, " " + text + " "} {
+			if got, err := ParseSize(text); got != want || err != nil {
+				t.Errorf("%q: got %d, %v", text, got, err)
+			}
 		}
 	}
 	for _, text := range []string{"", "4X", "-1", "1,5G", "G", "1e3", "99999999P", "4 G G"} {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -162,7 +163,8 @@ func mpirun(c *cluster) {
 	check(c, "the number of ranks", ranks, 3)
 	check(c, "that a rank stays in Slurm's cgroup", strings.Contains(c.read("member.1"), "memory:/slurm_node1/uid_0/job_"+job+"/step_batch/task_0\n"), true)
 	for dir := range strings.Lines(c.read("tree.1")) {
-		if kind, _, _ := strings.Cut(filepath.Base(dir), "_"); strings.Contains(dir, "acctd") || !strings.Contains("slurm uid job step task system\n", kind) {
+		kind, _, _ := strings.Cut(filepath.Base(strings.TrimSpace(dir)), "_")
+		if strings.Contains(dir, "acctd") || !slices.Contains([]string{"slurm", "uid", "job", "step", "task", "system"}, kind) {
 			c.Errorf("Slurm's tree holds %s", dir)
 		}
 	}

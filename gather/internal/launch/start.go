@@ -142,7 +142,7 @@ func discard(pid int) {
 func ownPeakRSS() int64 {
 	var usage unix.Rusage
 	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage)
-	return int64(usage.Maxrss) << 10
+	return int64(usage.Maxrss) << 10 //nolint:unconvert // it has 32 bits on some machines
 }
 
 // CanStartInCgroup reports whether [Start] can take a v2 cgroup. That needs Linux 5.7, and a seccomp

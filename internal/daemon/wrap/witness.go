@@ -96,7 +96,7 @@ func (w *witness) saw(signal syscall.Signal) bool {
 	}
 	for {
 		n, err := unix.Poll([]unix.PollFd{{Fd: int32(w.fd), Events: unix.POLLIN}}, answerWithinMS)
-		if err == unix.EINTR { //nolint:errorlint // a bare errno
+		if err == unix.EINTR {
 			continue
 		}
 		var answer [1]byte
@@ -116,7 +116,7 @@ func (w *witness) dismiss() {
 	}
 	_ = unix.Kill(w.pid, unix.SIGKILL)
 	for {
-		if _, err := unix.Wait4(w.pid, nil, 0, nil); err != unix.EINTR { //nolint:errorlint // a bare errno
+		if _, err := unix.Wait4(w.pid, nil, 0, nil); err != unix.EINTR {
 			break
 		}
 	}
