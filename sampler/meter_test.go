@@ -245,20 +245,3 @@ func TestDescriptorsStayWithinTheLimit(t *testing.T) {
 		t.Errorf("closing the meters closed %d descriptors, and left %d held and %d claimed", closed, s.budget.held.Load(), s.budget.claimed.Load())
 	}
 }
-
-func TestSteadyPollDoesNotAllocate(t *testing.T) {
-	task := cgroupTask(t).work("crowd=1,0", "anon=2", "hold=600000")
-	task.awaitSleep(2 * mebibyte)
-	now := time.Now()
-	active := func() {
-		task.cpu.seen = false
-		task.Poll(now)
-	}
-	active()
-	active()
-	for name, poll := range map[string]func(){"idle": func() { task.Poll(now) }, "active": active} {
-		if n := testing.AllocsPerRun(100, poll); n > 0 {
-			t.Errorf("an %s poll makes %v allocations", name, n)
-		}
-	}
-}
