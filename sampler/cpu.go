@@ -40,11 +40,7 @@ type cpuReader struct {
 // read updates the CPU time in usage, and reports whether the counter stood still. Hint gives the
 // split for a task that was too short to be hit by a tick.
 func (c *cpuReader) read(usage *record.Usage, hint *Exit, into *buffer) (still bool) {
-	name := "cpu.stat"
-	if c.v1 {
-		name = "cpuacct.usage"
-	}
-	text, ok := c.dir.read(&c.counter, name, into)
+	text, ok := c.readText(into)
 	if !ok {
 		return false
 	}
@@ -70,6 +66,13 @@ func (c *cpuReader) read(usage *record.Usage, hint *Exit, into *buffer) (still b
 	}
 	splitCPU(usage, total, stat.user, stat.system)
 	return false
+}
+
+func (c *cpuReader) readText(into *buffer) ([]byte, bool) {
+	if c.v1 {
+		return c.dir.read(&c.counter, "cpuacct.usage", into)
+	}
+	return c.dir.read(&c.counter, "cpu.stat", into)
 }
 
 func (c *cpuReader) parse(text []byte) (stat cpuStat, counter uint64, ok bool) {

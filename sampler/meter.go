@@ -21,6 +21,8 @@ type Meter struct {
 	cpu      cpuReader    // its dir is nil if CPU time comes from /proc
 	memory   memoryReader // its dir is nil if memory comes from /proc
 	roll     roll         // its dir is nil if processes are found through /proc
+	lull     *lull        // a group's own, or that of a task's group
+	groupCPU record.Int   // what it gave at the last poll
 	estimate estimator
 	tracking tracking
 	resident resident
@@ -55,6 +57,13 @@ func (s *Sampler) Meter(target Target) *Meter {
 	}
 	if !m.group {
 		m.chooseTaskSources()
+	}
+	switch {
+	case target.Foreign: // its owner's helpers run in it
+	case m.group:
+		m.lull = newLull(cgroup, &s.budget)
+	case m.parent != nil && m.cpu.dir != nil:
+		m.lull = m.parent.lull
 	}
 	m.track(target)
 	return m
@@ -162,7 +171,9 @@ func (m *Meter) Close() {
 	}
 	m.closed = true
 	m.shed()
-	if !m.group {
+	if m.group {
+		m.lull.close()
+	} else {
 		m.cpu.counter.release(&m.sampler.budget)
 		m.sampler.budget.claimed.Add(-1)
 	}

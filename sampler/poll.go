@@ -26,7 +26,8 @@ type pass struct {
 	into     *buffer
 }
 
-// Poll takes a periodic sample. A task that has used no CPU since the last one costs a single read.
+// Poll takes a periodic sample. A task that has used no CPU since the last one costs a single read,
+// and so does a whole group of them that is polled with one time.
 func (m *Meter) Poll(now time.Time) record.Sample {
 	return m.poll(pass{now: now, thorough: !now.Before(m.thorough)})
 }
@@ -43,7 +44,7 @@ func (m *Meter) poll(p pass) record.Sample {
 	}
 	defer m.end(p.into)
 	wasIdle := m.idle
-	m.idle = m.cpu.dir != nil && m.cpu.read(&m.usage, &m.family.exit, p.into)
+	m.idle = m.stoodStill(p)
 	if m.idle && !p.final && p.now.Before(m.thorough.Add(idleRest)) {
 		if !wasIdle {
 			m.checkStillInside(p.into)

@@ -60,8 +60,8 @@ type Target struct {
 	Cgroup Cgroup
 	// Group marks a step or job, of which only memory is measured.
 	Group bool
-	// Parent is the meter of the enclosing group, if there is one. A group's estimate is better for
-	// knowing how much file data its members moved.
+	// Parent is the meter of the group whose cgroup holds this one, if there is one. A group's estimate
+	// is better for knowing how much file data its members moved.
 	Parent *Meter
 	// Foreign marks a cgroup that others read too, so none of its high-water marks may be reset.
 	Foreign bool
