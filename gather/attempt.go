@@ -76,7 +76,11 @@ func (a *attempt) runTasks(ctx context.Context) {
 	for rank := a.plan.FirstRank; rank < a.plan.FirstRank+a.plan.Tasks && !a.isStopped(); rank++ {
 		if a.plan.prolog == "" {
 			if child, id := a.startTask(ctx, rank, a.envOf(rank)); child != nil {
-				tasks.Go(func() error { a.awaitTask(ctx, rank, child, id); return nil })
+				tasks.Go(func() error {
+					_ = child.Await(ctx) // here, where the smallest stack will do
+					a.awaitTask(ctx, rank, child, id)
+					return nil
+				})
 			}
 			continue
 		}

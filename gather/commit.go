@@ -19,6 +19,7 @@ const (
 	finalLinger = 100 * time.Millisecond
 	// pollLinger and pollBatch say when samples that no sink waits for are stored.
 	pollLinger = 10 * time.Second
+	idleLinger = time.Minute // for a poll that only repeats the one before
 	pollBatch  = 2048
 	// maxHeldSamples bounds memory while the store refuses commits. Records are never dropped.
 	maxHeldSamples = 16 * pollBatch

@@ -171,7 +171,7 @@ func (p *poller) report(s *Step, now time.Time) {
 	if len(s.tasks) == 0 || s.stopped {
 		return
 	}
-	total := s.tally.spent
+	total, linger := s.tally.spent, idleLinger
 	total.At, p.samples = record.At(now), p.samples[:0]
 	for _, t := range s.tasks {
 		t.gauge.mu.Lock()
@@ -181,7 +181,7 @@ func (p *poller) report(s *Step, now time.Time) {
 			p.samples = append(p.samples, record.TaskSample{ID: t.id, Rank: t.entry.Rank, Sample: latest.sample})
 		}
 		if !latest.idle {
-			t.polling.stale = true
+			t.polling.stale, linger = true, pollLinger
 			s.journalPeak(t.id, &latest.usage, &t.polling.journaled)
 		}
 		t.gauge.mu.Unlock()
@@ -194,7 +194,6 @@ func (p *poller) report(s *Step, now time.Time) {
 		s.journalPeak(s.id, &whole.usage, &s.polling.journaled)
 	}
 	s.polling.total = total
-	linger := pollLinger
 	if p.g.options.Stream {
 		linger = 0
 	}

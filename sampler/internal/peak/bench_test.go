@@ -1,6 +1,7 @@
 package peak
 
 import (
+	"errors"
 	"math/rand/v2"
 	"os/exec"
 	"slices"
@@ -17,8 +18,8 @@ import (
 
 // BenchmarkOverhead reports how much more CPU time a program takes with the tracker attached: as a task
 // below a tracked step and job, and when none of the three is tracked. The floor is the cost of an eBPF
-// program that returns at once. Each round runs all cases in a random order, and the figures are medians
-// over the rounds. Use -benchtime 100x or more.
+// program that returns at once, and the noise is the difference between two runs without any. Each round
+// runs all cases in a random order, and the figures are medians over the rounds. Use -benchtime 100x or more.
 func BenchmarkOverhead(b *testing.B) {
 	faults := append([]string{testenv.Workload(b)}, strings.Fields(strings.Repeat("anon=16 free ", 4))...)
 	compute := []string{testenv.NeedProgram(b, "awk"), "BEGIN { for (i = 0; i < 2500000; i++) sum += i * i }"}
@@ -35,7 +36,7 @@ func measureOverhead(b *testing.B, command []string) {
 		name    string
 		program *ebpf.Program
 		ratios  []float64
-	}{{name: "off"}, {name: "floor", program: empty}, {name: "untracked", program: whole}, {name: "tracked", program: whole}}
+	}{{name: "off"}, {name: "noise"}, {name: "floor", program: empty}, {name: "untracked", program: whole}, {name: "tracked", program: whole}}
 
 	for b.Loop() {
 		var cpu [len(cases)]time.Duration
@@ -93,7 +94,9 @@ func timeWith(b *testing.B, hook Hook, program *ebpf.Program, cmd *exec.Cmd) tim
 		}
 		defer attached.Close()
 	}
-	if err := cmd.Run(); err != nil {
+	// Attaching and detaching leave the CPUs idle for a while, and what runs next would pay for that.
+	warmUp := exec.Command(testenv.Workload(b), "anon=16")
+	if err := errors.Join(warmUp.Run(), cmd.Run()); err != nil {
 		b.Fatal(err)
 	}
 	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
