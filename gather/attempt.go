@@ -31,6 +31,8 @@ type attempt struct {
 
 	mu            sync.Mutex
 	children      map[*launch.Process]bool // true for one that shares our terminal
+	starting      int                      // children that may be running, and are not listed yet
+	missed        []syscall.Signal         // what has been forwarded while there were any
 	stopped       record.State
 	stopSignal    syscall.Signal
 	highestCode   record.Int
@@ -134,6 +136,10 @@ func (a *attempt) startTask(ctx context.Context, rank int, env []string) (*launc
 // start starts a task, or a prolog or epilog if spec is nil. A child that comes with an error is
 // about to exit, and must be collected all the same.
 func (a *attempt) start(ctx context.Context, spec *TaskSpec, command launch.Command) (child *launch.Process, id string, err error) {
+	a.mu.Lock()
+	a.starting++
+	since := len(a.missed)
+	a.mu.Unlock()
 	if own, ok := a.ledger.(ownLedger); ok && own.step.canFork() {
 		var task *Task
 		if task, child, err = own.step.fork(spec, command); task != nil {
@@ -142,13 +148,19 @@ func (a *attempt) start(ctx context.Context, spec *TaskSpec, command launch.Comm
 	} else {
 		child, id, err = a.startAtGate(ctx, spec, command)
 	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if child != nil {
-		a.mu.Lock()
-		defer a.mu.Unlock()
 		a.children[child] = !command.OwnGroup
 		if a.stopped != "" && spec != nil {
 			child.Signal(a.stopSignal)
 		}
+		for _, signal := range a.missed[since:] {
+			child.Signal(signal)
+		}
+	}
+	if a.starting--; a.starting == 0 {
+		a.missed = nil
 	}
 	return child, id, err
 }
@@ -273,6 +285,9 @@ func (a *attempt) forward(signal syscall.Signal) {
 		fromKeyboard = err == nil && int(int32(foreground)) == unix.Getpgrp()
 	}
 	a.mu.Lock()
+	if a.starting > 0 && !cancels(signal) { // a cancel follows from stopped
+		a.missed = append(a.missed, signal)
+	}
 	for child, sharesTerminal := range a.children {
 		if !sharesTerminal || !fromKeyboard {
 			child.Signal(signal)
