@@ -62,6 +62,9 @@ type Options struct {
 	Resident bool
 	// LateExit is asked for a task's exit if its reporter ended without calling [Task.Exited].
 	LateExit func(taskID string) (Exit, bool)
+	// SpareDir is a private directory on another file system. While the store's disk is full, what a
+	// successor must know of running steps goes there, in files whose names contain ".jsonl".
+	SpareDir string
 	// Logger is told of trouble that no call can return. By default nothing is logged.
 	Logger *slog.Logger
 }

@@ -1,11 +1,14 @@
 package gather
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -66,9 +69,11 @@ type peakEntry struct {
 // tasks ended. It is a plain file, so a busy database never delays a start. Its owner holds a lock
 // on it, which the kernel drops when the owner dies. A nil journal takes entries and keeps none.
 type journal struct {
-	file *os.File
+	file  *os.File
+	spare string // where it goes on if its disk fills; may be empty
 
 	mu     sync.Mutex
+	rest   *os.File // the file at spare, once there is one
 	torn   bool
 	synced bool
 }
@@ -76,8 +81,51 @@ type journal struct {
 // createJournal fails with fs.ErrExist if a journal has this name.
 func (g *Gatherer) createJournal(name string, begin beginEntry) (*journal, error) {
 	begin.Version, begin.Boot, begin.PIDSpace, begin.Resident = journalVersion, g.host.boot, g.host.pidSpace, g.options.Resident
+	path := filepath.Join(g.journalDir(), name+".jsonl")
+	if g.options.SpareDir == "" {
+		return beginJournal(path, begin)
+	}
+	elsewhere := filepath.Join(g.options.SpareDir, name+".jsonl")
+	if _, err := os.Lstat(elsewhere); err == nil {
+		return nil, fs.ErrExist
+	}
+	j, err := beginJournal(path, begin)
+	if err == nil {
+		j.spare = g.spareOf(path)
+	} else if !errors.Is(err, fs.ErrExist) {
+		return beginJournal(elsewhere, begin)
+	}
+	return j, err
+}
+
+// spareOf returns where the journal at path can go on, or "".
+func (g *Gatherer) spareOf(path string) string {
+	if g.options.SpareDir == "" || filepath.Dir(path) != g.journalDir() {
+		return ""
+	}
+	return filepath.Join(g.options.SpareDir, filepath.Base(path)+".rest")
+}
+
+// journalPaths lists the journals of all open steps.
+func (g *Gatherer) journalPaths() (paths []string, err error) {
+	for _, dir := range [...]string{g.journalDir(), g.options.SpareDir} {
+		if dir == "" {
+			continue
+		}
+		files, failed := os.ReadDir(dir)
+		err = errors.Join(err, failed)
+		for _, file := range files {
+			if strings.HasSuffix(file.Name(), ".jsonl") {
+				paths = append(paths, filepath.Join(dir, file.Name()))
+			}
+		}
+	}
+	return paths, err
+}
+
+func beginJournal(path string, begin beginEntry) (*journal, error) {
 	for {
-		j, err := lockJournal(filepath.Join(g.journalDir(), name+".jsonl"), os.O_CREATE|os.O_EXCL, unix.LOCK_EX)
+		j, err := lockJournal(path, os.O_CREATE|os.O_EXCL, unix.LOCK_EX)
 		if errors.Is(err, errSwept) {
 			continue
 		}
@@ -117,6 +165,18 @@ func lockJournal(path string, create, lock int) (*journal, error) {
 	return &journal{file: file}, nil
 }
 
+// reread returns what a dead owner wrote, and makes the journal ready to go on.
+func (j *journal) reread(spare string) (*past, error) {
+	j.spare, j.torn = spare, true // its last line may be
+	var err error
+	if j.rest, err = os.OpenFile(spare, os.O_RDWR|os.O_APPEND, 0); errors.Is(err, fs.ErrNotExist) {
+		return readPast(j.file)
+	} else if err != nil {
+		return nil, err
+	}
+	return readPast(io.MultiReader(j.file, strings.NewReader("\n"), j.rest))
+}
+
 func (j *journal) write(e entry) error {
 	if j == nil {
 		return nil
@@ -130,7 +190,12 @@ func (j *journal) write(e entry) error {
 	if j.torn {
 		line = append([]byte{'\n'}, line...)
 	}
-	_, err = j.file.Write(append(line, '\n'))
+	line = append(line, '\n')
+	if _, err = cmp.Or(j.rest, j.file).Write(line); err != nil && j.rest == nil && j.spare != "" {
+		if j.rest, err = os.OpenFile(j.spare, os.O_WRONLY|os.O_APPEND|os.O_CREATE|os.O_TRUNC, 0o600); err == nil {
+			_, err = j.rest.Write(line)
+		}
+	}
 	j.torn = err != nil
 	return err
 }
@@ -163,15 +228,25 @@ func (j *journal) syncOnce() {
 
 // close leaves the journal to a successor.
 func (j *journal) close() {
-	if j != nil {
-		_ = unix.Flock(int(j.file.Fd()), unix.LOCK_UN) // a waiting child may share the descriptor
-		_ = j.file.Close()
+	if j == nil {
+		return
 	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	_ = unix.Flock(int(j.file.Fd()), unix.LOCK_UN) // a waiting child may share the descriptor
+	_, _ = j.file.Close(), j.rest.Close()
+	j.spare = ""
 }
 
 func (j *journal) remove() {
-	if j != nil {
-		_ = os.Remove(j.file.Name())
-		j.close()
+	if j == nil {
+		return
 	}
+	j.mu.Lock()
+	if j.spare = ""; j.rest != nil {
+		_ = os.Remove(j.rest.Name()) // first, lest it outlast a crash and join a later journal of this name
+	}
+	j.mu.Unlock()
+	_ = os.Remove(j.file.Name())
+	j.close()
 }

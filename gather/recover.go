@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,14 +35,10 @@ func (g *Gatherer) Recover(ctx context.Context) (Recovery, error) {
 	g.recovering.Lock()
 	defer g.recovering.Unlock()
 	var recovery Recovery
-	files, err := os.ReadDir(g.journalDir())
+	paths, err := g.journalPaths()
 	errs := []error{err}
 	var steps []*Step
-	for _, file := range files {
-		if !strings.HasSuffix(file.Name(), ".jsonl") {
-			continue
-		}
-		path := filepath.Join(g.journalDir(), file.Name())
+	for _, path := range paths {
 		s, err := g.takeOver(ctx, path)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("recovering %s: %w", path, err))
@@ -97,8 +90,7 @@ func (g *Gatherer) takeOver(ctx context.Context, path string) (*Step, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	j.torn = true // its last line may be
-	p, err := readPast(j.file)
+	p, err := j.reread(g.spareOf(path))
 	switch {
 	case err != nil:
 		j.close()

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-
-	"github.com/acctd/acctd/gather"
 )
 
 func newFlush(g *globals) *cobra.Command {
@@ -28,9 +26,9 @@ runs and other nodes are left alone. The exit status is 0 only if every record a
 			}
 			ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, fmt.Errorf("not finished within %v; raise --timeout", timeout))
 			defer cancel()
-			lateExit, done := g.standInForDaemon()
+			options, done := g.standInForDaemon()
 			defer done()
-			records, gatherer, err := g.openGatherer(ctx, cmd.ErrOrStderr(), gather.Options{LateExit: lateExit})
+			records, gatherer, err := g.openGatherer(ctx, cmd.ErrOrStderr(), options)
 			if err != nil {
 				return err
 			}

@@ -134,7 +134,7 @@ func serveRanks(ctx context.Context, gatherer *gather.Gatherer, records *store.S
 }
 
 // standInForDaemon is [daemon.StandIn] for this node's store. Errors show when that is opened.
-func (g *globals) standInForDaemon() (lateExit func(string) (gather.Exit, bool), done func()) {
+func (g *globals) standInForDaemon() (options gather.Options, done func()) {
 	c, _ := g.config()
 	dir, _ := g.storeDir()
 	return daemon.StandIn(filepath.Join(dir, c.Node))

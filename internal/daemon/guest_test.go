@@ -47,6 +47,9 @@ func TestGuestV2Daemon(t *testing.T) {
 	t.Log("a full disk")
 	n.wantToSurviveAFullDisk(func() { n.try("cat /dev/zero >state/filler") }, func() { n.run("rm state/filler") })
 
+	t.Log("a daemon that is killed on a full disk")
+	n.wantToSurviveAKillOnAFullDisk(func() { n.try("cat /dev/zero >state/filler") }, func() { n.run("rm state/filler") })
+
 	t.Log("a task that ends while the daemon is down, with the tracker pinned")
 	rank := n.hold("exec acctd exec --job pinned -- " + twoPhases)
 	n.stop(syscall.SIGKILL)
@@ -63,4 +66,28 @@ func TestGuestV2Daemon(t *testing.T) {
 	n.run(fmt.Sprintf(`find %s -depth -name cgroup.subtree_control | awk '{print length, $0}' | sort -rn | while read _ file; do echo -memory >$file; done`, scope.Unified))
 	job.finish()
 	wantEarlierFigures(t, n.onlyTask("j"))
+}
+
+func (n *node) wantToSurviveAKillOnAFullDisk(fill, free func()) {
+	// Its ranks come after the disk has filled, and are too many for the room left in its journal's page.
+	const ranks = 10
+	early := n.hold(fmt.Sprintf(`exec acctd run -q --job begun -- sh -c '
+		echo; read x; for i in $(seq %d); do acctd exec --rank $i -- workload anon=8; done; : >ran; until [ -e go ]; do sleep 1; done'`, ranks))
+	fill()
+	late := n.hold(`exec acctd exec --job homeless -- sh -c 'workload anon=16; echo; read x; exit 3'`)
+	_, err := early.stdin.Write([]byte("\n"))
+	must(n, err)
+	n.run("until [ -e ran ]; do sleep 0.2; done")
+	n.stop(syscall.SIGKILL)
+	late.finish()
+	free()
+	n.start().run(": >go")
+	early.finish()
+
+	task := n.onlyTask("homeless")
+	wantPeak(n, task, 16, record.Exact)
+	want(n, "the ending", ending(task.Outcome), "FAILED 3")
+	n.idle()
+	want(n, "the records of the step that had begun", len(n.tasks("-j begun")), ranks+1)
+	n.wantNothingLeft()
 }

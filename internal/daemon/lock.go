@@ -47,19 +47,20 @@ func lockStore(ctx context.Context, dir string) (*os.File, error) {
 }
 
 // StandIn lets another gatherer finish the steps of a daemon that is down, given the directory of
-// the node's store. It returns that gatherer's LateExit, which is nil if the steps are not its to finish.
-func StandIn(dir string) (lateExit func(taskID string) (gather.Exit, bool), done func()) {
+// the node's store. It returns options for that gatherer, which are empty if the steps are not its to finish.
+func StandIn(dir string) (options gather.Options, done func()) {
 	path := filepath.Join(dir, storeLock)
 	if _, err := os.Stat(path); err != nil {
-		return nil, func() {}
+		return options, func() {}
 	}
 	lock, err := lockFile(path, unix.LOCK_SH)
 	if err != nil {
-		return nil, func() {}
+		return options, func() {}
 	}
 	notes, _ := openNotebook(dir)
-	return notes.read, func() {
-		if left, err := os.ReadDir(filepath.Join(dir, "open")); err == nil && len(left) == 0 {
+	options = notes.lend(options)
+	return options, func() {
+		if !holdsJournals(filepath.Join(dir, "open")) && !holdsJournals(options.SpareDir) {
 			notes.sweep(func(string) bool { return false })
 		}
 		notes.close()

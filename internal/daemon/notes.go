@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -18,6 +20,7 @@ const maxNoteBytes = 1024
 
 // notebook holds a note for each running task, in which the task's parent writes the exit. Notes
 // outlive the daemon, so an exit needs no daemon at the time. A step may have one too; see [guests].
+// The gatherer's journals spill into the same directory when the disk is full.
 //
 // Only the daemon can enter the directory; the parent gets a descriptor, which also works from a
 // container. It lies in /dev/shm because a user can fill whatever they hold a descriptor of, and
@@ -105,6 +108,21 @@ func (n *notebook) remove(id string) {
 	}
 }
 
+// lend has a gatherer use the notebook.
+func (n *notebook) lend(options gather.Options) gather.Options {
+	if options.LateExit = n.read; n != nil {
+		options.SpareDir = n.dir.Name()
+	}
+	return options
+}
+
+func isJournal(entry os.DirEntry) bool { return strings.Contains(entry.Name(), ".jsonl") }
+
+func holdsJournals(dir string) bool {
+	entries, err := os.ReadDir(dir)
+	return err != nil || slices.ContainsFunc(entries, isJournal)
+}
+
 // sweep removes the notes of tasks and steps that are no longer open.
 func (n *notebook) sweep(open func(id string) bool) {
 	if n == nil {
@@ -112,7 +130,7 @@ func (n *notebook) sweep(open func(id string) bool) {
 	}
 	entries, _ := os.ReadDir(n.dir.Name())
 	for _, entry := range entries {
-		if !open(entry.Name()) {
+		if !isJournal(entry) && !open(entry.Name()) {
 			n.remove(entry.Name())
 		}
 	}

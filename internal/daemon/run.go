@@ -88,10 +88,10 @@ func Run(ctx context.Context, options Options) error {
 		log.Warn("exits that occur while the daemon is down will be unknown", "error", err)
 	}
 	defer notes.close()
-	g, err := gather.Open(ctx, gather.Options{
+	g, err := gather.Open(ctx, notes.lend(gather.Options{
 		Store: records, Cluster: c.Cluster, Node: c.Node, Interval: c.Interval.Duration, Peak: gather.PeakMode(c.Peak),
-		Stream: len(c.Sinks) > 0, Dedicated: true, Resident: true, LateExit: notes.read, Logger: log,
-	})
+		Stream: len(c.Sinks) > 0, Dedicated: true, Resident: true, Logger: log,
+	}))
 	if err != nil {
 		return err
 	}

@@ -56,6 +56,7 @@ type launch struct {
 	stderr string
 	status int
 	took   time.Duration
+	bare   time.Duration // of a launch without acctd that came right after, if any did
 }
 
 func plan(random *rand.Rand, tasks int) (launches []*launch) {
@@ -119,4 +120,13 @@ func (l *launch) run(ctx context.Context, n *node) {
 	}
 	_ = cmd.Wait()
 	l.stderr, l.status, l.took = stderr.String(), cmd.ProcessState.ExitCode(), time.Since(begun)
+}
+
+// timeBareLaunch tells a machine that has slowed down from an acctd that has.
+func timeBareLaunch(ctx context.Context, n *node) time.Duration {
+	begun := time.Now()
+	if exec.CommandContext(ctx, "sh", "-c", `seq 100 | xargs -P 100 -I{} "$0" anon=1`, n.workload).Run() != nil {
+		return 0
+	}
+	return time.Since(begun)
 }

@@ -56,6 +56,9 @@ func TestSoak(t *testing.T) {
 					break
 				}
 				launches[i].run(ctx, n)
+				if i%8 == 0 {
+					launches[i].bare = timeBareLaunch(ctx, n)
+				}
 			}
 			return nil
 		})
@@ -82,22 +85,32 @@ func TestSoak(t *testing.T) {
 	}
 	t.Logf("%d launches in %v, with %d kills of the daemon", len(launches), time.Since(begun).Round(time.Second), n.kills)
 
-	tenth := len(launches) / 10
-	first, last := launchTime(launches[:tenth]), launchTime(launches[len(launches)-tenth:])
-	t.Logf("median launch of short tasks: %v in the first tenth, %v in the last; ratio %.2f", first, last, float64(last)/float64(first))
+	logLaunchTimes(t, launches)
 	n.checkPromises(launches)
 }
 
-func launchTime(launches []*launch) time.Duration {
-	var times []time.Duration
-	for _, l := range launches {
-		if l.kind.name == "short" {
-			times = append(times, l.took)
+func logLaunchTimes(t *testing.T, launches []*launch) {
+	var ours, bare [10]time.Duration
+	for i := range ours {
+		var took, yardstick []time.Duration
+		for _, l := range launches[i*len(launches)/10 : (i+1)*len(launches)/10] {
+			if l.kind.name == "short" {
+				took = append(took, l.took)
+			}
+			if l.bare > 0 {
+				yardstick = append(yardstick, l.bare)
+			}
 		}
+		ours[i], bare[i] = median(took), median(yardstick)
 	}
+	t.Logf("median launch of short tasks in each tenth: %v; last over first %.2f", ours, float64(ours[9])/float64(ours[0]))
+	t.Logf("the same without acctd: %v; last over first %.2f", bare, float64(bare[9])/float64(bare[0]))
+}
+
+func median(times []time.Duration) time.Duration {
 	if len(times) == 0 {
 		return 0
 	}
 	slices.Sort(times)
-	return times[len(times)/2].Round(10 * time.Microsecond)
+	return times[len(times)/2].Round(time.Millisecond)
 }
