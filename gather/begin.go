@@ -28,7 +28,7 @@ type StepSpec struct {
 	Label string `json:"label,omitempty"`
 
 	// Owner is the launcher. Once it has exited, the step ends with its last task. Without an
-	// owner only [Step.End] ends it.
+	// owner only [Step.End] ends it, or the recovery after a gatherer that was not resident.
 	Owner Process `json:"owner,omitzero"`
 	// KillLeftovers has all processes killed when the step ends. Otherwise they are flagged and left alone.
 	KillLeftovers bool `json:"kill_leftovers,omitempty"`

@@ -54,7 +54,8 @@ func (g *Gatherer) rebuild(ctx context.Context, j *journal, p *past) (*Step, err
 	spec := p.begin.Spec
 	rebooted := p.begin.Boot != g.host.boot
 	pidsHold := !rebooted && p.begin.PIDSpace == g.host.pidSpace
-	if !pidsHold {
+	endDiedWithIt := spec.Owner.PID == 0 && !p.begin.Resident // only the dead process would have called End
+	if !pidsHold || endDiedWithIt {
 		spec.Owner = gonePID
 	}
 	found, err := g.readStored(ctx, spec.StepKey, spec.StepID(spec.Start), p)

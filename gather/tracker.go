@@ -68,7 +68,7 @@ func (g *Gatherer) lendCgroup() (sampler.Loan, error) {
 	if !g.host.site.HasMemory() {
 		return sampler.Loan{}, g.noMemoryCgroup()
 	}
-	spec := StepSpec{KillLeftovers: true}
+	spec := StepSpec{KillLeftovers: true, Owner: gonePID} // whoever takes it over is to end it at once
 	spec.JobKey = record.JobKey{Job: NewJobID(), UID: uint32(os.Geteuid())}
 	spec.Step = "selftest"
 	j, err := g.createJournal(spec.Job, beginEntry{Spec: spec})
