@@ -12,8 +12,9 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
+// mpirun is niced, since exec gives up on a daemon that so many ranks starve of an emulated CPU.
 func mpirun(tb testing.TB, ranks int) string {
-	return fmt.Sprintf("%s --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca plm isolated -n %d", testenv.NeedProgram(tb, "mpirun.openmpi"), ranks)
+	return fmt.Sprintf("nice -n 19 %s --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca plm isolated -n %d", testenv.NeedProgram(tb, "mpirun.openmpi"), ranks)
 }
 
 // oneHeavyRank gives rank 11 104 MiB and the others 8, for too short a time for any poll.
