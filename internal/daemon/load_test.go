@@ -54,7 +54,11 @@ func (n *node) adoptTrue(rank int) error {
 
 // It runs alone, since its forks would hold other tests' pipes open.
 func TestDescriptorsStayFlat(t *testing.T) {
-	const live, short, perLiveTask, slack = 256, 5000, 10, 24
+	const live, perLiveTask, slack = 256, 10, 24
+	short := 5000
+	if testing.Short() {
+		short = 300
+	}
 	n := newNode(t, "interval = '250ms'").start()
 	n.run("acctd run -- true; acctd tasks") // the store opens its connections
 	goroutines, descriptors := n.awaitTasks(0).Goroutines, n.descriptors()
