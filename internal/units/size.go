@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // Binary multiples of a byte.
@@ -18,12 +19,14 @@ const (
 
 const sizePrefixes = "KMGTP"
 
-var sizePattern = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?) ?(?:([KMGTP])(?:I?B)?|(B))?$`)
+var sizePattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?) ?(?:([KMGTP])(?:I?B)?|(B))?$`)
+})
 
 // ParseSize returns the bytes in a size such as 512M, 1.5G or 4GiB. As in Slurm, units are powers
 // of 1024 and a bare number is MiB.
 func ParseSize(text string) (int64, error) {
-	match := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
+	match := sizePattern().FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
 	if match == nil {
 		return 0, fmt.Errorf("%.40q is not a size; write a number and K, M, G or T, such as 512M", text)
 	}

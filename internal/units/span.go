@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -13,7 +14,9 @@ const day = 24 * time.Hour
 // maxLimit keeps every sum of a limit and a time of day far from overflow.
 const maxLimit = 3650 * day
 
-var slurmLimitPattern = regexp.MustCompile(`^(?:([0-9]{1,9})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?$`)
+var slurmLimitPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(?:([0-9]{1,9})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?$`)
+})
 
 // ParseLimit returns a time limit in one of Slurm's formats (M, M:S, H:M:S, D-H, D-H:M, D-H:M:S) or
 // with units, such as 90s or 1h30m. As in Slurm, 0, UNLIMITED and INFINITE give 0, which is no limit.
@@ -23,7 +26,7 @@ func ParseLimit(text string) (time.Duration, error) {
 		return 0, nil
 	}
 	var seconds float64
-	if match := slurmLimitPattern.FindStringSubmatch(lower); match != nil {
+	if match := slurmLimitPattern().FindStringSubmatch(lower); match != nil {
 		scales := [...]float64{day.Seconds(), 3600, 60, 1}
 		if match[1] == "" && match[4] == "" {
 			scales = [...]float64{0, 60, 1, 0}

@@ -62,7 +62,7 @@ func TestSlurmsTreeIsRecognised(t *testing.T) {
 		"/cg/system.slice/slurmd.service":                                false,
 		"/cg/user.slice/user-1.slice/acctd/uid_1/job_slurm/step_0/task0": false,
 	} {
-		if slurmTree.MatchString(path) != want {
+		if slurmTree().MatchString(path) != want {
 			t.Errorf("%s: want %v", path, want)
 		}
 	}

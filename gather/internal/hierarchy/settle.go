@@ -18,7 +18,7 @@ import (
 func (l Layout) Settle(ctx context.Context) (site Site, leave func()) {
 	site = l.Locate(os.Getpid())
 	home, onV2 := l.v2MemoryHome()
-	if site.HasMemory() || !onV2 || slurmTree.MatchString(home.Path) {
+	if site.HasMemory() || !onV2 || slurmTree().MatchString(home.Path) {
 		return site, func() {}
 	}
 	if err := stepAside(home); err != nil {

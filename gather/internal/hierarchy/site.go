@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,7 +17,9 @@ import (
 const collectorLeaf = "acctd.collector"
 
 // Slurm removes only the directories that it made, and reads OOM kills from them alone.
-var slurmTree = regexp.MustCompile(`/(slurm(_[^/]+)?/uid_[0-9]+/job_|[^/]*slurmstepd\.scope/)`)
+var slurmTree = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`/(slurm(_[^/]+)?/uid_[0-9]+/job_|[^/]*slurmstepd\.scope/)`)
+})
 
 // Site is where the trees for some process's tasks can hang without leaving its limits.
 type Site struct {
@@ -54,7 +57,7 @@ func (l Layout) Locate(pid int) Site {
 		site.Lack, site.Fix = err.Error(), "mount /proc"
 		return site
 	}
-	if slices.ContainsFunc(cgroups, func(p Place) bool { return slurmTree.MatchString(p.Path) }) {
+	if slices.ContainsFunc(cgroups, func(p Place) bool { return slurmTree().MatchString(p.Path) }) {
 		return Site{Lack: "this is a Slurm job, and its cgroups are Slurm's", Fix: "use the jobacct_gather/acctd plugin, and start the ranks with srun"}
 	}
 	for _, home := range cgroups {
