@@ -153,12 +153,28 @@ func (t *task) finish(interval time.Duration) (record.Usage, record.Flags) {
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &own)
 	t.exit = ExitOf(t.cmd.ProcessState.SysUsage().(*syscall.Rusage))
 	t.exit.ReadBytes, t.exit.WriteBytes, t.exit.InheritedRSSBytes = read, written, ExitOf(&own).MaxRSSBytes
+	t.forgetJoining()
 	t.Exited(t.exit)
 	if len(t.paths.Dirs()) > 0 {
 		testenv.Await(t.tb, "an empty cgroup", func() bool { return len(t.Processes()) == 0 })
 	}
 	t.Final(time.Now())
 	return t.Usage()
+}
+
+// forgetJoining drops what the shell used before it was in the cgroup. An emulated guest can stall for seconds,
+// and a stall that is charged to the shell would look like a task that had been moved out.
+func (t *task) forgetJoining() {
+	if t.cpu.dir == nil {
+		return
+	}
+	reader := cpuReader{dir: &directory{Dir: t.cpu.dir.Dir, budget: new(budget)}, v1: t.cpu.v1}
+	defer reader.dir.close()
+	var inside record.Usage
+	reader.read(&inside, &t.exit, new(buffer))
+	if t.exit.CPUUserUS.Add(t.exit.CPUSystemUS).Or(0) > inside.CPUUS().Or(maxNumber) {
+		t.exit.CPUUserUS, t.exit.CPUSystemUS = inside.CPUUserUS, inside.CPUSystemUS
+	}
 }
 
 // diskDir returns a directory whose files are page cache and not shared memory.

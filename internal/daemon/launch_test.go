@@ -82,8 +82,10 @@ func TestOpenMPIInsideRun(t *testing.T) {
 func TestLaunchesNeverMerge(t *testing.T) {
 	t.Parallel()
 	ompi := mpirun(t, 3) + ` sh -c 'acctd exec --job 42 -- true; true'`
-	// Two proxies stand for two nodes, which have no process in common.
-	mpich := testenv.NeedProgram(t, "mpiexec.hydra") + " -launcher fork -localhost 127.0.0.1 -hosts 127.0.0.2,127.0.0.3 -n 3 acctd exec --job 42 -- true"
+	// Two proxies stand for two nodes, which have no process in common. They do share a daemon here, to which a
+	// proxy that comes after the other has ended is the next launch. So ranks wait for each other, as in MPI_Init.
+	const meet = `sh -c ': >$$.here; until set -- *.here; [ $# = 6 ]; do sleep 0.05; done'`
+	mpich := testenv.NeedProgram(t, "mpiexec.hydra") + " -launcher fork -localhost 127.0.0.1 -hosts 127.0.0.2,127.0.0.3 -n 3 acctd exec --job 42 -- " + meet
 	const byHand = `for i in 0 1 2; do (timeout 600 acctd exec --job 42 --rank $i -- true; true) & done; wait`
 	for name, script := range map[string]string{
 		"Open MPI at once":     "mkdir a b; TMPDIR=$PWD/a " + ompi + " & TMPDIR=$PWD/b " + ompi + "; wait",
