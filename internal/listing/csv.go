@@ -22,7 +22,7 @@ func newCSV[T any](out io.Writer, toTerminal bool) *csvEncoder[T] {
 	return e
 }
 
-func (e *csvEncoder[T]) encode(row *T) error {
+func (e *csvEncoder[T]) Encode(row *T) error {
 	for i, key := range e.keys {
 		value, isText := cell(key.In(row))
 		if isText {
@@ -36,7 +36,7 @@ func (e *csvEncoder[T]) encode(row *T) error {
 	return e.out.Write(e.cells)
 }
 
-func (e *csvEncoder[T]) finish() error {
+func (e *csvEncoder[T]) Finish() error {
 	e.out.Flush()
 	return e.out.Error()
 }

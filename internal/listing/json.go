@@ -21,7 +21,7 @@ func newJSON[T any](out io.Writer) *jsonEncoder[T] {
 	return e
 }
 
-func (e *jsonEncoder[T]) encode(row *T) error {
+func (e *jsonEncoder[T]) Encode(row *T) error {
 	e.line.Reset()
 	if err := e.marshal.Encode(row); err != nil {
 		return err
@@ -30,7 +30,7 @@ func (e *jsonEncoder[T]) encode(row *T) error {
 	return err
 }
 
-func (*jsonEncoder[T]) finish() error { return nil }
+func (*jsonEncoder[T]) Finish() error { return nil }
 
 // escapeControls escapes what JSON allows in a string but a terminal would obey, such as U+009B.
 func escapeControls(line []byte) []byte {

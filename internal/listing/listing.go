@@ -48,8 +48,8 @@ func Of[T any](records []T) iter.Seq2[T, error] {
 
 // encoder writes the records of one listing.
 type encoder[T any] interface {
-	encode(*T) error
-	finish() error
+	Encode(*T) error
+	Finish() error
 }
 
 func list[T any](w io.Writer, format Format, records iter.Seq2[T, error], layout layout[T]) error {
@@ -67,13 +67,13 @@ func list[T any](w io.Writer, format Format, records iter.Seq2[T, error], layout
 	for row, err := range records {
 		if err != nil {
 			// What was read before the failure is still true.
-			_, _ = rows.finish(), out.Flush()
+			_, _ = rows.Finish(), out.Flush()
 			return err
 		}
 		current = row
-		if err := rows.encode(&current); err != nil {
+		if err := rows.Encode(&current); err != nil {
 			return err
 		}
 	}
-	return errors.Join(rows.finish(), out.Flush())
+	return errors.Join(rows.Finish(), out.Flush())
 }

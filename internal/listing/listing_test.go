@@ -59,7 +59,7 @@ func TestColourKeepsColumns(t *testing.T) {
 	var out strings.Builder
 	buffer := bufio.NewWriter(&out)
 	table := newTable(buffer, taskLayout(), true)
-	if err := errors.Join(table.encode(&failed), table.encode(new(sampleTask())), table.finish(), buffer.Flush()); err != nil {
+	if err := errors.Join(table.Encode(&failed), table.Encode(new(sampleTask())), table.Finish(), buffer.Flush()); err != nil {
 		t.Fatal(err)
 	}
 	if want := strings.Replace(write(t, Table, failed, sampleTask()), "FAILED", "\x1b[31mFAILED\x1b[0m", 1); out.String() != want {

@@ -34,7 +34,7 @@ func newTable[T any](out *bufio.Writer, layout layout[T], colour bool) *table[T]
 	return &table[T]{out: out, layout: layout, headings: append(layout.headings, figureHeadings()...), colour: colour}
 }
 
-func (t *table[T]) encode(row *T) error {
+func (t *table[T]) Encode(row *T) error {
 	cells, figures := t.layout.split(row)
 	t.estimated = t.estimated || figures.estimated()
 	t.held = append(t.held, tableRow{append(cells, figures.cells()...), figures.State})
@@ -44,7 +44,7 @@ func (t *table[T]) encode(row *T) error {
 	return t.release()
 }
 
-func (t *table[T]) finish() error {
+func (t *table[T]) Finish() error {
 	err := t.release()
 	if t.estimated {
 		_, err = t.out.WriteString(estimateMark + " is an estimate; --json has its bounds\n")
