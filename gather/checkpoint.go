@@ -21,8 +21,9 @@ func refreshAfter(age time.Duration) time.Duration {
 
 // journalPeak saves a peak that has grown by a hundredth. An estimate is built up from poll to
 // poll, and the tracker may not outlive us, so this is all that a successor is sure to have.
-func (s *Step) journalPeak(id string, usage *record.Usage, journaled *record.Int) {
-	if peak, last := usage.MaxRSSBytes.Or(0), journaled.Or(0); peak > last+last/100+1<<20 {
+// A successor finds samples through the RUNNING row, so until there is one each poll is saved.
+func (s *Step) journalPeak(id string, usage *record.Usage, journaled *record.Int, rowless bool) {
+	if peak, last := usage.MaxRSSBytes.Or(0), journaled.Or(0); rowless || peak > last+last/100+1<<20 {
 		*journaled = usage.MaxRSSBytes
 		s.journal.note(entry{Peak: &peakEntry{id, *usage}})
 	}

@@ -182,7 +182,7 @@ func (p *poller) report(s *Step, now time.Time) {
 		}
 		if !latest.idle {
 			t.polling.stale, linger = true, pollLinger
-			s.journalPeak(t.id, &latest.usage, &t.polling.journaled)
+			s.journalPeak(t.id, &latest.usage, &t.polling.journaled, !t.polling.announced)
 		}
 		t.gauge.mu.Unlock()
 	}
@@ -191,7 +191,7 @@ func (p *poller) report(s *Step, now time.Time) {
 	if s.gauge != nil {
 		whole := s.gauge.read()
 		total.MaxRSSBytes = total.MaxRSSBytes.Max(whole.usage.MaxRSSBytes)
-		s.journalPeak(s.id, &whole.usage, &s.polling.journaled)
+		s.journalPeak(s.id, &whole.usage, &s.polling.journaled, false)
 	}
 	s.polling.total = total
 	if p.g.options.Stream {

@@ -156,7 +156,7 @@ func (t *Task) mayHaveRun() bool {
 
 // prior returns the most that was known of a task or step: from its RUNNING row, the journal and its last sample.
 func (p *past) prior(id string, usage record.Usage, last record.Sample) record.Usage {
-	if noted, ok := p.peaks[id]; ok && noted.MaxRSSBytes.Or(0) > usage.MaxRSSBytes.Or(0) {
+	if noted, ok := p.peaks[id]; ok && (!usage.MaxRSSBytes.Known() || noted.MaxRSSBytes.Or(0) > usage.MaxRSSBytes.Or(0)) {
 		row := usage
 		usage = noted
 		last = latest(last, row)

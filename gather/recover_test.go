@@ -197,6 +197,22 @@ func TestRebootClosesRecordsAsNodeFail(t *testing.T) {
 	n.run(Job{Command: []string{"true"}}) // removes the parents too
 }
 
+// Its samples may be in the sinks by then, and its record must not say less than they do.
+func TestSmallTaskIsJournaledBeforeItHasARow(t *testing.T) {
+	n := newNode(t, Options{Interval: 10 * time.Millisecond})
+	ctx, cancel := context.WithCancel(t.Context())
+	var run errgroup.Group
+	defer func() { cancel(); _ = run.Wait() }()
+	run.Go(func() error {
+		_, err := n.Run(ctx, Job{Command: []string{"sleep", "1000"}})
+		return err
+	})
+	testenv.Await(t, "its CPU time in the journal", func() bool {
+		p, _ := readPast(strings.NewReader(readText(append(n.journals(), "")[0])))
+		return len(p.order) == 1 && p.prior(p.order[0], record.Usage{}, record.Sample{}).CPUUS().Known()
+	})
+}
+
 func TestBusyStoreDelaysTheCommitAndNotTheTask(t *testing.T) {
 	n := cgroupNode(t, Options{})
 	files, _ := filepath.Glob(filepath.Join(n.store.Dir(), "*.db"))

@@ -171,6 +171,7 @@ func TestLimitsBindEachUserApart(t *testing.T) {
 
 func TestClientsHandNothingToAnotherUsersSocket(t *testing.T) {
 	t.Parallel()
+	testenv.NeedRoot(t)
 	n := newNode(t)
 	n.run(fmt.Sprintf("mkdir own; chown %d own", ann))
 	n.hold("echo; exec " + as(t, ann) + "acctd serve --socket own/s --state-dir own/state")

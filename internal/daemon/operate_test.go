@@ -177,6 +177,7 @@ func TestRecordsWaitForTheSinkPastRetention(t *testing.T) {
 // The packaged unit takes CAP_SYS_NICE away, without which one thread cannot set another's slack.
 func TestAllThreadsHaveTimerSlackWithoutPrivilege(t *testing.T) {
 	t.Parallel()
+	testenv.NeedRoot(t)
 	n := newNode(t)
 	n.run(fmt.Sprintf("mkdir own; chown %d own", ann))
 	daemon := n.hold("echo $$; exec " + as(t, ann) + "acctd serve --socket own/s --state-dir own/state")
