@@ -33,7 +33,7 @@ type reading struct {
 	sample  record.Sample
 	usage   record.Usage
 	flags   record.Flags
-	idle    bool
+	fresh   bool      // the usage has changed since the poller last reported it
 	lastOOM time.Time // when the count of OOM kills last rose
 }
 
@@ -71,7 +71,7 @@ func (g *gauge) poll(now time.Time) {
 	if g.meter.Idle() {
 		g.mu.Lock()
 		changed := g.latest.sample.RSSBytes != sample.RSSBytes
-		g.latest.sample, g.latest.idle = sample, true
+		g.latest.sample = sample
 		g.absorbed.takeFrom(&g.latest.sample, &record.Usage{})
 		g.mu.Unlock()
 		if !changed {
@@ -90,7 +90,7 @@ func (g *gauge) keep(sample record.Sample, now time.Time) {
 	if usage.OOMKills.Or(0) > g.latest.usage.OOMKills.Or(0) {
 		g.latest.lastOOM = now
 	}
-	g.latest.sample, g.latest.usage, g.latest.flags, g.latest.idle = sample, usage, flags, false
+	g.latest.sample, g.latest.usage, g.latest.flags, g.latest.fresh = sample, usage, flags, true
 }
 
 // use runs work on the meter, and reports whether it returned in time. Work that did not is left

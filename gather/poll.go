@@ -180,8 +180,8 @@ func (p *poller) report(s *Step, now time.Time) {
 		if latest.sample.At == total.At {
 			p.samples = append(p.samples, record.TaskSample{ID: t.id, Rank: t.entry.Rank, Sample: latest.sample})
 		}
-		if !latest.idle {
-			t.polling.stale, linger = true, pollLinger
+		if latest.fresh {
+			latest.fresh, t.polling.stale, linger = false, true, pollLinger
 			s.journalPeak(t.id, &latest.usage, &t.polling.journaled, !t.polling.announced)
 		}
 		t.gauge.mu.Unlock()

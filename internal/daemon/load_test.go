@@ -32,13 +32,13 @@ func (n *node) awaitTasks(count int) wire.Status {
 }
 
 // adoptTrue does what acctd exec does, without the cost of starting that.
-func (n *node) adoptTrue(rank int) error {
+func (n *node) adoptTrue(rank, launcher int) error {
 	child, err := gather.StartChild([]string{"true"}, nil, nil)
 	if err != nil {
 		return err
 	}
 	request := wire.Adopt{Launch: wire.Launch{Job: "short", Run: "r"}, Rank: record.Known(int64(rank))}
-	task, err := n.Adopt(n.Context(), request, child.Process().PID, os.Getpid())
+	task, err := n.Adopt(n.Context(), request, child.Process().PID, launcher)
 	if err != nil {
 		return errors.Join(err, child.Abort())
 	}
@@ -65,10 +65,11 @@ func TestDescriptorsStayFlat(t *testing.T) {
 	job := n.hold(fmt.Sprintf(`exec acctd run -q -n %d -- sh -c '[ $ACCTD_RANK = 0 ] && echo; exec sleep 1000'`, live))
 	n.awaitTasks(live)
 
+	launcher := n.hold("echo; exec sleep 1000")
 	var ranks errgroup.Group
 	ranks.SetLimit(16)
 	for rank := range short {
-		ranks.Go(func() error { return n.adoptTrue(rank) })
+		ranks.Go(func() error { return n.adoptTrue(rank, launcher.Process.Pid) })
 	}
 	must(t, ranks.Wait())
 	n.awaitTasks(live)
@@ -85,6 +86,9 @@ func TestDescriptorsStayFlat(t *testing.T) {
 		t.Error("they grew")
 	}
 	want(t, "records", len(n.tasks("-j short")), short)
+	must(t, launcher.Process.Kill())
+	launcher.finish()
+	n.idle()
 }
 
 // cpu returns the daemon's CPU time, to the nanosecond.

@@ -24,7 +24,7 @@ func (n *node) awaitLog(file, text string, times int) {
 func TestReloadReachesRunningStepsAndRotationLosesNoLine(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "log_file = 'file'", "log_format = 'json'", "interval = '1h'").start()
-	n.hold(`exec acctd exec --job running -- sh -c 'echo; read x'`)
+	rank := n.hold(`exec acctd exec --job running -- sh -c 'echo; read x'`)
 	want(t, "debug lines before the reload", strings.Count(n.read("file"), "DEBUG"), 0)
 	n.configure("log_file = 'file'", "log_format = 'json'", "interval = '10ms'", "log_level = 'debug'")
 	n.signal(syscall.SIGHUP)
@@ -42,6 +42,8 @@ func TestReloadReachesRunningStepsAndRotationLosesNoLine(t *testing.T) {
 			must(t, err)
 		}
 	}
+	rank.finish()
+	n.idle()
 	n.stop(syscall.SIGTERM)
 	next := 0
 	for _, line := range parseLines[struct{ Error string }](t, n.run("cat file.? file")) {
