@@ -217,12 +217,34 @@ func TestCPUTimeSpentOutsideTheCgroupIsFlagged(t *testing.T) {
 
 func TestIdleTaskIsReadNowAndThen(t *testing.T) {
 	c := openCapture(t, "v2-6.1", Target{})
-	first := c.Poll(c.now)
+	c.Poll(c.now)
+	first := c.Poll(c.now.Add(settleTime))
 	c.write("unified/memory.stat", "anon 4096\n")
 	if sample := c.Poll(c.now.Add(4 * time.Minute)); !c.Idle() || sample.RSSBytes != first.RSSBytes {
 		t.Errorf("an idle task's memory was read: %+v", sample)
 	}
 	within(t, "memory after a reclaim", c.Poll(c.now.Add(5*time.Minute)).RSSBytes, 4096, 0)
+}
+
+func TestMemoryThatLagsBehindATaskFallingAsleepIsReadAgain(t *testing.T) {
+	for name, target := range map[string]Target{"task": {}, "step": {Group: true}} {
+		t.Run(name, func(t *testing.T) {
+			c := openCapture(t, "v2-6.1", target)
+			for burst := int64(1); burst <= 2; burst++ {
+				c.write("unified/cpu.stat", fmt.Sprintf("usage_usec %d000000\nuser_usec %[1]d000000\nsystem_usec 0\n", burst))
+				c.now = c.now.Add(time.Second)
+				lagging := c.Poll(c.now).RSSBytes.Or(0)
+				c.write("unified/memory.stat", fmt.Sprintf("anon %d\n", burst*100*mebibyte))
+				within(t, "memory before the kernel is sure to have caught up", c.Poll(c.now.Add(time.Second)).RSSBytes, lagging, 0)
+				c.now = c.now.Add(settleTime)
+				settled := c.Poll(c.now)
+				within(t, "memory afterwards", settled.RSSBytes, burst*100*mebibyte, 0)
+				if !c.Idle() || settled.MaxRSSBytes.Or(0) < settled.RSSBytes.Or(0) {
+					t.Errorf("idle: %v, with the sample %+v", c.Idle(), settled)
+				}
+			}
+		})
+	}
 }
 
 func TestSwapIsFlagged(t *testing.T) {

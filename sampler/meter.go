@@ -34,6 +34,7 @@ type Meter struct {
 	idle     bool
 	partial  bool      // some I/O was missed
 	thorough time.Time // when everything is next read, even if the task is idle
+	settles  time.Time // when the last reading of memory is to be repeated; zero if it has been
 
 	storage      atomic.Int64 // file data moved; members add to their group's
 	storageKnown atomic.Bool

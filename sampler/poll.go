@@ -16,6 +16,8 @@ const (
 	thoroughEvery = 30 * time.Second
 	// idleRest is how much longer an idle task goes unread, though the kernel may reclaim its memory.
 	idleRest = 5*time.Minute - thoroughEvery
+	// settleTime is how long memory.stat may lag. The kernel adds in small changes every 2 s, by a timer that can be late.
+	settleTime = 5 * time.Second
 )
 
 // pass is one reading of a meter.
@@ -45,8 +47,8 @@ func (m *Meter) poll(p pass) record.Sample {
 	defer m.end(p.into)
 	wasIdle := m.idle
 	m.idle = m.stoodStill(p)
-	if m.idle && !p.final && p.now.Before(m.thorough.Add(idleRest)) {
-		if !wasIdle {
+	if settled := m.justSettled(p.now); m.idle && !settled && !p.final && p.now.Before(m.thorough.Add(idleRest)) {
+		if !wasIdle && !m.group {
 			m.checkStillInside(p.into)
 		}
 		return m.sample
@@ -74,6 +76,18 @@ func (m *Meter) poll(p pass) record.Sample {
 	s.MaxRSSBytes, s.CPUUserUS, s.CPUSystemUS = u.MaxRSSBytes, u.CPUUserUS, u.CPUSystemUS
 	s.ReadBytes, s.WriteBytes, s.MajorFaults = u.ReadBytes, u.WriteBytes, u.MajorFaults
 	return m.sample
+}
+
+// justSettled is true once in each rest, when memory.stat has caught up with the task's last work.
+func (m *Meter) justSettled(now time.Time) bool {
+	switch {
+	case !m.idle:
+		m.settles = now.Add(settleTime)
+	case !m.settles.IsZero() && !now.Before(m.settles):
+		m.settles = time.Time{}
+		return true
+	}
+	return false
 }
 
 // begin returns a buffer to pass to end, or nil if the meter is closed.
