@@ -64,6 +64,27 @@ func (r *memoryReader) readCharged(into *buffer) (ok, rose bool) {
 	return peak.Known(), rose
 }
 
+func readCurrent(dir *directory, v1 bool, into *buffer) record.Int {
+	if v1 {
+		return number(dir.readOnce("memory.usage_in_bytes", into))
+	}
+	return number(dir.readOnce("memory.current", into))
+}
+
+// chargedResident works out resident memory from the charge, which is never stale. memory.stat can be,
+// by any amount and for up to 2 s, if the kernel flushed an ancestor while the cgroup was changing.
+func (r *memoryReader) chargedResident(into *buffer) record.Int {
+	current, ok := readCurrent(r.dir, r.v1, into).Get()
+	if !ok {
+		return record.Int{}
+	}
+	kernel := r.stat.kernel
+	if r.v1 {
+		kernel = number(r.dir.readOnce("memory.kmem.usage_in_bytes", into))
+	}
+	return record.Known(max(current-kernel.Or(0)-r.stat.cache().Or(0), 0))
+}
+
 // readWindow returns the high-water marks since the last call, as far as they can be had. With more
 // to come, it starts the next window.
 func (r *memoryReader) readWindow(more bool, h *host, into *buffer) (w window) {

@@ -72,13 +72,6 @@ func (m *Meter) readStart(resumed bool) (start peak.Start, ok bool) {
 	return start, ok
 }
 
-func readCurrent(dir *directory, v1 bool, into *buffer) record.Int {
-	if v1 {
-		return number(dir.readOnce("memory.usage_in_bytes", into))
-	}
-	return number(dir.readOnce("memory.current", into))
-}
-
 // readMarks spares a tracked cgroup the windows, which only an estimate needs.
 func (m *Meter) readMarks(p pass) (w window) {
 	r := &m.memory
@@ -198,7 +191,9 @@ func (m *Meter) crossCheck(reading peak.Reading, into *buffer) bool {
 			return true
 		}
 		if pause > 32*time.Millisecond {
-			return moving // counters that never stand still cannot be compared
+			// Counters that never stand still cannot be compared.
+			charged, ok := m.memory.chargedResident(into).Get()
+			return moving || (ok && abs(reading.Total-charged) <= margin)
 		}
 		before := reading
 		time.Sleep(pause)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/internal/testenv"
 	"github.com/acctd/acctd/record"
@@ -229,6 +230,40 @@ func TestTrackedMeters(t *testing.T) {
 		if n := testing.AllocsPerRun(50, func() { step.exactPeak(record.Peak{}, pass{}) }); n != 0 {
 			t.Errorf("%v allocations", n)
 		}
+	})
+}
+
+func TestStaleMemoryStatLeavesThePeakExact(t *testing.T) {
+	s := trackedSampler(t, ownRealm(t))
+	mib := 8 + 4*s.host.lagBytes()/mebibyte
+	// freeze makes the meter read memory.stat as it is now for good, which the kernel does only by chance.
+	freeze := func(t *testing.T, task *task) {
+		text, err := os.ReadFile(task.paths.Memory + "/memory.stat")
+		path := t.TempDir() + "/memory.stat"
+		if err := errors.Join(err, os.WriteFile(path, text, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		fd, err := openAt(unix.AT_FDCWD, path, unix.O_RDONLY)
+		if err != nil {
+			t.Fatal(err)
+		}
+		task.memory.statFile.eager = true
+		task.memory.statFile.keep(fd, &s.budget)
+	}
+
+	t.Run("memory that has gone", func(t *testing.T) {
+		task := newTask(t, s, testenv.NewCgroup(t), Target{})
+		holder := holdIn(t, task.paths, int(mib*mebibyte))
+		freeze(t, task)
+		endHolder(holder)
+		wantTracked(t, task.Meter, record.Exact, mib)
+	})
+
+	t.Run("memory that has come", func(t *testing.T) {
+		task := newTask(t, s, testenv.NewCgroup(t), Target{})
+		freeze(t, task)
+		holdIn(t, task.paths, int(mib*mebibyte))
+		wantTracked(t, task.Meter, record.Exact, mib)
 	})
 }
 
