@@ -46,6 +46,7 @@ type gauge struct {
 	mu       sync.Mutex
 	latest   reading
 	absorbed absorbed
+	news     []func(meter) // what the meter must be told before its next use
 }
 
 func newGauge(m meter) *gauge { return &gauge{meter: m, turn: make(chan struct{}, 1)} }
@@ -67,6 +68,7 @@ func (g *gauge) poll(now time.Time) {
 	if g.meter == nil {
 		return
 	}
+	g.catchUp()
 	sample := g.meter.Poll(now)
 	if g.meter.Idle() {
 		g.mu.Lock()
@@ -105,7 +107,7 @@ func (g *gauge) use(limit time.Duration, work func(meter)) bool {
 	}
 	done := make(chan struct{})
 	go func() {
-		if g.meter != nil {
+		if g.catchUp(); g.meter != nil {
 			work(g.meter)
 		}
 		<-g.turn
@@ -116,6 +118,27 @@ func (g *gauge) use(limit time.Duration, work func(meter)) bool {
 		return true
 	case <-timer.C:
 		return false
+	}
+}
+
+// tell is use for what must not be lost. A meter that is busy for longer hears it before its next use.
+func (g *gauge) tell(limit time.Duration, news func(meter)) {
+	g.mu.Lock()
+	g.news = append(g.news, news)
+	g.mu.Unlock()
+	g.use(limit, func(meter) {})
+}
+
+// catchUp passes on the news. The caller has the turn.
+func (g *gauge) catchUp() {
+	g.mu.Lock()
+	all := g.news
+	g.news = nil
+	g.mu.Unlock()
+	for _, news := range all {
+		if g.meter != nil {
+			news(g.meter)
+		}
 	}
 }
 

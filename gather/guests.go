@@ -3,6 +3,7 @@ package gather
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/acctd/acctd/internal/procfile"
 	"github.com/acctd/acctd/record"
@@ -10,6 +11,9 @@ import (
 
 // maxGenerations bounds the search for a launcher among a rank's ancestors.
 const maxGenerations = 32
+
+// disownWait is how long a rank's start waits for a poll of its launcher, which would count it.
+const disownWait = 500 * time.Millisecond
 
 // absorbed is what a launcher's counters owe to ranks that are tasks of their own. The kernel adds a
 // child's counters to those of the parent that reaps it, whatever their cgroups.
@@ -51,7 +55,7 @@ func (t *Task) findLauncher() {
 	}
 	s.mu.Unlock()
 	if t.launcher != nil && t.launcher.cgroup == nil {
-		t.launcher.gauge.use(stallAfter, func(m meter) { m.Disown(t.entry.Process.PID) })
+		t.launcher.gauge.tell(disownWait, func(m meter) { m.Disown(t.entry.Process.PID) })
 	}
 }
 

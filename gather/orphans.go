@@ -71,7 +71,7 @@ func (o *orphanage) sweep(g *Gatherer) {
 			task = o.originOf(g, pid)
 			o.claimed[pid] = task
 			if task != nil {
-				task.gauge.use(readTimeout, func(m meter) { m.Claim(pid) })
+				task.gauge.use(readTimeout, func(m meter) { m.Claim(pid) }) // not tell: later, the pid may be another's
 			}
 		}
 		o.reapIfExited(pid, task)
@@ -89,7 +89,7 @@ func (o *orphanage) reapIfExited(pid int, task *Task) {
 	}
 	delete(o.claimed, pid)
 	if _, used, err := child.Reap(); err == nil && task != nil {
-		task.gauge.use(readTimeout, func(m meter) { m.Reaped(used) })
+		task.gauge.tell(readTimeout, func(m meter) { m.Reaped(used) })
 	}
 }
 
