@@ -101,8 +101,8 @@ func TestSurvivorsAreLeftAloneAndRemovalWaits(t *testing.T) {
 	if _, err := n.Recover(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	if !survivor.alive() || !before[0].Flags.Has(record.Leftovers) || n.Health().StuckSteps != 1 {
-		t.Errorf("alive: %v; %+v; %+v", survivor.alive(), before[0].Outcome, n.Health())
+	if !survivor.Alive() || !before[0].Flags.Has(record.Leftovers) || n.Health().StuckSteps != 1 {
+		t.Errorf("alive: %v; %+v; %+v", survivor.Alive(), before[0].Outcome, n.Health())
 	}
 	_ = syscall.Kill(pid, syscall.SIGKILL)
 	testenv.Await(t, "the cgroup's removal", func() bool {

@@ -41,7 +41,7 @@ func (s *Step) dropEarlierOffer(spec TaskSpec) {
 		return
 	}
 	earlier := found.(*Task)
-	if _, ran := earlier.lateExit(); ran || earlier.entry.Process.alive() || !earlier.entry.Reporter.alive() {
+	if _, ran := earlier.lateExit(); ran || earlier.entry.Process.Alive() || !earlier.entry.Reporter.Alive() {
 		return
 	}
 	earlier.Abandon()

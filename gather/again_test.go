@@ -75,7 +75,7 @@ func TestLauncherStartsAgainWithAFreshProcess(t *testing.T) {
 	if err != nil || len(result.Tasks) != 1 || result.Tasks[0].State != record.Completed {
 		t.Fatalf("got %+v, %v", result, err)
 	}
-	if len(books.offers) != 2 || books.offers[0].PID == books.offers[1].PID || books.offers[0].alive() {
+	if len(books.offers) != 2 || books.offers[0].PID == books.offers[1].PID || books.offers[0].Alive() {
 		t.Errorf("the offers were %+v", books.offers)
 	}
 	if log := readText(filepath.Join(dir, "log")); log != "ran\n" {

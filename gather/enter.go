@@ -33,7 +33,7 @@ func (s *Step) Adopt(spec TaskSpec) (*Task, error) {
 		if spec.Process.PID == 0 {
 			return nil
 		}
-		if !spec.Process.alive() {
+		if !spec.Process.Alive() {
 			return fmt.Errorf("process %d: %w", spec.Process.PID, os.ErrProcessDone)
 		}
 		t.findLauncher()
@@ -61,7 +61,7 @@ func (s *Step) AdoptAux(process Process) error {
 	if s.isClosed() {
 		return ErrEnded
 	}
-	if s.cgroup == nil || !process.alive() {
+	if s.cgroup == nil || !process.Alive() {
 		return nil
 	}
 	if _, ok := s.cgroup.Admits(s.g.host.layout, process.PID); !ok {

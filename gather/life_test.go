@@ -103,7 +103,7 @@ func TestLeftoversAreKilledAndCounted(t *testing.T) {
 	if task.State != record.Cancelled || !task.Flags.Has(record.Leftovers) || task.Flags.Has(record.Unkillable) || task.CPUUS().Or(0) < 200_000 {
 		t.Errorf("got %+v", task)
 	}
-	if ProcessNow(pid).alive() {
+	if ProcessNow(pid).Alive() {
 		t.Error("the orphan is alive")
 	}
 	n.assertClean(task.Job)

@@ -69,7 +69,7 @@ func (t *Task) PollPeak(limit time.Duration) record.Usage {
 func (g *Gatherer) Settle(ctx context.Context) {
 	defer g.commits.hurry()()
 	for _, s := range g.Steps() {
-		orphaned := s.spec.Owner.PID != 0 && !s.spec.Owner.alive()
+		orphaned := s.spec.Owner.PID != 0 && !s.spec.Owner.Alive()
 		until(ctx, func() bool { return s.ctx.Err() != nil || s.settled(orphaned) })
 	}
 }

@@ -41,7 +41,8 @@ func (p Process) await(ctx context.Context) error {
 	return nil
 }
 
-func (p Process) alive() bool {
+// Alive reports whether the process has yet to exit. One that cannot be looked up counts as alive.
+func (p Process) Alive() bool {
 	if p.PID <= 0 {
 		return false
 	}

@@ -136,7 +136,7 @@ func (t *Task) reopenGauge(prior record.Usage) *gauge {
 		target.Cgroup = t.cgroup.View()
 	}
 	g := newGauge(t.step.g.sampler.Meter(target))
-	if t.entry.Process.alive() {
+	if t.entry.Process.Alive() {
 		g.meter.Follow(t.entry.Process.PID)
 	} else if t.cgroup == nil && len(t.entry.Cgroup) > 0 { // nothing is left to read
 		g.close()

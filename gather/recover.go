@@ -126,7 +126,7 @@ func (g *Gatherer) finishEnded(ctx context.Context, steps []*Step, recovery *Rec
 	for i, s := range steps {
 		tasks := s.Tasks()
 		ended := slices.DeleteFunc(slices.Clone(tasks), func(t *Task) bool { return t.mainAlive() })
-		over := s.previous != nil || (len(ended) == len(tasks) && !s.spec.Owner.alive())
+		over := s.previous != nil || (len(ended) == len(tasks) && !s.spec.Owner.Alive())
 		if over {
 			ended, awaited[i] = tasks, append(awaited[i], s.done)
 		} else {
@@ -182,5 +182,5 @@ func (t *Task) mainAlive() bool {
 	if t.entry.Process.PID == 0 { // its pid was never written down, or means nothing to us
 		return t.cgroup != nil && t.cgroup.Occupied()
 	}
-	return t.entry.Process.alive() || t.entry.Reporter.alive()
+	return t.entry.Process.Alive() || t.entry.Reporter.Alive()
 }

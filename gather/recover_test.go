@@ -140,7 +140,7 @@ func TestRecoverySparesRunningTasksLiveRunsAndOtherNodes(t *testing.T) {
 		n.must(n.acctd("n1", "flush"))
 		return states(dead) == " COMPLETED RUNNING" || states(dead) == " UNKNOWN RUNNING"
 	})
-	if !ProcessNow(liveRank).alive() || !ProcessNow(deadRank).alive() || len(n.cgroupsOf(elsewhere)) == 0 {
+	if !ProcessNow(liveRank).Alive() || !ProcessNow(deadRank).Alive() || len(n.cgroupsOf(elsewhere)) == 0 {
 		t.Fatal("flush touched what was not its to touch")
 	}
 

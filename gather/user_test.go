@@ -90,7 +90,7 @@ func TestUserWithoutACgroup(t *testing.T) {
 	output, _ = u.acctd("run", "-q", "--job", "b", "--mem", "1G", "--", "sh", "-c",
 		testenv.Workload(t)+" orphan=0,300; setsid sh -c 'echo $$ >pid; exec sleep 600' & until [ -s pid ]; do sleep 0.05; done")
 	orphan, _ := strconv.Atoi(awaitFile(t, filepath.Join(u.home, "pid")))
-	if ProcessNow(orphan).alive() {
+	if ProcessNow(orphan).Alive() {
 		_ = syscall.Kill(orphan, syscall.SIGKILL)
 		t.Error("the orphan outlived the run")
 	}

@@ -1,8 +1,10 @@
 package daemon_test
 
 import (
+	"database/sql"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -146,11 +148,25 @@ func TestLoneCommandsAreStepsOfTheirJob(t *testing.T) {
 func TestReusedRendezvousIsAnotherRun(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()
-	for range 3 {
-		n.run(`for r in 4 5; do TORCHELASTIC_RUN_ID=none RANK=$r LOCAL_RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 MASTER_ADDR=n0 MASTER_PORT=29500 acctd exec -- true; done; true`)
+	launchThrice := func() {
+		for range 3 {
+			n.run(`for r in 4 5; do TORCHELASTIC_RUN_ID=none RANK=$r LOCAL_RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 MASTER_ADDR=n0 MASTER_PORT=29500 acctd exec -- true; done; true`)
+		}
 	}
+	launchThrice()
 	n.idle()
 	want(t, "the runs' ranks", launchesOf(n.tasks("")), "4 5 | 4 5 | 4 5")
+
+	files, _ := filepath.Glob(n.dir + "/state/n1/*.db")
+	db, err := sql.Open("sqlite", files[0]+"?_txlock=immediate&_pragma=busy_timeout(60000)")
+	must(t, err)
+	defer db.Close()
+	busy, err := db.Begin()
+	must(t, err)
+	launchThrice()
+	must(t, busy.Rollback())
+	n.idle()
+	want(t, "the ranks after a busy store", launchesOf(n.tasks("")), "4 5"+strings.Repeat(" | 4 5", 5))
 }
 
 func TestLastingLauncherKeepsFewStepsOpen(t *testing.T) {

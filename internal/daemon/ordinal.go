@@ -12,8 +12,8 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// ordinalLimit bounds each wait for the store, since a rank is waiting too.
-const ordinalLimit = 500 * time.Millisecond
+// ordinalLimit bounds the wait for the store, since a rank is waiting too.
+const ordinalLimit = time.Second
 
 // counted returns the id that tells the launches with one key apart.
 func counted(key *record.StepKey, repeat wire.Repeat) *string {
@@ -42,35 +42,41 @@ func ordinalOf(id, first string) int {
 	return ordinal
 }
 
-// firstOrdinal looks in the store for earlier launches with the same claim.
+// firstOrdinal looks for earlier launches with the same claim.
 func (s *Server) firstOrdinal(ctx context.Context, spec gather.StepSpec, claim wire.Launch) int {
 	if spec.Run == "" || (claim.OnRepeat == "" && !claim.Reused) {
 		return 1
 	}
-	if claim.Reused {
-		s.settle(ctx, ordinalLimit) // the last such launch may have ended a moment ago
-	}
-	ctx, cancel := context.WithTimeout(ctx, ordinalLimit)
-	defer cancel()
-	query := record.Query{Jobs: []record.Selector{record.Selector(spec.Job)}, UIDs: []uint32{spec.UID}}
-	if !claim.Reused { // only this launcher can have made the claim
-		age := time.Duration(gather.ProcessNow(0).Ticks-spec.Owner.Ticks+1) * 10 * time.Millisecond
-		query.Duplicates, query.Since = true, record.At(time.Now().Add(-age))
-	}
-	ordinal := 1
-	for earlier, err := range s.store.Steps(ctx, query) {
-		if err != nil {
-			break
+	ordinal, first := 1, *counted(&spec.StepKey, claim.OnRepeat)
+	follow := func(earlier record.StepKey, ended func() bool) {
+		id := counted(&earlier, claim.OnRepeat)
+		n := ordinalOf(*id, first)
+		if *id = first; earlier.Job != spec.Job || earlier.Run != spec.Run || earlier.Origin != spec.Origin || earlier.UID != spec.UID {
+			return
 		}
-		id := counted(&earlier.StepKey, claim.OnRepeat)
-		n := ordinalOf(*id, *counted(&spec.StepKey, claim.OnRepeat))
-		if *id = *counted(&spec.StepKey, claim.OnRepeat); earlier.Job != spec.Job || earlier.Run != spec.Run || earlier.Origin != spec.Origin {
-			continue
-		}
-		if n > 0 && earlier.Step == spec.Step && earlier.Attempt == spec.Attempt && earlier.State.Final() {
+		if n > 0 && earlier.Step == spec.Step && earlier.Attempt == spec.Attempt && ended() {
 			n++
 		}
 		ordinal = max(ordinal, n)
+	}
+	query := record.Query{Jobs: []record.Selector{record.Selector(spec.Job)}, UIDs: []uint32{spec.UID}}
+	if claim.Reused {
+		// The last such launch may not be stored yet. A step is listed until it is, so this order misses none.
+		for _, step := range s.gatherer.Steps() {
+			open := step.Spec()
+			follow(open.StepKey, func() bool { return !open.Owner.Alive() })
+		}
+	} else { // only this launcher can have made the claim
+		age := time.Duration(gather.ProcessNow(0).Ticks-spec.Owner.Ticks+1) * 10 * time.Millisecond
+		query.Duplicates, query.Since = true, record.At(time.Now().Add(-age))
+	}
+	ctx, cancel := context.WithTimeout(ctx, ordinalLimit)
+	defer cancel()
+	for stored, err := range s.store.Steps(ctx, query) {
+		if err != nil {
+			break
+		}
+		follow(stored.StepKey, stored.State.Final)
 	}
 	return ordinal
 }

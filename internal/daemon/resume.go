@@ -5,10 +5,14 @@ import (
 	"encoding/json"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/record"
 )
+
+// resumeLimit bounds the wait for the store, since ranks may be waiting for the daemon.
+const resumeLimit = 500 * time.Millisecond
 
 // resume knows again the clients' steps that the gatherer took over from an earlier daemon.
 func (s *Server) resume(ctx context.Context) {
@@ -20,7 +24,7 @@ func (s *Server) resume(ctx context.Context) {
 			running[live.Step.StepKey] = append(running[live.Step.StepKey], task.Task.Rank)
 		}
 	}
-	s.settle(ctx, ordinalLimit) // a task that has just had its final poll is neither running nor stored
+	s.settle(ctx, resumeLimit) // a task that has just had its final poll is neither running nor stored
 	for _, step := range steps {
 		spec := step.Spec()
 		ranks := func() map[record.Int]bool { return s.pastRanks(ctx, spec, running[spec.StepKey]) }
