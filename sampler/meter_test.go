@@ -150,7 +150,9 @@ func TestNestedProcessesAreListed(t *testing.T) {
 	task := cgroupTask(t)
 	script := `for d; do mkdir -p "$d/a/b" && echo $$ >"$d/a/b/cgroup.procs"; done; exec "$0" anon=4 crowd=1,0 hold=600000`
 	task.start("/bin/sh", append([]string{"-c", script, testenv.Workload(t)}, task.paths.Dirs()...)...)
-	task.await("both processes", func(s record.Sample) bool { return s.RSSBytes.Or(0) > 3*mebibyte && s.Processes == record.Known(2) })
+	// In turn, since one poll can count the shell's mkdir and then find the workload's memory.
+	task.await("the workload", func(s record.Sample) bool { return s.RSSBytes.Or(0) > 3*mebibyte })
+	task.await("both processes", func(s record.Sample) bool { return s.Processes == record.Known(2) })
 	if pids := task.Processes(); len(pids) != 2 || !slices.Contains(pids, task.cmd.Process.Pid) {
 		t.Errorf("the processes are %v", pids)
 	}
