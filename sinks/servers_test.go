@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"math"
 	"strings"
 	"testing"
@@ -82,7 +83,10 @@ func compareSamples(n *node, s *testenv.Influx) string {
 		got[fmt.Sprint(point.Tags["job"], " ", point.Tags["rank"], " ", point.MS)] = true
 	}
 	if len(want) == 0 || !maps.Equal(got, want) {
-		return fmt.Sprintf("the server has %d points for %d samples", len(got), len(want))
+		missing := slices.DeleteFunc(slices.Sorted(maps.Keys(want)), func(sample string) bool { return got[sample] })
+		status, err := n.feed("main", store.Polls).Status(n.t.Context())
+		return fmt.Sprintf("the server has %d points for %d samples, and lacks %q; the feed: %+v, %v",
+			len(got), len(want), missing[:min(len(missing), 50)], status, err)
 	}
 	return ""
 }
