@@ -28,7 +28,7 @@ linters:
           deny:
             - {pkg: github.com/acctd/acctd, desc: record imports nothing of ours}
         store:
-          files: ["**/store/**", "**/internal/schema/**", "!$test"]
+          files: ["**/store/**", "**/internal/base/schema/**", "!$test"]
           deny:
             - {pkg: github.com/acctd/acctd/sampler, desc: the store never reads the kernel}
             - {pkg: github.com/acctd/acctd/sinks, desc: data flows from the store to the sinks}
@@ -44,19 +44,19 @@ linters:
           deny:
             - {pkg: github.com/acctd/acctd/sinks, desc: a dead server must not be able to touch a job}
         readers:
-          files: ["**/sinks/**", "**/internal/report/**", "**/internal/outlier/**", "**/internal/sacct/**", "**/internal/listing/**", "!$test"]
+          files: ["**/sinks/**", "**/internal/output/report/**", "**/internal/analysis/outlier/**", "**/internal/output/sacct/**", "**/internal/output/listing/**", "!$test"]
           deny:
             - {pkg: github.com/acctd/acctd/gather, desc: sinks and reports read records and never the kernel}
             - {pkg: github.com/acctd/acctd/sampler, desc: sinks and reports read records and never the kernel}
         libraries:
           files: ["**/gather/**", "**/sinks/**", "**/sampler/**", "**/store/**", "!$test"]
           deny:
-            - {pkg: github.com/acctd/acctd/internal/daemon, desc: libraries stand below the program}
-            - {pkg: github.com/acctd/acctd/internal/config, desc: libraries stand below the program}
-            - {pkg: github.com/acctd/acctd/internal/report, desc: libraries stand below the program}
-            - {pkg: github.com/acctd/acctd/internal/outlier, desc: libraries stand below the program}
+            - {pkg: github.com/acctd/acctd/internal/node/daemon, desc: libraries stand below the program}
+            - {pkg: github.com/acctd/acctd/internal/node/config, desc: libraries stand below the program}
+            - {pkg: github.com/acctd/acctd/internal/output/report, desc: libraries stand below the program}
+            - {pkg: github.com/acctd/acctd/internal/analysis/outlier, desc: libraries stand below the program}
         cgroups:
-          files: ["!**/gather/internal/hierarchy/**", "!**/internal/testenv/**", "!$test"]
+          files: ["!**/gather/internal/hierarchy/**", "!**/internal/dev/testenv/**", "!$test"]
           deny:
             - {pkg: github.com/containerd/cgroups, desc: only gather/internal/hierarchy makes or removes a cgroup}
   exclusions:

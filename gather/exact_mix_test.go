@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 // workloadMix is a run of the workload program, and what it must hold. Sizes are in MiB.

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/acctd/acctd/internal/procfile"
+	"github.com/acctd/acctd/internal/base/procfile"
 	"github.com/acctd/acctd/record"
 )
 

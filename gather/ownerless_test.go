@@ -3,7 +3,7 @@ package gather
 import (
 	"testing"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 func (n *node) recoverAll() {

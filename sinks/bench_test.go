@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 // BenchmarkLag measures how old a sample is when InfluxDB first shows it, with a poll each second.

@@ -7,7 +7,7 @@ import (
 
 	sqlite3 "modernc.org/sqlite/lib"
 
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 )
 

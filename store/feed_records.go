@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 )
 

@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"slices"
 
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store/internal/blob"
 )

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"iter"
 
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 )
 

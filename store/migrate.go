@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
 )
 
 // applicationID marks a database as ours. It spells "acct".

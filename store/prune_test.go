@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/acctd/acctd/internal/schema/schematest"
+	"github.com/acctd/acctd/internal/base/schema/schematest"
 	"github.com/acctd/acctd/record"
 )
 

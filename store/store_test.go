@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/acctd/acctd/internal/schema/schematest"
+	"github.com/acctd/acctd/internal/base/schema/schematest"
 	"github.com/acctd/acctd/record"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/sacct"
+	"github.com/acctd/acctd/internal/output/sacct"
 )
 
 func newAcct(g *globals) *cobra.Command {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/acctd/acctd/internal/compat"
+	"github.com/acctd/acctd/internal/dev/compat"
 )
 
 func TestListingOfCommands(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/sacct"
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
+	"github.com/acctd/acctd/internal/output/sacct"
 	"github.com/acctd/acctd/record"
 )
 

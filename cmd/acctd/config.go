@@ -3,7 +3,7 @@ package main
 import (
 	"cmp"
 
-	"github.com/acctd/acctd/internal/config"
+	"github.com/acctd/acctd/internal/node/config"
 )
 
 // config returns the configuration, which is read once. Flags and the environment override the file.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/acctd/acctd/internal/schema/schematest"
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/listing"
+	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/record"
 )
 

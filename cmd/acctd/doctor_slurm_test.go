@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 func TestDoctorComparesSlurmVersions(t *testing.T) {

@@ -6,12 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/daemon/wrap"
+	"github.com/acctd/acctd/internal/node/exec"
 	"github.com/acctd/acctd/record"
 )
 
 func newExec(g *globals) *cobra.Command {
-	var rank wrap.Rank
+	var rank exec.Rank
 	var number int64
 	cmd := &cobra.Command{
 		Use:   "exec [flags] -- COMMAND [ARG...]",

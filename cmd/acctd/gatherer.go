@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/listing"
+	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/store"
 )
 

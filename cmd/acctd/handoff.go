@@ -10,11 +10,11 @@ import (
 	"path/filepath"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/config"
-	"github.com/acctd/acctd/internal/daemon"
-	"github.com/acctd/acctd/internal/daemon/client"
-	"github.com/acctd/acctd/internal/daemon/wire"
-	"github.com/acctd/acctd/internal/daemon/wrap"
+	"github.com/acctd/acctd/internal/node/client"
+	"github.com/acctd/acctd/internal/node/config"
+	"github.com/acctd/acctd/internal/node/daemon"
+	"github.com/acctd/acctd/internal/node/exec"
+	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/store"
 )
 
@@ -119,7 +119,7 @@ func handOff(ctx context.Context, g *globals, f *runFlags, job gather.Job, stder
 func announceStep(socket string, stderr io.Writer) func(gather.StepInfo) []string {
 	return func(step gather.StepInfo) []string {
 		showNotices(stderr, step)
-		return wrap.Variables(socket, step)
+		return exec.Variables(socket, step)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/importer"
+	"github.com/acctd/acctd/internal/output/importer"
 )
 
 func newImport(g *globals) *cobra.Command {

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/listing"
+	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/store"
 )
 

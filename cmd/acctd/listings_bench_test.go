@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 const ranksPerJob = 100

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 // TestReadmeCommands runs each line of the README's sh blocks as written, in order.

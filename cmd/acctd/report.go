@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/report"
+	"github.com/acctd/acctd/internal/output/report"
 	"github.com/acctd/acctd/record"
 )
 

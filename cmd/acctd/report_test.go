@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/acctd/acctd/internal/testenv"
-	"github.com/acctd/acctd/internal/units"
+	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/config"
+	"github.com/acctd/acctd/internal/node/config"
 )
 
 // globals holds the flags that every command takes. Each is empty unless the user gave it.

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/units"
+	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/record"
 )
 

@@ -6,9 +6,9 @@ import (
 	"io"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/listing"
-	"github.com/acctd/acctd/internal/report"
-	"github.com/acctd/acctd/internal/units"
+	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/output/listing"
+	"github.com/acctd/acctd/internal/output/report"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/config"
-	"github.com/acctd/acctd/internal/daemon"
-	"github.com/acctd/acctd/internal/destination"
+	"github.com/acctd/acctd/internal/node/config"
+	"github.com/acctd/acctd/internal/node/daemon"
+	"github.com/acctd/acctd/internal/node/destination"
 	"github.com/acctd/acctd/store"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/acctd/acctd/internal/config"
-	"github.com/acctd/acctd/internal/destination"
+	"github.com/acctd/acctd/internal/node/config"
+	"github.com/acctd/acctd/internal/node/destination"
 	"github.com/acctd/acctd/sinks"
 	"github.com/acctd/acctd/store"
 )

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/daemon/client"
-	"github.com/acctd/acctd/internal/daemon/wire"
-	"github.com/acctd/acctd/internal/units"
+	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/node/client"
+	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
 )

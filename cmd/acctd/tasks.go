@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/internal/listing"
+	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/daemon/top"
-	"github.com/acctd/acctd/internal/listing"
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
+	"github.com/acctd/acctd/internal/output/listing"
+	"github.com/acctd/acctd/internal/output/top"
 	"github.com/acctd/acctd/record"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/schema/schematest"
+	"github.com/acctd/acctd/internal/base/schema/schematest"
 	"github.com/acctd/acctd/record"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/acctd/acctd/internal/schema/schematest"
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
 	"github.com/acctd/acctd/store"

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
 )
 
 var (

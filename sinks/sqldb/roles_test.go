@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/acctd/acctd/internal/schema/schematest"
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
 )

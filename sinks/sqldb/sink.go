@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
 )

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 func TestBuildRefusesWhatItDoesNotKnow(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 // workEnv names the work directory, and tells a test that it is already inside its cluster.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 )
 

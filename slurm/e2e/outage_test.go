@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 )
 

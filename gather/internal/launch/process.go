@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"github.com/acctd/acctd/internal/procfile"
+	"github.com/acctd/acctd/internal/base/procfile"
 )
 
 // ticksPerSecond is USER_HZ, the unit of the start times in /proc on every Linux port.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 func TestRegisterAgainKeepsCounters(t *testing.T) {

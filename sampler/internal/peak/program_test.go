@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 // availableHooks asks the kernel what it has, so that a hook that fails to load fails the test.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 const mib = 1 << 20

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/acctd/acctd/internal/testenv"
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 func TestManyUsersAttachOnce(t *testing.T) {

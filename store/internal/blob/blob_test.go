@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/acctd/acctd/internal/schema"
-	"github.com/acctd/acctd/internal/schema/schematest"
+	"github.com/acctd/acctd/internal/base/schema"
+	"github.com/acctd/acctd/internal/base/schema/schematest"
 	"github.com/acctd/acctd/record"
 )
 

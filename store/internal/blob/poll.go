@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 
-	"github.com/acctd/acctd/internal/schema"
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 )
 

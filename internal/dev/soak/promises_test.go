@@ -1,0 +1,153 @@
+//go:build soak
+
+package soak
+
+import (
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/acctd/acctd/internal/dev/testenv"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
+)
+
+// breaches counts the ways in which promises were broken, and shows the first few of each.
+type breaches struct {
+	n      *node
+	counts map[string]int
+}
+
+func (b breaches) add(promise, format string, args ...any) {
+	if b.counts[promise]++; b.counts[promise] <= 3 {
+		b.n.t.Errorf("%s: %s", promise, fmt.Sprintf(format, args...))
+	}
+}
+
+func (n *node) checkPromises(launches []*launch) {
+	b := breaches{n, map[string]int{}}
+	// Left to itself the daemon must clear everything, so no flush helps it.
+	testenv.Await(n.t, "the last journal to go", func() bool {
+		open, _ := filepath.Glob(filepath.Join(n.state, "n1", "open", "*"))
+		return len(open) == 0
+	})
+	n.t.Logf("at rest: %+v", n.vitals())
+	if err := n.stopDaemon(syscall.SIGTERM); err != nil {
+		n.t.Errorf("the daemon stopped with %v", err)
+	}
+	n.checkLeaks(b)
+	if output, err := n.command("flush", "--timeout", "5m").CombinedOutput(); err != nil {
+		n.t.Errorf("flush: %v\n%s", err, output)
+	}
+	stored := n.checkRecords(b, launches)
+	n.checkSinks(b, stored, launches)
+	if len(b.counts) > 0 {
+		n.t.Errorf("breaches: %v", b.counts)
+	}
+}
+
+// checkRecords compares the store with the ledger, and returns the number of task records.
+func (n *node) checkRecords(b breaches, launches []*launch) int {
+	records, err := store.OpenAll(n.t.Context(), n.state)
+	n.must(err)
+	defer records.Close()
+	byJob := map[string]*launch{}
+	for _, l := range launches {
+		byJob[l.job] = l
+	}
+	counts, sources, stored, recovered := map[string]int{}, map[record.Source]int{}, 0, 0
+	for task, err := range records.Tasks(n.t.Context(), record.Query{}) {
+		n.must(err)
+		counts[fmt.Sprint(task.Job, " ", task.Rank, " ", task.Attempt)]++
+		sources[task.MaxRSSSource]++
+		if stored++; task.Flags.Has(record.Recovered) {
+			recovered++
+		}
+		checkTask(b, &task, byJob[task.Job])
+	}
+	ran, unaccounted, refused := 0, 0, 0
+	for _, l := range launches {
+		// With no daemon, exec says so and runs its program unmeasured; run refuses a full disk.
+		excused := strings.Count(l.stderr, "without accounting")
+		if l.status == 125 && len(l.said) == 0 && strings.Contains(l.stderr, "full") {
+			refused++
+		} else if l.status != l.kind.status {
+			b.add("6, never hangs or kills a job", "%s ended with %d after %v: %s", l.job, l.status, l.took, l.stderr)
+		}
+		for _, name := range l.said {
+			ran++
+			if count := counts[name]; count == 0 && excused > 0 {
+				excused--
+				unaccounted++
+			} else if count != 1 {
+				b.add("1, one record", "task %q has %d records: %s", name, count, l.stderr)
+			}
+			delete(counts, name)
+		}
+	}
+	for name := range counts {
+		b.add("1, no record of what never ran", "task %q", name)
+	}
+	n.t.Logf("%d tasks ran, %d of them unmeasured after exec's warning; %d launches refused a full disk; %d records, %d recovered; by source: %v",
+		ran, unaccounted, refused, stored, recovered, sources)
+	return stored
+}
+
+func checkTask(b breaches, task *record.Task, l *launch) {
+	k, peak := l.kind, task.MaxRSSBytes.Or(0)
+	if k.name == "placed" && task.ExitCode == record.Known(9) {
+		b.add("3, one attach", "%+v", task)
+	} else if task.State != k.state || !task.End.Known() || !task.CPUUS().Known() {
+		b.add("1, a complete record", "%+v: %s", task, l.stderr)
+	}
+	if peak == 0 || (k.mib > 0 && !testenv.NearPeak(peak, k.mib<<20)) || task.MaxRSSHighBytes.Or(peak) < k.mib<<20 {
+		b.add("2, true figures", "%+v", task)
+	}
+	if task.Flags.Has(record.CgroupLost) || task.Flags.Has(record.PollMissed) {
+		b.add("4, record first", "%+v", task)
+	}
+}
+
+func (n *node) checkLeaks(b breaches) {
+	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && strings.Contains(path, "/acctd") {
+			b.add("5, no cgroup leaks", "%s", path)
+		}
+		return nil
+	})
+	procs, err := procfs.AllProcs()
+	n.must(err)
+	for _, proc := range procs {
+		if stat, err := proc.Stat(); err == nil && stat.State != "Z" && (stat.Comm == "workload" || stat.Comm == "acctd" || stat.Comm == "sleep") {
+			b.add("5, no process leaks", "%d (%s)", stat.PID, stat.Comm)
+		}
+	}
+	// The tracker's last user unpins it only if no entry is left.
+	for _, pattern := range []string{"/sys/fs/bpf/acctd*", "/dev/shm/acctd*"} {
+		if left, _ := filepath.Glob(pattern); len(left) > 0 {
+			b.add("5, no map entry or note leaks", "%v", left)
+		}
+	}
+}
+
+func (n *node) checkSinks(b breaches, stored int, launches []*launch) {
+	var delivered, unfinished int
+	db := n.sql.Open(n.t, testenv.SQLDatabase)
+	n.must(db.QueryRow("SELECT count(*), count(*) FILTER (WHERE state = 'RUNNING') FROM tasks").Scan(&delivered, &unfinished))
+	if delivered != stored || unfinished > 0 {
+		b.add("1, delivered to SQL", "%d of %d records, %d of them unfinished", delivered, stored, unfinished)
+	}
+	jobs := map[string]bool{}
+	for _, point := range n.influx.Points(n.t, "acctd_step", "max_rss_bytes") {
+		jobs[point.Tags["job"]] = true
+	}
+	for _, l := range launches {
+		if len(l.said) > strings.Count(l.stderr, "without accounting") && !jobs[l.job] {
+			b.add("1, delivered to InfluxDB", "job %s has no point", l.job)
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"iter"
+	"time"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/node/wire"
+	"github.com/acctd/acctd/record"
+)
+
+// patience is how long a query waits for its next line.
+const patience = time.Minute
+
+// Tasks streams the tasks that match and that the caller may read.
+func (c Client) Tasks(ctx context.Context, query record.Query) iter.Seq2[record.Task, error] {
+	return stream[record.Task](ctx, c, wire.OpTasks, query)
+}
+
+// Steps streams the steps that match and that the caller may read.
+func (c Client) Steps(ctx context.Context, query record.Query) iter.Seq2[record.Step, error] {
+	return stream[record.Step](ctx, c, wire.OpSteps, query)
+}
+
+// History streams the samples of the tasks that match and that the caller may read.
+func (c Client) History(ctx context.Context, query record.Query) iter.Seq2[record.History, error] {
+	return stream[record.History](ctx, c, wire.OpHistory, query)
+}
+
+// Close makes a Client a reader like the store's. There is nothing to close.
+func (Client) Close() error { return nil }
+
+// Live streams the running steps that the caller may read.
+func (c Client) Live(ctx context.Context) iter.Seq2[gather.LiveStep, error] {
+	return stream[gather.LiveStep](ctx, c, wire.OpLive, nil)
+}
+
+// Status asks the daemon how it is doing.
+func (c Client) Status(ctx context.Context) (wire.Status, error) {
+	return ask[wire.Status](ctx, c, wire.OpStatus, nil)
+}
+
+func stream[Row any](ctx context.Context, c Client, op wire.Op, request any) iter.Seq2[Row, error] {
+	return func(yield func(Row, error) bool) {
+		var none Row
+		ctx, giveUp := context.WithCancelCause(ctx)
+		defer giveUp(nil)
+		x, err := c.send(ctx, op, request)
+		if err != nil {
+			yield(none, err)
+			return
+		}
+		defer x.close()
+		silence := time.AfterFunc(patience, func() { giveUp(ErrSilent) })
+		defer silence.Stop()
+		for {
+			silence.Reset(patience)
+			row, isRow, err := readRow[Row](x.conn)
+			silence.Stop() // the caller may take its time
+			if err != nil {
+				yield(none, c.failure(ctx, err))
+			}
+			if err != nil || !isRow || !yield(row, nil) {
+				return
+			}
+		}
+	}
+}
+
+func readRow[Row any](conn *wire.Conn) (row Row, isRow bool, err error) {
+	line, files, err := conn.ReadLine()
+	files.Close()
+	if err != nil {
+		return row, false, err
+	}
+	text, isRow := bytes.CutPrefix(line, []byte(wire.RowPrefix))
+	if !isRow {
+		return row, false, decodeReply(line, nil)
+	}
+	err = wire.Decode(bytes.TrimSuffix(text, []byte("}")), &row)
+	return row, true, err
+}

@@ -1,0 +1,110 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/acctd/acctd/internal/base/units"
+)
+
+// DefaultSocket is where the daemon listens unless it is told otherwise.
+const DefaultSocket = "/run/acctd/acctd.sock"
+
+// Daemon is the keys of acctd serve.
+type Daemon struct {
+	Interval Duration `toml:"interval"`
+	Peak     string   `toml:"peak"` // auto, exact or estimate
+
+	LogLevel  string `toml:"log_level"`  // debug, info, warn or error
+	LogFormat string `toml:"log_format"` // text or json
+	LogFile   string `toml:"log_file"`   // empty for standard error
+
+	OperatorGroup         string `toml:"operator_group"` // a name or number; its members read all records
+	MaxConnectionsPerUser int    `toml:"max_connections_per_user"`
+	MaxTasksPerUser       int    `toml:"max_tasks_per_user"`
+
+	RetentionAge  Duration `toml:"retention_age"`  // 0 for no limit
+	RetentionSize Size     `toml:"retention_size"` // 0 for no limit
+
+	MetricsAddress string `toml:"metrics_address"` // empty for no metrics
+	MetricsPerTask bool   `toml:"metrics_per_task"`
+}
+
+func daemonDefaults() Daemon {
+	return Daemon{
+		Interval: Duration{time.Second}, Peak: "auto",
+		LogLevel: "info", LogFormat: "text",
+		MaxConnectionsPerUser: 1024, MaxTasksPerUser: 4096,
+		RetentionAge: Duration{90 * 24 * time.Hour}, RetentionSize: Size{2 * units.GiB},
+	}
+}
+
+// Level returns LogLevel as slog knows it.
+func (d *Daemon) Level() slog.Level {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(d.LogLevel)) // check has passed it
+	return level
+}
+
+// CheckInterval returns an error unless tasks can be polled that often.
+func CheckInterval(interval time.Duration) error {
+	if interval < 10*time.Millisecond || interval > time.Hour {
+		return fmt.Errorf("%v must be from 10ms to 1h", interval)
+	}
+	return nil
+}
+
+func (d *Daemon) check(dir string) error {
+	resolve(dir, &d.LogFile)
+	for _, key := range []struct {
+		name  string
+		fault error
+	}{
+		{"interval", CheckInterval(d.Interval.Duration)},
+		{"peak", chooseWord(&d.Peak, "auto", "exact", "estimate")},
+		{"log_level", chooseWord(&d.LogLevel, "debug", "info", "warn", "error")},
+		{"log_format", chooseWord(&d.LogFormat, "text", "json")},
+		{"max_connections_per_user", checkPositive(d.MaxConnectionsPerUser)},
+		{"max_tasks_per_user", checkPositive(d.MaxTasksPerUser)},
+		{"metrics_address", checkListenAddress(d.MetricsAddress)},
+	} {
+		if key.fault != nil {
+			return at(key.name, key.fault)
+		}
+	}
+	return nil
+}
+
+// chooseWord checks that word is one of the choices, in any letter case, and makes it lower case.
+func chooseWord(word *string, choices ...string) error {
+	lower := strings.ToLower(strings.TrimSpace(*word))
+	if !slices.Contains(choices, lower) {
+		return fmt.Errorf("%.40q is not one of %s", *word, strings.Join(choices, ", "))
+	}
+	*word = lower
+	return nil
+}
+
+func checkPositive(n int) error {
+	if n < 1 {
+		return errors.New("must be at least 1")
+	}
+	return nil
+}
+
+func checkListenAddress(address string) error {
+	if address == "" {
+		return nil
+	}
+	_, port, err := net.SplitHostPort(address)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+		return fmt.Errorf(`%.80q is not a host and port, such as "127.0.0.1:9464"`, address)
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/acctd/acctd/internal/dev/testenv"
+)
+
+func readSource(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(testenv.Root(t), path))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestTheExample(t *testing.T) {
+	text := readSource(t, "packaging/acctd.toml")
+	want := mustParse(t, "")
+	if got := mustParse(t, text); !reflect.DeepEqual(got, want) {
+		t.Errorf("as shipped it gives %+v", got)
+	}
+	got := mustParse(t, regexp.MustCompile(`(?m)^#(\S)`).ReplaceAllString(text, "$1"))
+	if len(got.Sinks) != 3 {
+		t.Errorf("it has the sinks %+v", got.Sinks)
+	}
+	// These have no default that a file could spell.
+	got.Sinks, got.Node, got.StateDir, got.Socket, got.LogFile, got.OperatorGroup, got.MetricsAddress = nil, want.Node, "", "", "", "", ""
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("it shows the defaults as %+v, but they are %+v", got, want)
+	}
+}
+
+func TestEveryKeyIsInTheManual(t *testing.T) {
+	manual := readSource(t, "docs/config.md")
+	for _, name := range knownKeys(reflect.TypeFor[Config](), "") {
+		if name != "sink" && !strings.Contains(manual, "`"+strings.TrimPrefix(name, "sink.")+"`") {
+			t.Errorf("docs/config.md lacks %s", name)
+		}
+	}
+}

@@ -1,0 +1,93 @@
+//go:build guest
+
+package daemon_test
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/acctd/acctd/internal/dev/testenv"
+	"github.com/acctd/acctd/record"
+)
+
+func TestGuestV2OpenMPIInsideRun(t *testing.T) {
+	n := newNode(t)
+	n.cgroup = new(testenv.NewCgroup(t))
+	n.run("exec acctd run -- " + mpirun(t, 16) + oneHeavyRank)
+	tasks := n.tasks("")
+	if len(tasks) == 0 || tasks[0].Rank.Known() {
+		t.Fatalf("want the launcher first, with no rank: %+v", tasks)
+	}
+	wantOneHeavyRank(t, tasks[1:], record.Exact)
+	want(t, "cgroups left", n.run("find "+n.cgroup.Unified+" -mindepth 1 -type d"), "")
+}
+
+func TestGuestV2OpenMPIInAPopulatedCgroup(t *testing.T) {
+	n := newNode(t, "peak = 'estimate'").start()
+	n.cgroup = new(testenv.NewCgroup(t))
+	n.run(mpirun(t, 16) + oneHeavyRank)
+	n.wantNothingLeft()
+	tasks := n.tasks("")
+	wantOneHeavyRank(t, tasks, record.Procfs)
+	want(t, "flagged as not moved", tasks[11].Flags.Has(record.NotMoved), true)
+}
+
+// The daemon's start is the slow part in a guest, so these share one.
+func TestGuestV2Daemon(t *testing.T) {
+	n := newNode(t, "interval = '100ms'")
+	must(t, os.Mkdir(n.dir+"/state", 0o700))
+	must(t, syscall.Mount("tmpfs", n.dir+"/state", "tmpfs", 0, "size=4m"))
+	t.Cleanup(func() { _ = syscall.Unmount(n.dir+"/state", syscall.MNT_DETACH) })
+	must(t, syscall.Mount("bpf", "/sys/fs/bpf", "bpf", 0, ""))
+	t.Cleanup(func() { _ = syscall.Unmount("/sys/fs/bpf", syscall.MNT_DETACH) })
+	n.start()
+
+	t.Log("a full disk")
+	n.wantToSurviveAFullDisk(func() { n.try("cat /dev/zero >state/filler") }, func() { n.run("rm state/filler") })
+
+	t.Log("a daemon that is killed on a full disk")
+	n.wantToSurviveAKillOnAFullDisk(func() { n.try("cat /dev/zero >state/filler") }, func() { n.run("rm state/filler") })
+
+	t.Log("a task that ends while the daemon is down, with the tracker pinned")
+	rank := n.hold("exec acctd exec --job pinned -- " + twoPhases)
+	n.stop(syscall.SIGKILL)
+	rank.finish()
+	wantTwoPhases(t, n.start().onlyTask("pinned"), record.Exact)
+
+	t.Log("a user's run in a delegated cgroup, whose memory controller is taken away")
+	scope := testenv.NewCgroup(t)
+	n.run(fmt.Sprintf("chown -R %d %s", ann, scope.Unified))
+	n.cgroup = &scope
+	job := n.hold("exec " + as(t, ann) + `acctd run -q --job j -- sh -c 'workload anon=64 burn=200; echo; read x; true'`)
+	n.cgroup = nil
+	n.awaitPeak()
+	n.run(fmt.Sprintf(`find %s -depth -name cgroup.subtree_control | awk '{print length, $0}' | sort -rn | while read _ file; do echo -memory >$file; done`, scope.Unified))
+	job.finish()
+	wantEarlierFigures(t, n.onlyTask("j"))
+}
+
+func (n *node) wantToSurviveAKillOnAFullDisk(fill, free func()) {
+	// Its ranks come after the disk has filled, and are too many for the room left in its journal's page.
+	const ranks = 10
+	early := n.hold(fmt.Sprintf(`exec acctd run -q --job begun -- sh -c '
+		echo; read x; for i in $(seq %d); do acctd exec --rank $i -- workload anon=8; done; : >ran; until [ -e go ]; do sleep 1; done'`, ranks))
+	fill()
+	late := n.hold(`exec acctd exec --job homeless -- sh -c 'workload anon=16; echo; read x; exit 3'`)
+	_, err := early.stdin.Write([]byte("\n"))
+	must(n, err)
+	n.run("until [ -e ran ]; do sleep 0.2; done")
+	n.stop(syscall.SIGKILL)
+	late.finish()
+	free()
+	n.start().run(": >go")
+	early.finish()
+
+	task := n.onlyTask("homeless")
+	wantPeak(n, task, 16, record.Exact)
+	want(n, "the ending", ending(task.Outcome), "FAILED 3")
+	n.idle()
+	want(n, "the records of the step that had begun", len(n.tasks("-j begun")), ranks+1)
+	n.wantNothingLeft()
+}

@@ -1,0 +1,56 @@
+package launcher
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/acctd/acctd/internal/node/wire"
+	"github.com/acctd/acctd/record"
+)
+
+// RunVariable holds the run of the job that acctd run started.
+const RunVariable = "ACCTD_RUN"
+
+// findJob returns the job that the launch is part of, if any. Those that tend to run inside the
+// others come first.
+func findJob(env environment) (wire.Launch, bool) {
+	for _, find := range []func(environment) wire.Launch{acctdJob, fluxJob, slurmJob, pbsJob} {
+		job := find(env)
+		if record.CheckID("", job.Job) == nil && record.CheckID("", job.Run) == nil {
+			job.Attempt = max(job.Attempt, 1)
+			return job, true
+		}
+	}
+	return wire.Launch{}, false
+}
+
+func acctdJob(env environment) wire.Launch {
+	attempt, _ := env.number("ACCTD_ATTEMPT")
+	return wire.Launch{Job: env["ACCTD_JOB"], Run: env[RunVariable], Attempt: int(attempt)}
+}
+
+func fluxJob(env environment) wire.Launch {
+	// Flux writes its ids with "ƒ", and takes "f" in its place. They repeat in nested instances.
+	id := strings.Replace(env["FLUX_JOB_ID"], "ƒ", "f", 1)
+	return wire.Launch{Job: id, Run: digest("flux", id, env["FLUX_JOB_ID_PATH"])[:16]}
+}
+
+func slurmJob(env environment) wire.Launch {
+	restarts, _ := env.number("SLURM_RESTART_COUNT")
+	job := wire.Launch{Job: env["SLURM_JOB_ID"], Run: slurmRun(env), Attempt: int(restarts) + 1}
+	job.JobName, job.Account, job.Partition = env["SLURM_JOB_NAME"], env["SLURM_JOB_ACCOUNT"], env["SLURM_JOB_PARTITION"]
+	if array, index := env["SLURM_ARRAY_JOB_ID"], env["SLURM_ARRAY_TASK_ID"]; array != "" && index != "" {
+		job.Job, job.JobRaw = array+"_"+index, job.Job
+	}
+	return job
+}
+
+func slurmRun(env environment) string { return digest("slurm", env["SLURM_JOB_ID"])[:16] }
+
+// pbsJob turns "123[4].server" into "123_4".
+func pbsJob(env environment) wire.Launch {
+	id, _, _ := strings.Cut(env["PBS_JOBID"], ".")
+	job := wire.Launch{Job: strings.NewReplacer("[", "_", "]", "").Replace(id), Run: digest("pbs", env["PBS_JOBID"])[:16]}
+	job.JobName, job.Partition = env["PBS_JOBNAME"], cmp.Or(env["PBS_QUEUE"], env["PBS_O_QUEUE"])
+	return job
+}

@@ -1,0 +1,121 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/record"
+)
+
+func TestOneScreen(t *testing.T) {
+	request := limit(2048)
+	request.User, request.CPUs = "ada", record.Known(16)
+	const want = `Job 42 (solve): COMPLETED, 00:10:00 elapsed, 2 nodes, 1 step, user ada, started 2027-01-15 08:00:00 UTC
+
+  CPU        50% of 32 CPUs
+             CPU time: 02:40:00.
+             Busy on average: 16.0 CPUs.
+  Memory     54% of 2.0 GiB
+             Simultaneous peak: 1.1 GiB on n1.
+             Largest task: 400 MiB, rank 3.
+  Next time  --mem 1280M --cpus-per-task 1
+             Per node: the 1.1 GiB seen on n1, with headroom.
+             Memory was still growing; a longer run needs more.
+             The busiest task, rank 0, kept 1.0 CPUs busy on average.
+
+Step 0 (solve): COMPLETED, 00:10:00 elapsed, 16 ranks on 2 nodes
+                      MIN     MEDIAN        MAX  MAX/MEDIAN  LARGEST
+  memory          100 MiB    100 MiB    400 MiB         4.0  rank 3 on n1
+  CPU time       00:10:00   00:10:00   00:10:00        1.00
+  elapsed time   00:10:00   00:10:00   00:10:00        1.00
+  ! rank 3 on n1 held 4.0 times the median memory (400 MiB against 100 MiB), from 00:05:00
+  The memory of rank 3 on n1 grew steadily, by 1.0 MiB a second.
+  At that rate the node would have reached its limit of 2.0 GiB about 00:15:48 after the end.
+  The ranks used about equal CPU time. That says nothing of their work: an MPI rank that waits also spins.
+`
+	if got := textOf(t, scene{ranks: 16, perNode: 8, request: request, memory: leak}); got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+}
+
+func TestReportSays(t *testing.T) {
+	bounded := func(high record.Int, source record.Source) func(*record.Step) {
+		return func(row *record.Step) { row.MaxRSSHighBytes, row.MaxRSSSource = high, source }
+	}
+	var manySteps []scene
+	for i := range 40 {
+		manySteps = append(manySteps, scene{step: fmt.Sprint(i), start: 600 * float64(i), polls: 1})
+	}
+	manySteps[33].memory = leak
+	for _, c := range []struct {
+		name      string
+		scenes    []scene
+		says, not []string
+	}{
+		{"steps in a row are not added, and one task is not the job", []scene{{}, {step: "1", start: 600}},
+			[]string{"Simultaneous peak: 800 MiB on n1", "Largest task: 100 MiB", "--mem 896M", "100% of 8 CPUs"}, nil},
+		{"ranks that peak in turn are not added", []scene{{memory: func(rank int, s float64) float64 { return 10 + 90*max(1-math.Abs(s-50*float64(rank+1)), 0) }}},
+			[]string{"Simultaneous peak: 170 MiB", "Largest task: 100 MiB"}, nil},
+		{"nodes are not added", []scene{{ranks: 32, perNode: 8}}, []string{"--mem 896M"}, nil},
+		{"spinning ranks", []scene{{}}, []string{"equal CPU time", "says nothing of their work", "not compared: bytes read, bytes written."}, []string{"balanced", "equal work"}},
+		{"unequal ranks", []scene{{cpus: func(rank int, _ float64) float64 { return 1 + 2.5*float64(rank/7) }}},
+			[]string{"rank 7 on n1 used 3.5 times", "--cpus-per-task 4"}, []string{"equal CPU time"}},
+		{"too few ranks", []scene{{ranks: 3, memory: func(rank int, _ float64) float64 { return 100 + 400*float64(rank/2) }}},
+			[]string{"5.0  rank 2 on n1", "Too few ranks"}, []string{"!"}},
+		{"the victim was growing", []scene{{request: limit(1100), memory: leak, task: killRank(3)}}, []string{
+			"rank 3 on n1 was OOM-killed at 00:10:00", "under a limit of 1.1 GiB", "rank 3 from 100 MiB to 400 MiB", "true need is higher", "--mem 1664M",
+		}, []string{"itself was not"}},
+		{"another was growing", []scene{{request: limit(1100), memory: leak, task: killRank(5)}},
+			[]string{"killed a process of rank 5", "rank 3 from 100 MiB to 400 MiB", "Rank 5 itself was not growing"}, nil},
+		{"swapping", []scene{{row: func(row *record.Step) { row.Flags = record.Flags{record.Swapped} }}}, []string{"swapped, so the true need is higher"}, nil},
+		{"no upper bound", []scene{{row: bounded(record.Int{}, record.Procfs)}}, []string{"only a minimum", "~800 MiB"}, nil},
+		{"a wide bound", []scene{{row: bounded(record.Known(2*units.GiB), record.Estimate)}}, []string{"--mem 896M", "could be 2.0 GiB; --mem 2304M is certain"}, nil},
+		{"growth in a running job", []scene{{request: limit(1400), memory: leak, task: stillRunning}},
+			[]string{"is growing steadily", "will reach its limit of 1.4 GiB in about 00:05:00", "still running"}, nil},
+		{"the exit is not the end of growth", []scene{{memory: func(rank int, s float64) float64 { return min(leak(rank, s), 0.1+1e6*(600-s)) }}},
+			[]string{"rank 3 on n1 grew steadily, by 1.0 MiB a second"}, nil},
+		{"a jump is not growth", []scene{{memory: func(_ int, s float64) float64 { return 100 + 100*math.Floor(s/450) }}}, nil, []string{"steadily"}},
+		{"a sawtooth is not growth", []scene{{memory: func(_ int, s float64) float64 { return 100 + math.Mod(s, 70) }}}, nil, []string{"steadily"}},
+		{"a requeue", []scene{{request: limit(1100), memory: leak, task: killRank(3)}, {attempt: 2, start: 700}},
+			[]string{"This is attempt 2. Attempt 1: OUT_OF_MEMORY", "Simultaneous peak: 800 MiB", "in attempt 1", "true need is higher"}, nil},
+		{"two origins are not added", []scene{{origin: record.OriginSlurm}, {origin: record.OriginExec}},
+			[]string{"origin slurm", "origin exec", "--mem 896M"}, []string{"1.6 GiB", "16 ranks"}},
+		{"unknown is not 0", []scene{{task: func(task *record.Task) { task.Usage = record.Usage{} }, row: func(row *record.Step) { row.Usage = record.Usage{} }}},
+			[]string{"CPU        unknown", "Memory     unknown", "Next time  unknown"}, []string{"0 B", "0%", "--mem 1"}},
+		{"a launcher alone", []scene{{ranks: 1, task: func(task *record.Task) { task.Rank = record.Int{} }}}, []string{"no ranks", "--mem 124M"}, nil},
+		{"many steps", manySteps, []string{"Step 33", "34 more steps"}, []string{"Step 32"}},
+		{"names stay text", []scene{{request: record.Request{Name: "a\x1b[2J\nb", User: "\u202eu"}}}, []string{`a\x1b[2J\nb`}, []string{"\x1b", "\u202e"}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			text := textOf(t, c.scenes...)
+			for _, phrase := range c.says {
+				if !strings.Contains(text, phrase) {
+					t.Errorf("does not say %q", phrase)
+				}
+			}
+			for _, phrase := range c.not {
+				if strings.Contains(text, phrase) {
+					t.Errorf("says %q", phrase)
+				}
+			}
+			if t.Failed() || strings.Count(text, "\n") > 50 {
+				t.Errorf("the report:\n%s", text)
+			}
+		})
+	}
+}
+
+func TestAdviceCoversThePeakAndLittleMore(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		peak := rapid.Int64Range(0, 1<<46).Draw(t, "peak")
+		advised, err := units.ParseSize(strings.TrimPrefix(memFlag(headroom(peak)), "--mem "))
+		if err != nil || advised < peak+peak/10 || advised > peak+peak/4+16*units.MiB {
+			t.Fatalf("advised %d (%v)", advised, err)
+		}
+	})
+}

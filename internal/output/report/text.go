@@ -1,0 +1,137 @@
+package report
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/acctd/acctd/internal/output/listing"
+	"github.com/acctd/acctd/record"
+)
+
+// columns is the width at which sentences wrap.
+const columns = 110
+
+// ANSI styles.
+const (
+	bold   = "1"
+	red    = "31"
+	yellow = "33"
+)
+
+// screen writes lines to a terminal or a file. Its writer keeps the first error for Flush.
+type screen struct {
+	*bufio.Writer
+	colour bool
+}
+
+func newScreen(w io.Writer) screen { return screen{bufio.NewWriter(w), listing.WantsColour(w)} }
+
+func (s screen) paint(style, text string) string {
+	if !s.colour {
+		return text
+	}
+	return "\x1b[" + style + "m" + text + "\x1b[0m"
+}
+
+// Text writes each job's report.
+func Text(w io.Writer, jobs []*Job) error {
+	out := newScreen(w)
+	for i, job := range jobs {
+		if i > 0 {
+			fmt.Fprintln(out)
+		}
+		out.job(job.summarise())
+	}
+	return out.Flush()
+}
+
+func (s screen) job(sum summary) {
+	s.heading(sum.Title, sum.Name, sum.State, sum.Facts)
+	for _, note := range sum.Notes {
+		s.wrapped("  ", note)
+	}
+	fmt.Fprintln(s)
+	const indent = "             "
+	for _, f := range []figure{sum.CPU, sum.Memory, sum.Advice} {
+		fmt.Fprintf(s, "  %-11s%s\n", f.Label, s.paint(bold, f.Value))
+		for _, note := range f.Notes {
+			s.wrapped(indent, note)
+		}
+	}
+	for i, step := range sum.Steps {
+		// A step of one rank takes one line, and a run of them needs no gaps.
+		if i == 0 || len(step.Spreads)+len(sum.Steps[i-1].Spreads) > 0 {
+			fmt.Fprintln(s)
+		}
+		s.heading(step.Title, step.Name, step.State, step.Facts)
+		if len(sum.Steps) <= 2 || len(step.Findings) > 0 {
+			s.spreads(step.Spreads)
+		} else {
+			s.ratios(step.Spreads)
+		}
+		s.findings("  ", step.Findings)
+		for _, line := range append(step.Stories, strings.TrimSpace(step.Verdict+" "+step.Balance)) {
+			s.wrapped("  ", line)
+		}
+	}
+}
+
+func (s screen) heading(title, name string, state record.State, facts []string) {
+	if name != "" {
+		title += " (" + name + ")"
+	}
+	stateText := string(state)
+	if state != record.Completed && state != record.Running {
+		stateText = s.paint(red, stateText)
+	}
+	fmt.Fprintf(s, "%s: %s, %s\n", s.paint(bold, title), stateText, strings.Join(facts, ", "))
+}
+
+func (s screen) spreads(rows []spreadRow) {
+	if len(rows) == 0 {
+		return
+	}
+	width := 0
+	for _, row := range rows {
+		width = max(width, len(row.Metric))
+	}
+	for _, row := range append([]spreadRow{{"", "MIN", "MEDIAN", "MAX", "MAX/MEDIAN", "LARGEST"}}, rows...) {
+		line := fmt.Sprintf("  %-*s %10s %10s %10s %11s  %s", width, row.Metric, row.Min, row.Median, row.Max, row.Ratio, listing.Text(row.Largest))
+		fmt.Fprintln(s, strings.TrimRight(line, " "))
+	}
+}
+
+// ratios writes the spreads on one line.
+func (s screen) ratios(rows []spreadRow) {
+	var parts []string
+	for _, row := range rows {
+		parts = append(parts, row.Metric+" "+row.Ratio)
+	}
+	if len(parts) > 0 {
+		s.wrapped("  ", "Largest over median: "+strings.Join(parts, ", ")+".")
+	}
+}
+
+// findings keeps each on one line, for grep.
+func (s screen) findings(indent string, lines []string) {
+	for _, line := range lines {
+		fmt.Fprintf(s, "%s%s %s\n", indent, s.paint(yellow, "!"), listing.Text(line))
+	}
+}
+
+// wrapped writes text, breaking it between sentences only, so that a phrase can be searched for.
+func (s screen) wrapped(indent, text string) {
+	line := ""
+	for sentence := range strings.SplitAfterSeq(listing.Text(text), ". ") {
+		if line != "" && len(indent)+len(line)+len(sentence) > columns {
+			fmt.Fprintln(s, indent+strings.TrimSpace(line))
+			line = ""
+		}
+		line += sentence
+	}
+	if line != "" {
+		fmt.Fprintln(s, indent+line)
+	}
+}

@@ -1,0 +1,186 @@
+package sacct
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/record"
+)
+
+// style is how values are written.
+type style struct {
+	now        time.Time // in the zone of the output
+	timeFormat string
+	units      scale
+	truncate   *window           // times are cut to it
+	userNames  map[uint32]string // a cache
+}
+
+// cells gives the text of each field for one row.
+type cells struct {
+	*row
+	*style
+}
+
+func (c cells) account() string   { return c.Account }
+func (c cells) cluster() string   { return c.Cluster }
+func (c cells) partition() string { return c.Partition }
+func (c cells) name() string      { return c.Name }
+func (c cells) uid() string       { return strconv.FormatUint(uint64(c.UID), 10) }
+func (c cells) restarts() string  { return strconv.Itoa(c.Attempt - 1) }
+func (c cells) cpus() string      { return c.allocated().cpus.String() }
+func (c cells) nodeCount() string { return strconv.Itoa(len(c.nodes)) }
+func (c cells) nodeList() string  { return foldHosts(slices.Collect(maps.Keys(c.nodes))) }
+func (c cells) jobID() string     { return c.withStep(c.Job) }
+func (c cells) jobIDRaw() string  { return c.withStep(cmp.Or(c.JobRaw, c.Job)) }
+func (c cells) userCPU() string   { return show(c.userUS, cpuClock) }
+func (c cells) systemCPU() string { return show(c.systemUS, cpuClock) }
+func (c cells) totalCPU() string  { return show(c.userUS.Add(c.systemUS), cpuClock) }
+func (c cells) reqMem() string    { return show(c.allocated().memBytes, c.units.request) }
+
+func (c cells) withStep(id string) string {
+	if c.isJob() {
+		return id
+	}
+	return id + "." + c.step
+}
+
+func (c cells) taskCount() string {
+	if c.isJob() {
+		return ""
+	}
+	return strconv.Itoa(c.tasks)
+}
+
+func (c cells) user() string {
+	if c.User != "" {
+		return c.User
+	}
+	name, cached := c.userNames[c.UID]
+	if !cached {
+		name = c.uid()
+		if account, err := user.LookupId(name); err == nil {
+			name = account.Username
+		}
+		c.userNames[c.UID] = name
+	}
+	return name
+}
+
+func (c cells) allocTRES() string {
+	pairs := []string{"cpu=" + c.cpus()}
+	if mem := c.reqMem(); mem != "" {
+		pairs = append(pairs, "mem="+mem)
+	}
+	return strings.Join(append(pairs, "node="+c.nodeCount()), ",")
+}
+
+// state follows sacct in calling a step that a signal ended CANCELLED. Its job is FAILED.
+func (c cells) state() string {
+	if !c.isJob() && c.State == record.Failed && c.Signal.Known() {
+		return string(record.Cancelled)
+	}
+	return string(c.State)
+}
+
+func (c cells) exitCode() string {
+	if c.isJob() && c.State == record.Cancelled && c.Signal.Known() {
+		return "0:0" // the signal is on the steps
+	}
+	return exitPair(c.Outcome)
+}
+
+func (c cells) derivedExitCode() string { return exitPair(c.derived) }
+
+func exitPair(o record.Outcome) string {
+	switch {
+	case o.State == record.OutOfMemory:
+		return "0:125" // Slurm's pseudo-signal
+	case o.State != record.Running && !o.Status().Known():
+		return ""
+	default:
+		return fmt.Sprintf("%d:%d", o.ExitCode.Or(0), o.Signal.Or(0))
+	}
+}
+
+// span returns the start and end to show.
+func (c cells) span() (start, end record.Time) {
+	start, end = c.Start, c.End
+	if w := c.truncate; w != nil {
+		start = start.Max(w.since).Min(w.until)
+		if end.Known() || c.State == record.Running {
+			end = end.Min(w.until)
+		}
+		if end.Known() {
+			end = end.Max(start)
+		}
+	}
+	return start, end
+}
+
+func (c cells) start() string {
+	start, _ := c.span()
+	return c.stamp(start)
+}
+
+func (c cells) end() string {
+	_, end := c.span()
+	return c.stamp(end)
+}
+
+// submit is known where there was no queue to wait in.
+func (c cells) submit() string {
+	if c.isJob() && c.Origin != record.OriginRun {
+		return ""
+	}
+	return c.stamp(c.Start)
+}
+
+// seconds is the difference of whole seconds, so that it agrees with Start and End.
+func (c cells) seconds() record.Int {
+	start, end := c.span()
+	if c.State == record.Running {
+		end = end.Min(record.At(c.now))
+	}
+	if !start.Known() || !end.Known() {
+		return record.Int{}
+	}
+	return record.Known(max(end.Time().Unix()-start.Time().Unix(), 0))
+}
+
+func (c cells) cpuSeconds() record.Int {
+	seconds, isKnown := c.seconds().Get()
+	if !isKnown {
+		return record.Int{}
+	}
+	return record.Known(seconds * c.allocated().cpus.Or(0))
+}
+
+func (c cells) elapsed() string    { return show(c.seconds(), units.Clock) }
+func (c cells) elapsedRaw() string { return c.seconds().String() }
+func (c cells) cpuTime() string    { return show(c.cpuSeconds(), units.Clock) }
+func (c cells) cpuTimeRaw() string { return c.cpuSeconds().String() }
+
+const unlimited = "UNLIMITED"
+
+func (c cells) timeLimit() string {
+	return cmp.Or(show(c.TimeLimitMS, func(ms int64) string { return units.Clock((ms + 999) / 1000) }), unlimited)
+}
+
+func (c cells) timeLimitRaw() string {
+	return cmp.Or(show(c.TimeLimitMS, func(ms int64) string { return strconv.FormatInt((ms+59_999)/60_000, 10) }), unlimited)
+}
+
+func (c cells) amount(m metric, n int64) string {
+	if m == cpu {
+		return units.Clock(n / 1e6)
+	}
+	return c.units.convert(float64(n), 0)
+}
