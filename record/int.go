@@ -38,6 +38,15 @@ func (i Int) Add(j Int) Int {
 	return Known(i.n + j.n)
 }
 
+// AddKnown returns the sum of the numbers that are known, which is unknown only if both are. If the
+// sum overflows, it returns the larger number.
+func (i Int) AddKnown(j Int) Int {
+	if sum := i.Add(j); sum.known {
+		return sum
+	}
+	return i.Max(j)
+}
+
 // Max returns the larger of the numbers that are known.
 func (i Int) Max(j Int) Int {
 	if !i.known || (j.known && j.n > i.n) {

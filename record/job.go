@@ -38,6 +38,6 @@ func SumSteps(steps []Step) Job {
 	job.Request = first.Request
 	job.Name = cmp.Or(first.JobName, first.Name)
 	job.MemLimitBytes, job.TimeLimitMS, job.CPUs = limits.MemLimitBytes, limits.TimeLimitMS, limits.CPUs
-	job.Outcome, job.Usage = sum(parts)
+	job.Outcome, job.Usage = sum(figures, parts)
 	return job
 }

@@ -42,7 +42,7 @@ func SumTasks(tasks []Task) Step {
 		parts[i] = part{Outcome: tasks[i].Outcome, Usage: tasks[i].Usage}
 	}
 	step := Step{StepKey: tasks[0].StepKey, Tasks: len(tasks), Request: tasks[0].Request}
-	step.Outcome, step.Usage = sum(parts)
+	step.Outcome, step.Usage = sumTasks(figures, parts)
 	if step.FirstOOMAt.Known() || step.OOMKills.Or(0) > 0 {
 		step.State = step.State.Over(OutOfMemory)
 	}

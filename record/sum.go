@@ -16,27 +16,71 @@ type part struct {
 func (p *part) startMS() int64 { return p.Start.ms.Or(math.MinInt64) }
 func (p *part) endMS() int64   { return p.End.ms.Or(math.MaxInt64) }
 
-// sum adds up parts, which it reorders. Their peaks add only where they overlap in time.
-func sum(parts []part) (Outcome, Usage) {
-	slices.SortStableFunc(parts, func(a, b part) int { return cmp.Compare(a.startMS(), b.startMS()) })
-	outcome, total := parts[0].Outcome, parts[0].Usage
-	for i := range parts[1:] {
-		outcome = outcome.merge(parts[i+1].Outcome)
-		total = total.addCounters(parts[i+1].Usage)
-	}
-	total.MaxSharedBytes, total.MaxChargedBytes, total.MaxProcesses = Int{}, Int{}, Int{}
-	for start, n := 0, 0; start < len(parts); start += n {
-		n = overlapping(parts[start:])
-		wave := peaksTogether(parts[start : start+n])
-		if start == 0 {
-			total.Peak = wave.Peak
+// sumTasks adds up the tasks of one step and node, which it reorders.
+func sumTasks(figures []Figure, tasks []part) (Outcome, Usage) {
+	outcome, total := sum(figures, tasks)
+	for i := range figures {
+		// Each task saw the whole node, so a sum would count the node once for each of them.
+		if f := &figures[i]; f.Scope == ScopeNode && f.usage != absent {
+			var most Int
+			for j := range tasks {
+				most = most.Max(*f.InUsage(&tasks[j].Usage))
+			}
+			*f.InUsage(&total) = most
 		}
-		total.Peak = total.then(wave.Peak)
-		total.MaxSharedBytes = total.MaxSharedBytes.Max(wave.MaxSharedBytes)
-		total.MaxChargedBytes = total.MaxChargedBytes.Max(wave.MaxChargedBytes)
-		total.MaxProcesses = total.MaxProcesses.Max(wave.MaxProcesses)
 	}
 	return outcome, total
+}
+
+// sum adds up parts, which it reorders. Their peaks add only where they overlap in time.
+func sum(figures []Figure, parts []part) (Outcome, Usage) {
+	slices.SortStableFunc(parts, func(a, b part) int { return cmp.Compare(a.startMS(), b.startMS()) })
+	outcome, total := parts[0].Outcome, parts[0].Usage
+	for i := 1; i < len(parts); i++ {
+		outcome = outcome.merge(parts[i].Outcome)
+		total.FirstOOMAt = total.FirstOOMAt.Min(parts[i].FirstOOMAt)
+	}
+	waves := inWaves(parts)
+	for i := range figures {
+		f := &figures[i]
+		switch {
+		case f.usage == absent:
+		case f.Kind == KindCounter:
+			*f.InUsage(&total) = f.total(parts)
+		default:
+			var most Int
+			for _, wave := range waves {
+				most = most.Max(f.total(wave))
+			}
+			*f.InUsage(&total) = most
+		}
+	}
+	// MaxRSS has bounds and a source, which a plain peak lacks.
+	total.Peak = peakTogether(waves[0])
+	for _, wave := range waves[1:] {
+		total.Peak = total.then(peakTogether(wave))
+	}
+	return outcome, total
+}
+
+// total adds up one figure of the parts.
+func (f *Figure) total(parts []part) Int {
+	total := *f.InUsage(&parts[0].Usage)
+	for i := 1; i < len(parts); i++ {
+		total = f.Add(total, *f.InUsage(&parts[i].Usage))
+	}
+	return total
+}
+
+// inWaves splits parts, which are in order of start, into groups that do not overlap one another.
+func inWaves(parts []part) [][]part {
+	var waves [][]part
+	for len(parts) > 0 {
+		n := overlapping(parts)
+		waves = append(waves, parts[:n])
+		parts = parts[n:]
+	}
+	return waves
 }
 
 // overlapping returns how many of the first parts, which are in order of start, form a chain of overlaps.
@@ -48,16 +92,12 @@ func overlapping(parts []part) int {
 	return n
 }
 
-// peaksTogether returns the peaks of parts that may all have run at once.
-func peaksTogether(parts []part) Usage {
+// peakTogether returns the MaxRSS of parts that may all have run at once.
+func peakTogether(parts []part) Peak {
 	var peaks []Peak
 	byCgroup := map[string]int{}
-	all := Usage{MaxSharedBytes: Known(0), MaxChargedBytes: Known(0), MaxProcesses: Known(0)}
 	for i := range parts {
 		p := &parts[i]
-		all.MaxSharedBytes = all.MaxSharedBytes.Add(p.MaxSharedBytes)
-		all.MaxChargedBytes = all.MaxChargedBytes.Add(p.MaxChargedBytes)
-		all.MaxProcesses = all.MaxProcesses.Add(p.MaxProcesses)
 		if at, seen := byCgroup[p.cgroup]; seen {
 			peaks[at] = peaks[at].then(p.Peak)
 			continue
@@ -67,9 +107,9 @@ func peaksTogether(parts []part) Usage {
 		}
 		peaks = append(peaks, p.Peak)
 	}
-	all.Peak = peaks[0]
+	all := peaks[0]
 	for _, peak := range peaks[1:] {
-		all.Peak = all.beside(peak)
+		all = all.beside(peak)
 	}
 	return all
 }

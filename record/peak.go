@@ -1,8 +1,6 @@
 package record
 
-import (
-	"encoding/json"
-)
+import "encoding/json"
 
 // Source says how a peak was measured. It is empty, and null in JSON, if there is no peak.
 type Source string
@@ -55,7 +53,7 @@ func (p Peak) then(other Peak) Peak {
 // Their sum is the safe guess.
 func (p Peak) beside(other Peak) Peak {
 	both := Peak{
-		p.MaxRSSBytes.Add(other.MaxRSSBytes).Max(p.MaxRSSBytes).Max(other.MaxRSSBytes),
+		p.MaxRSSBytes.AddKnown(other.MaxRSSBytes),
 		p.MaxRSSLowBytes.Max(other.MaxRSSLowBytes), p.MaxRSSHighBytes.Add(other.MaxRSSHighBytes),
 		p.MaxRSSSource.worse(other.MaxRSSSource),
 	}
@@ -65,40 +63,16 @@ func (p Peak) beside(other Peak) Peak {
 	return both
 }
 
-// Usage is what a task, step or job has used. For a step or job, the peaks are those of all its
-// tasks on the node at one instant, and the counters are sums.
-type Usage struct {
-	CPUUserUS   Int `json:"cpu_user_us"`
-	CPUSystemUS Int `json:"cpu_system_us"`
-	Peak
-	MaxSharedBytes  Int  `json:"max_shared_bytes"`  // the peak of the shared part
-	MaxChargedBytes Int  `json:"max_charged_bytes"` // the kernel's own peak, page cache included
-	ReadBytes       Int  `json:"read_bytes"`        // through system calls
-	WriteBytes      Int  `json:"write_bytes"`
-	MajorFaults     Int  `json:"major_faults"`
-	MaxProcesses    Int  `json:"max_processes"` // the most seen at a poll
-	OOMKills        Int  `json:"oom_kills"`
-	FirstOOMAt      Time `json:"first_oom_at"`
-	// The time for which some process waited for each resource, from pressure stall information.
-	CPUStallUS    Int `json:"cpu_stall_us"`
-	MemoryStallUS Int `json:"memory_stall_us"`
-	IOStallUS     Int `json:"io_stall_us"`
-}
+// IsEstimate reports whether there is a peak that is not known to be exact. An imported peak
+// without a source is one.
+func (p Peak) IsEstimate() bool { return p.MaxRSSBytes.Known() && p.MaxRSSSource != Exact }
 
-// CPUUS returns user plus system time.
-func (u Usage) CPUUS() Int { return u.CPUUserUS.Add(u.CPUSystemUS) }
-
-// addCounters sums the counters of u and other, and keeps the peaks of u.
-func (u Usage) addCounters(other Usage) Usage {
-	u.CPUUserUS = u.CPUUserUS.Add(other.CPUUserUS)
-	u.CPUSystemUS = u.CPUSystemUS.Add(other.CPUSystemUS)
-	u.ReadBytes = u.ReadBytes.Add(other.ReadBytes)
-	u.WriteBytes = u.WriteBytes.Add(other.WriteBytes)
-	u.MajorFaults = u.MajorFaults.Add(other.MajorFaults)
-	u.OOMKills = u.OOMKills.Add(other.OOMKills)
-	u.FirstOOMAt = u.FirstOOMAt.Min(other.FirstOOMAt)
-	u.CPUStallUS = u.CPUStallUS.Add(other.CPUStallUS)
-	u.MemoryStallUS = u.MemoryStallUS.Add(other.MemoryStallUS)
-	u.IOStallUS = u.IOStallUS.Add(other.IOStallUS)
-	return u
+// Ordered restores low <= peak <= high after one of them was raised. It only ever raises: the peak
+// to its lower bound, and a known upper bound to the peak.
+func (p Peak) Ordered() Peak {
+	p.MaxRSSBytes = p.MaxRSSBytes.Max(p.MaxRSSLowBytes)
+	if p.MaxRSSHighBytes.Known() {
+		p.MaxRSSHighBytes = p.MaxRSSHighBytes.Max(p.MaxRSSBytes)
+	}
+	return p
 }

@@ -1,0 +1,114 @@
+package record
+
+// Usage is what a task, step or job has used. For a step or job, the peaks are those of all its
+// tasks on the node at one instant, and the counters are sums. [Figures] says what each field means.
+type Usage struct {
+	CPUUserUS   Int `json:"cpu_user_us"`
+	CPUSystemUS Int `json:"cpu_system_us"`
+	Peak
+	MaxSharedBytes  Int  `json:"max_shared_bytes"`
+	MaxChargedBytes Int  `json:"max_charged_bytes"`
+	ReadBytes       Int  `json:"read_bytes"`
+	WriteBytes      Int  `json:"write_bytes"`
+	MajorFaults     Int  `json:"major_faults"`
+	MaxProcesses    Int  `json:"max_processes"`
+	OOMKills        Int  `json:"oom_kills"`
+	FirstOOMAt      Time `json:"first_oom_at"` // when the first of OOMKills was seen
+	CPUStallUS      Int  `json:"cpu_stall_us"`
+	MemoryStallUS   Int  `json:"memory_stall_us"`
+	IOStallUS       Int  `json:"io_stall_us"`
+}
+
+// CPUUS returns user plus system time.
+func (u Usage) CPUUS() Int { return u.CPUUserUS.Add(u.CPUSystemUS) }
+
+// Sample is one reading of a task or step. Counters and the peak run from its start, so a history
+// can lose samples without losing totals or peaks. [Figures] says what each field means.
+type Sample struct {
+	At          Time `json:"at"`
+	RSSBytes    Int  `json:"rss_bytes"`
+	SharedBytes Int  `json:"shared_bytes"`
+	CacheBytes  Int  `json:"cache_bytes"`
+	MaxRSSBytes Int  `json:"max_rss_bytes"`
+	CPUUserUS   Int  `json:"cpu_user_us"`
+	CPUSystemUS Int  `json:"cpu_system_us"`
+	ReadBytes   Int  `json:"read_bytes"`
+	WriteBytes  Int  `json:"write_bytes"`
+	MajorFaults Int  `json:"major_faults"`
+	Processes   Int  `json:"processes"`
+}
+
+// figures declares every figure once. A row belongs to the fields of Usage and Sample that have its
+// key as their JSON name. Never change the key, slot or version of a released row.
+// docs/internals/extending.md says how to add one.
+var figures = withFields([]Figure{
+	{
+		Key: "cpu_user_us", Unit: UnitMicroseconds, Kind: KindCounter, Slot: 5, Since: 1,
+		Help: "CPU time in user mode, of everything that ran in the task, orphans included.",
+	},
+	{
+		Key: "cpu_system_us", Unit: UnitMicroseconds, Kind: KindCounter, Slot: 6, Since: 1,
+		Help: "CPU time in the kernel.",
+	},
+	{
+		Key: "rss_bytes", Unit: UnitBytes, Kind: KindGauge, Slot: 1, Since: 1,
+		Help: "Resident anonymous and shared memory now.",
+	},
+	{
+		Key: "shared_bytes", Unit: UnitBytes, Kind: KindGauge, Slot: 2, Since: 1,
+		Help: "Resident shared memory now.",
+	},
+	{
+		Key: "cache_bytes", Unit: UnitBytes, Kind: KindGauge, Slot: 3, Since: 1,
+		Help: "Page cache now, without shared memory.",
+	},
+	{
+		Key: "max_rss_bytes", Unit: UnitBytes, Kind: KindPeak, Slot: 4, Since: 1,
+		Help: "MaxRSS: the peak of resident anonymous and shared memory, over all processes at one instant.",
+	},
+	{
+		Key: "max_shared_bytes", Unit: UnitBytes, Kind: KindPeak, Since: 1,
+		Help: "The peak of resident shared memory.",
+	},
+	{
+		Key: "max_charged_bytes", Unit: UnitBytes, Kind: KindPeak, Since: 1,
+		Help: "The kernel's own peak for the cgroup, page cache included.",
+	},
+	{
+		Key: "read_bytes", Unit: UnitBytes, Kind: KindCounter, Slot: 7, Since: 1,
+		Help: "Bytes read through system calls. Pipes and cached reads count.",
+	},
+	{
+		Key: "write_bytes", Unit: UnitBytes, Kind: KindCounter, Slot: 8, Since: 1,
+		Metric: "written_bytes_total",
+		Help:   "Bytes written through system calls.",
+	},
+	{
+		Key: "major_faults", Unit: UnitCount, Kind: KindCounter, Slot: 9, Since: 1,
+		Help: "Page faults that waited for a disk.",
+	},
+	{
+		Key: "processes", Unit: UnitCount, Kind: KindGauge, Slot: 10, Since: 1,
+		Help: "Processes now.",
+	},
+	{
+		Key: "max_processes", Unit: UnitCount, Kind: KindPeak, Since: 1,
+		Help: "The most processes that a poll saw.",
+	},
+	{
+		Key: "oom_kills", Unit: UnitCount, Kind: KindCounter, Since: 1,
+		Help: "Processes that the kernel killed for lack of memory. Reaching a limit is not a kill.",
+	},
+	{
+		Key: "cpu_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Since: 1,
+		Help: "Time for which some process waited for a CPU, from the kernel's pressure stall information.",
+	},
+	{
+		Key: "memory_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Since: 1,
+		Help: "Time for which some process waited for memory.",
+	},
+	{
+		Key: "io_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Since: 1,
+		Help: "Time for which some process waited for a disk.",
+	},
+})
