@@ -20,7 +20,7 @@ linters:
         - name: error-return
         - name: indent-error-flow
         - name: receiver-naming
-    # The layers of docs/architecture.md. Tests may import what they like.
+    # The layers of docs/internals/architecture.md. Tests may import what they like.
     depguard:
       rules:
         record:

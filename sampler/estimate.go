@@ -11,7 +11,7 @@ type window struct {
 }
 
 // estimator works out peak resident memory from high-water marks that include other things.
-// docs/measuring.md explains the rules.
+// docs/internals/measuring.md explains the rules.
 type estimator struct {
 	before      memoryStat // at the start of the window
 	storage     int64      // likewise

@@ -13,7 +13,7 @@ import (
 )
 
 // Tracker follows memory inside the kernel, which makes peaks exact. All the collectors of a host share
-// one. It is safe for concurrent use. See docs/tracker.md.
+// one. It is safe for concurrent use. See docs/internals/tracker.md.
 type Tracker struct{ kernel *peak.Tracker }
 
 // Loan is an empty memory cgroup, below another that is the lender's too, in which a new tracker is

@@ -1,4 +1,4 @@
-# Builds the plugins against the installed Slurm's public headers. See docs/slurm.md.
+# Builds the plugins against the installed Slurm's public headers. See docs/reference/slurm.md.
 #
 #   make [SLURM_PREFIX=/opt/slurm] [OUT=DIR]
 #   make install [PLUGINDIR=DIR] [DESTDIR=DIR]

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// One exchange with the daemon, within a deadline. See docs/protocol.md.
+// One exchange with the daemon, within a deadline. See docs/internals/protocol.md.
 #pragma once
 
 #include "json.h"

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // The step's report: the document that the daemon gets when the step begins and ends, by socket or
-// by spool. See docs/protocol.md.
+// by spool. See docs/internals/protocol.md.
 #pragma once
 
 #include "identity.h"

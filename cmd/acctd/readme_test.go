@@ -165,7 +165,7 @@ func (n newcomer) launch(t *testing.T, line string) {
 // TestManualLinks follows every relative link and anchor, and wants the README to lead to every page.
 func TestManualLinks(t *testing.T) {
 	t.Chdir(testenv.Root(t))
-	docs, _ := filepath.Glob("docs/*.md")
+	docs, _ := filepath.Glob("docs/*/*.md")
 	for _, path := range append(docs, "README.md") {
 		for _, link := range readPage(t, path).links {
 			target, anchor, _ := strings.Cut(link, "#")

@@ -105,7 +105,7 @@ func testManualQueries(t *testing.T, server *testenv.SQL) {
 	sample.At = record.At(at)
 	equal(t, []record.Sample{sample}, batch.Histories[0].Samples[2:])
 
-	queries := regexp.MustCompile(`(?ms)^SELECT .*?;`).FindAllString(readFile(t, "docs/database.md"), -1)
+	queries := regexp.MustCompile(`(?ms)^SELECT .*?;`).FindAllString(readFile(t, "docs/reference/database.md"), -1)
 	if len(queries) == 0 {
 		t.Fatal("the manual has no queries")
 	}

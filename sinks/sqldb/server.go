@@ -1,5 +1,5 @@
 // Package sqldb is the cluster's accounting database, on PostgreSQL or MariaDB: a sink that nodes
-// write to, and a reader across all nodes. docs/database.md describes the tables.
+// write to, and a reader across all nodes. docs/reference/database.md describes the tables.
 package sqldb
 
 import (

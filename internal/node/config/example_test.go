@@ -38,10 +38,10 @@ func TestTheExample(t *testing.T) {
 }
 
 func TestEveryKeyIsInTheManual(t *testing.T) {
-	manual := readSource(t, "docs/config.md")
+	manual := readSource(t, "docs/reference/config.md")
 	for _, name := range knownKeys(reflect.TypeFor[Config](), "") {
 		if name != "sink" && !strings.Contains(manual, "`"+strings.TrimPrefix(name, "sink.")+"`") {
-			t.Errorf("docs/config.md lacks %s", name)
+			t.Errorf("docs/reference/config.md lacks %s", name)
 		}
 	}
 }

@@ -20,7 +20,7 @@ import (
 // maxReportBytes allows for about 100,000 tasks on one node.
 const maxReportBytes = 64 << 20
 
-// stepReport is what the Slurm plugin knows of one step on one node. See docs/protocol.md.
+// stepReport is what the Slurm plugin knows of one step on one node. See docs/internals/protocol.md.
 type stepReport struct {
 	Version int `json:"v"`
 	record.StepKey

@@ -1,4 +1,4 @@
-// Package wire is the daemon's socket protocol: its framing and its messages. See docs/protocol.md.
+// Package wire is the daemon's socket protocol: its framing and its messages. See docs/internals/protocol.md.
 package wire
 
 import (

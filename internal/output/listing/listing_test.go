@@ -109,7 +109,7 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 	}
 	for key := range strings.FieldsSeq(strings.ReplaceAll(header.String(), ",", " ")) {
 		if !strings.Contains(string(manual), "`"+key+"`") {
-			t.Errorf("docs/listings.md lacks %s", key)
+			t.Errorf("docs/reference/listings.md lacks %s", key)
 		}
 	}
 }

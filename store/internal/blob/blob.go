@@ -1,4 +1,4 @@
-// Package blob packs polls and histories into the bytes that a store keeps. docs/store.md describes
+// Package blob packs polls and histories into the bytes that a store keeps. docs/internals/store.md describes
 // the formats.
 package blob
 
