@@ -105,3 +105,13 @@ func FuzzParseExitList(f *testing.F) {
 		}
 	})
 }
+
+func TestCheckInterval(t *testing.T) {
+	for interval, valid := range map[time.Duration]bool{
+		-time.Second: false, 0: false, MinInterval - 1: false, MinInterval: true, 48 * time.Hour: true,
+	} {
+		if err := CheckInterval(interval); (err == nil) != valid {
+			t.Errorf("%v: got %v", interval, err)
+		}
+	}
+}

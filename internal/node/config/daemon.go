@@ -52,21 +52,13 @@ func (d *Daemon) Level() slog.Level {
 	return level
 }
 
-// CheckInterval returns an error unless tasks can be polled that often.
-func CheckInterval(interval time.Duration) error {
-	if interval < 10*time.Millisecond || interval > time.Hour {
-		return fmt.Errorf("%v must be from 10ms to 1h", interval)
-	}
-	return nil
-}
-
 func (d *Daemon) check(dir string) error {
 	resolve(dir, &d.LogFile)
 	for _, key := range []struct {
 		name  string
 		fault error
 	}{
-		{"interval", CheckInterval(d.Interval.Duration)},
+		{"interval", units.CheckInterval(d.Interval.Duration)},
 		{"peak", chooseWord(&d.Peak, "auto", "exact", "estimate")},
 		{"log_level", chooseWord(&d.LogLevel, "debug", "info", "warn", "error")},
 		{"log_format", chooseWord(&d.LogFormat, "text", "json")},
