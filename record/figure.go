@@ -24,7 +24,7 @@ type Figure struct {
 	Metric string
 	Help   string // a sentence or two, for the manual and for Prometheus
 
-	usage, sample offset
+	usage, sample place
 }
 
 // Unit is what a figure counts.
@@ -73,41 +73,42 @@ func (f *Figure) Add(a, b Int) Int {
 	return a.Add(b)
 }
 
-// offset is where an Int lies in a struct. An accessor function would need no unsafe, but the compiler
+// place is where an Int lies in a struct. An accessor function would need no unsafe, but the compiler
 // moves whatever is passed to a function value to the heap, and a poll must not allocate.
-type offset int
+type place struct {
+	offset uintptr
+	exists bool
+}
 
-const absent offset = -1
-
-func (o offset) in(value unsafe.Pointer) *Int {
-	if o == absent {
+func (p place) in(value unsafe.Pointer) *Int {
+	if !p.exists {
 		return nil
 	}
-	return (*Int)(unsafe.Add(value, o))
+	return (*Int)(unsafe.Add(value, p.offset))
 }
 
 // withFields finds the fields of each figure by its key.
 func withFields(figures []Figure) []Figure {
+	inUsage, inSample := placesByKey(reflect.TypeFor[Usage]()), placesByKey(reflect.TypeFor[Sample]())
 	for i := range figures {
 		f := &figures[i]
-		f.usage = offsetOf(reflect.TypeFor[Usage](), f.Key)
-		f.sample = offsetOf(reflect.TypeFor[Sample](), f.Key)
+		f.usage, f.sample = inUsage[f.Key], inSample[f.Key]
 	}
 	return figures
 }
 
-// offsetOf finds the Int that has the given JSON key, also in an embedded struct.
-func offsetOf(t reflect.Type, key string) offset {
+// placesByKey finds the Ints of a struct, and of those that it embeds, by their JSON keys.
+func placesByKey(t reflect.Type) map[string]place {
+	places := make(map[string]place, t.NumField())
 	for field := range t.Fields() {
-		if field.Type == reflect.TypeFor[Int]() && field.Tag.Get("json") == key {
-			return offset(field.Offset)
-		}
-		if !field.Anonymous {
-			continue
-		}
-		if inner := offsetOf(field.Type, key); inner != absent {
-			return offset(field.Offset) + inner
+		switch {
+		case field.Type == reflect.TypeFor[Int]():
+			places[field.Tag.Get("json")] = place{field.Offset, true}
+		case field.Anonymous:
+			for key, inner := range placesByKey(field.Type) {
+				places[key] = place{field.Offset + inner.offset, true}
+			}
 		}
 	}
-	return absent
+	return places
 }

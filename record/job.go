@@ -37,7 +37,9 @@ func SumSteps(steps []Step) Job {
 	}
 	job.Request = first.Request
 	job.Name = cmp.Or(first.JobName, first.Name)
-	job.MemLimitBytes, job.TimeLimitMS, job.CPUs = limits.MemLimitBytes, limits.TimeLimitMS, limits.CPUs
+	job.MemLimitBytes = limits.MemLimitBytes
+	job.TimeLimitMS = limits.TimeLimitMS
+	job.CPUs = limits.CPUs
 	job.Outcome, job.Usage = sum(figures, parts)
 	return job
 }

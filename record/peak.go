@@ -20,7 +20,7 @@ func (s Source) MarshalJSON() ([]byte, error) {
 	return json.Marshal(string(s))
 }
 
-// worse returns the weaker of two sources. Their names happen not to sort that way.
+// worse returns the less accurate of two sources. An empty one does not count.
 func (s Source) worse(other Source) Source {
 	if s == "" || other == Procfs || (s == Exact && other != "") {
 		return other

@@ -22,21 +22,24 @@ const (
 	Unknown     State = "UNKNOWN" // nobody saw the exit
 )
 
-// rank orders the states by which one describes a group that holds both. It is 0 for other text.
-func (s State) rank() int {
-	order := [...]State{Completed, Unknown, Failed, OutOfMemory, SpecialExit, Requeued, NodeFail, Timeout, Cancelled, Running}
+// precedence orders the states: a step or job has the highest among its parts. It is 0 for text that
+// is no state.
+func (s State) precedence() int {
+	order := [...]State{
+		Completed, Unknown, Failed, OutOfMemory, SpecialExit, Requeued, NodeFail, Timeout, Cancelled, Running,
+	}
 	return slices.Index(order[:], s) + 1
 }
 
 // Valid reports whether s is one of the states above.
-func (s State) Valid() bool { return s.rank() > 0 }
+func (s State) Valid() bool { return s.precedence() > 0 }
 
 // Final reports whether a record in this state is finished.
 func (s State) Final() bool { return s != Running }
 
 // Over returns the state of a group that has members in states s and other.
 func (s State) Over(other State) State {
-	if other.rank() > s.rank() {
+	if other.precedence() > s.precedence() {
 		return other
 	}
 	return s
@@ -124,7 +127,8 @@ func (o Outcome) merge(other Outcome) Outcome {
 	o.Start, o.End = o.Start.Min(other.Start), o.End.Max(other.End)
 	o.Flags = o.Flags.With(other.Flags...)
 	if o.State == Running {
-		o.ExitCode, o.Signal, o.End = Int{}, Int{}, Time{}
+		o.ExitCode, o.Signal = Int{}, Int{}
+		o.End = Time{}
 	}
 	return o
 }

@@ -33,9 +33,9 @@ func (s *Step) Compare(other *Step) int {
 	)
 }
 
-// SumTasks returns the step that the tasks of one step and node add up to. Tasks cannot tell their
-// simultaneous peak, so it is an estimate between the largest task and the sum of those that
-// overlapped. There must be at least one task.
+// SumTasks returns the step that the tasks of one step and node add up to. Their records do not say
+// when each had its peak, so the step's is an estimate between the largest task and the sum of those
+// that overlapped. There must be at least one task.
 func SumTasks(tasks []Task) Step {
 	parts := make([]part, len(tasks))
 	for i := range tasks {

@@ -21,7 +21,7 @@ func sumTasks(figures []Figure, tasks []part) (Outcome, Usage) {
 	outcome, total := sum(figures, tasks)
 	for i := range figures {
 		// Each task saw the whole node, so a sum would count the node once for each of them.
-		if f := &figures[i]; f.Scope == ScopeNode && f.usage != absent {
+		if f := &figures[i]; f.Scope == ScopeNode && f.usage.exists {
 			var most Int
 			for j := range tasks {
 				most = most.Max(*f.InUsage(&tasks[j].Usage))
@@ -44,7 +44,7 @@ func sum(figures []Figure, parts []part) (Outcome, Usage) {
 	for i := range figures {
 		f := &figures[i]
 		switch {
-		case f.usage == absent:
+		case !f.usage.exists:
 		case f.Kind == KindCounter:
 			*f.InUsage(&total) = f.total(parts)
 		default:
