@@ -26,7 +26,8 @@ func (r Receipt) Covers(id string) bool {
 	return found
 }
 
-// heads are the newest positions in the two feeds. For records that counts changes, and for polls bytes.
+// heads are the newest positions in the two kinds of feed. A position counts the changes of records, or
+// the bytes of polls, that the store has ever taken.
 type heads struct{ records, polls int64 }
 
 const (
@@ -42,9 +43,10 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 		return Receipt{}, nil
 	}
 	var final []string
-	nameless := false
+	lacksID := false
 	note := func(id string, state record.State) {
-		if nameless = nameless || id == ""; state.Final() {
+		lacksID = lacksID || id == ""
+		if state.Final() {
 			final = append(final, id)
 		}
 	}
@@ -54,7 +56,7 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 	for i := range batch.Steps {
 		note(batch.Steps[i].ID, batch.Steps[i].State)
 	}
-	if nameless {
+	if lacksID {
 		return Receipt{}, errors.New("a record has no id")
 	}
 	var foldAtMS int64
@@ -78,7 +80,7 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 	if err != nil {
 		return Receipt{}, err
 	}
-	s.announce()
+	s.changed.Announce()
 	if foldAtMS != 0 {
 		s.foldSoon(ctx, foldAtMS)
 	}

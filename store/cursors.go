@@ -7,14 +7,17 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/acctd/acctd/internal/base/filelock"
 )
 
 // A feed is known by a file, so that registering one never waits for the database. The file is
 // also its lock, and its time says when a process last had the sink in its configuration.
 const (
 	feedsDir = "feeds"
-	// A feed is missed once it has gone unused for a day, and forgotten a week after that was first
-	// seen. Counting from then spares the sinks of a node that was switched off for a month.
+	// A feed that nobody has used for a day is marked as missed, and a week after the mark it is
+	// forgotten. The week counts from the mark and not from the last use, so that a node which was
+	// switched off for a month does not forget its sinks when it starts.
 	missedAfter    = 24 * time.Hour
 	forgottenAfter = 7 * 24 * time.Hour
 )
@@ -40,7 +43,8 @@ func (s *Store) cursors(kind Kind) (map[string]int64, error) {
 			return nil, err
 		}
 		var seq, missedMS int64
-		if err := s.w.get("SELECT seq, COALESCE(missed_at,0) FROM feeds WHERE name=?", []any{name}, &seq, &missedMS); err != nil {
+		err = s.w.get("SELECT seq, COALESCE(missed_at,0) FROM feeds WHERE name=?", []any{name}, &seq, &missedMS)
+		if err != nil {
 			return nil, err
 		}
 		cursors[name] = seq
@@ -65,10 +69,10 @@ const addFeed = "INSERT INTO feeds (name) VALUES (?) ON CONFLICT DO NOTHING"
 // forget removes a feed's file unless it is locked. The cursor stays, in case the sink comes back.
 func (s *Store) forget(name string) bool {
 	path := filepath.Join(s.dir, feedsDir, name)
-	lock, _ := tryLock(path)
-	if lock == nil {
+	lock, err := lockFile(path)
+	if err != nil {
 		return false
 	}
-	defer unlock(lock)
+	defer func() { _ = filelock.Close(lock) }()
 	return os.Remove(path) == nil
 }

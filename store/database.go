@@ -22,18 +22,19 @@ type database struct {
 
 // newDatabase takes SQLite's mode, ro or rw, and the number of connections to keep between queries.
 func newDatabase(path, mode string, idle, pageRows int) *database {
-	d := &database{path: path, db: connect(path, "mode="+mode+"&_pragma=query_only(1)&_pragma=cache_size(-256)")}
+	options := "mode=" + mode + "&_pragma=query_only(1)&_pragma=cache_size(-256)"
+	d := &database{path: path, db: connect(path, options)}
 	d.db.SetMaxOpenConns(4)
 	d.db.SetMaxIdleConns(idle)
-	d.source = schema.Source{Dialect: schema.SQLite, PageRows: pageRows, Query: d.query}
+	d.source = schema.Source{Dialect: schema.SQLite, PageRows: pageRows, Version: schema.Version(), Query: d.query}
 	return d
 }
 
 func (d *database) Close() error { return d.db.Close() }
 
-// hotJournalTries bounds the wait for a journal that seems abandoned. It may be a commit in progress
-// on a node whose locks this one cannot see.
-const hotJournalTries = 400
+// rollbackTries bounds the wait for a rollback journal that seems abandoned. It may belong to a commit
+// in progress on a node whose locks this one cannot see.
+const rollbackTries = 400
 
 func (d *database) query(ctx context.Context, statement string, args []any, read func(*sql.Rows) error) error {
 	try := func() error {
@@ -48,7 +49,10 @@ func (d *database) query(ctx context.Context, statement string, args []any, read
 		return rows.Err()
 	}
 	err := whileBusy(ctx, try)
-	for tries := 0; code(err) == sqlite3.SQLITE_READONLY_ROLLBACK && tries < hotJournalTries && pause(ctx) == nil; tries++ {
+	for range rollbackTries {
+		if code(err) != sqlite3.SQLITE_READONLY_ROLLBACK || pause(ctx) != nil {
+			break
+		}
 		err = whileBusy(ctx, try)
 	}
 	return explain(d.path, err)
@@ -75,7 +79,7 @@ func (d *database) steps(ctx context.Context, plan schema.Plan) iter.Seq2[record
 
 func (d *database) history(ctx context.Context, plan schema.Plan) iter.Seq2[record.History, error] {
 	return func(yield func(record.History, error) bool) {
-		h := historian{db: d, limit: maxSamples}
+		h := historyReader{db: d, limit: maxSamples}
 		schema.Histories(ctx, d.source, plan, h.fill)(yield)
 	}
 }

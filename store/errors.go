@@ -35,14 +35,20 @@ func explain(path string, err error) error {
 	dir, primary := filepath.Dir(path), code(err)&0xff
 	fileFault := primary == sqlite3.SQLITE_IOERR || primary == sqlite3.SQLITE_CANTOPEN
 	switch {
-	case primary == sqlite3.SQLITE_CORRUPT, primary == sqlite3.SQLITE_NOTADB, errors.Is(err, errNotOurs), errors.Is(err, blob.ErrDamaged):
-		return fmt.Errorf("the database %s is damaged (%w); restore it from a backup, or move it away to start a new one", path, err)
-	case primary == sqlite3.SQLITE_FULL, errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT), fileFault && isFull(dir):
-		return fmt.Errorf("the state directory %s is full: %w; free some space there or use another --state-dir", dir, unix.ENOSPC)
+	case primary == sqlite3.SQLITE_CORRUPT, primary == sqlite3.SQLITE_NOTADB,
+		errors.Is(err, errNotOurs), errors.Is(err, blob.ErrDamaged):
+		return fmt.Errorf("the database %s is damaged (%w); "+
+			"restore it from a backup, or move it away to start a new one", path, err)
+	case primary == sqlite3.SQLITE_FULL, errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT),
+		fileFault && isFull(dir):
+		return fmt.Errorf("the state directory %s is full: %w; free some space there or use another --state-dir",
+			dir, unix.ENOSPC)
 	case code(err) == sqlite3.SQLITE_READONLY_ROLLBACK:
 		return fmt.Errorf("the database %s holds a commit that was cut short; run 'acctd flush' on its node", path)
-	case code(err) == sqlite3.SQLITE_IOERR_LOCK, code(err) == sqlite3.SQLITE_IOERR_RDLOCK, errors.Is(err, unix.ENOLCK), errors.Is(err, unix.ENOSYS):
-		return fmt.Errorf("the file system of %s has no working locks (%w); mount it with flock or use another --state-dir", dir, err)
+	case code(err) == sqlite3.SQLITE_IOERR_LOCK, code(err) == sqlite3.SQLITE_IOERR_RDLOCK,
+		errors.Is(err, unix.ENOLCK), errors.Is(err, unix.ENOSYS):
+		return fmt.Errorf("the file system of %s has no working locks (%w); "+
+			"mount it with flock or use another --state-dir", dir, err)
 	case primary == sqlite3.SQLITE_READONLY, errors.Is(err, unix.EROFS), errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("the state directory %s is read-only or not yours (%w); use another --state-dir", dir, err)
 	case code(err) == sqlite3.SQLITE_IOERR_WRITE, code(err) == sqlite3.SQLITE_IOERR_SHMSIZE:

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -11,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/acctd/acctd/internal/base/filelock"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store/internal/blob"
 )
@@ -35,8 +37,10 @@ type Feed struct {
 	name    string
 	lock    *os.File
 	touched atomic.Int64 // Unix seconds
-	// When each running task's history is next due, in Unix milliseconds. Advance adopts offered.
-	due, offered map[string]int64
+	// due says, by task id and in Unix milliseconds, when the history of a running task is next sent.
+	due map[string]int64
+	// dueOnceDelivered holds the same for the histories that Next last returned. Advance moves it to due.
+	dueOnceDelivered map[string]int64
 }
 
 // Feed registers a sink, which starts with all that the store holds, and returns its feed. It never
@@ -69,18 +73,21 @@ func (f *Feed) register() error {
 // TryLock claims the feed for this Feed, and reports false if another has it, in any process. Hold
 // it from Next to Advance. It ends with Unlock or with the process.
 func (f *Feed) TryLock() (bool, error) {
-	err := f.register()
-	if err == nil && f.lock == nil {
-		f.lock, err = tryLock(f.path())
-		err = explain(f.store.w.path, err)
+	if err := f.register(); err != nil || f.lock != nil {
+		return f.lock != nil, err
 	}
-	return f.lock != nil, err
+	lock, err := lockFile(f.path())
+	if errors.Is(err, filelock.ErrTaken) {
+		return false, nil
+	}
+	f.lock = lock
+	return err == nil, explain(f.store.w.path, err)
 }
 
 // Unlock gives up the claim, if there is one.
 func (f *Feed) Unlock() {
 	if f.lock != nil {
-		unlock(f.lock)
+		_ = filelock.Close(f.lock)
 		f.lock = nil
 	}
 }
@@ -101,8 +108,7 @@ func (f *Feed) Next(ctx context.Context, limit int) (Changes, error) {
 		return Changes{}, err
 	}
 	var c Changes
-	err := f.store.db.get(ctx, "SELECT COALESCE(f.seq,0), h."+string(f.kind)+", f.memo FROM heads h LEFT JOIN feeds f ON f.name=?",
-		[]any{f.name}, &c.From, &c.To, &c.Memo)
+	err := f.readRow(ctx, ", f.memo", &c.From, &c.To, &c.Memo)
 	switch {
 	case err != nil, c.From == c.To:
 	case f.kind == Polls:
@@ -113,9 +119,16 @@ func (f *Feed) Next(ctx context.Context, limit int) (Changes, error) {
 	return c, err
 }
 
+// readRow reads the cursor, the head, and any further columns of the feed's row f.
+func (f *Feed) readRow(ctx context.Context, columns string, targets ...any) error {
+	statement := "SELECT COALESCE(f.seq,0), h." + string(f.kind) + columns + " FROM heads h LEFT JOIN feeds f ON f.name=?"
+	return f.store.db.get(ctx, statement, []any{f.name}, targets...)
+}
+
 func (f *Feed) nextPolls(ctx context.Context, limit int, c *Changes) error {
 	head := c.To
-	return f.store.db.query(ctx, "SELECT seq, samples, data FROM polls WHERE seq>? AND seq<=? ORDER BY seq", []any{c.From, head}, func(rows *sql.Rows) error {
+	const statement = "SELECT seq, samples, data FROM polls WHERE seq>? AND seq<=? ORDER BY seq"
+	return f.store.db.query(ctx, statement, []any{c.From, head}, func(rows *sql.Rows) error {
 		c.Polls, c.To = nil, head
 		var last Position
 		total := 0
@@ -126,13 +139,15 @@ func (f *Feed) nextPolls(ctx context.Context, limit int, c *Changes) error {
 			if err := rows.Scan(&seq, &samples, &data); err != nil {
 				return err
 			}
-			if total += samples; total > limit && last != 0 {
+			total += samples
+			if total > limit && last != 0 {
 				c.To = last
 				return errEnough
 			}
 			last = seq
 			// An unreadable poll must not hold up all that follow it.
-			if poll := (record.Poll{}); blob.ReadPoll(&poll, data) == nil {
+			var poll record.Poll
+			if blob.ReadPoll(&poll, data) == nil {
 				c.Polls = append(c.Polls, poll)
 			}
 			return nil
@@ -150,11 +165,11 @@ type Rejection struct {
 // since they save the records from pruning.
 const keptRejections = 100
 
-// Advance moves the cursor, never backwards, and with it stores the sink's own memo and what it set
-// aside. A power cut may undo it, so that the sink is given the same again.
+// Advance moves the cursor, never backwards, and with it stores what the sink set aside and its memo:
+// bytes that the store does not read, and hands back with the next changes. A power cut may undo it, so that the sink is given the same again.
 func (f *Feed) Advance(ctx context.Context, to Position, memo []byte, setAside []Rejection) error {
 	w := f.store.w
-	maps.Copy(f.due, f.offered)
+	maps.Copy(f.due, f.dueOnceDelivered)
 	return w.write(ctx, false, func() error {
 		if err := w.exec(addFeed, f.name); err != nil {
 			return err
@@ -165,13 +180,15 @@ func (f *Feed) Advance(ctx context.Context, to Position, memo []byte, setAside [
 			}
 		}
 		if f.kind == Polls && len(setAside) > 0 {
-			err := w.exec("DELETE FROM set_aside WHERE rowid IN (SELECT rowid FROM set_aside WHERE feed=? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+			err := w.exec(`DELETE FROM set_aside WHERE rowid IN
+				(SELECT rowid FROM set_aside WHERE feed=? ORDER BY rowid DESC LIMIT -1 OFFSET ?)`,
 				f.name, keptRejections)
 			if err != nil {
 				return err
 			}
 		}
-		return w.exec("UPDATE feeds SET seq=MAX(seq,?), memo=?, set_aside=set_aside+? WHERE name=?", int64(to), memo, len(setAside), f.name)
+		return w.exec("UPDATE feeds SET seq=MAX(seq,?), memo=?, set_aside=set_aside+? WHERE name=?",
+			int64(to), memo, len(setAside), f.name)
 	})
 }
 
@@ -186,20 +203,20 @@ type FeedStatus struct {
 
 // Positions returns the cursor and the newest position, at less cost than Status.
 func (f *Feed) Positions(ctx context.Context) (cursor, head Position, err error) {
-	err = f.store.db.get(ctx, "SELECT COALESCE(f.seq,0), h."+string(f.kind)+" FROM heads h LEFT JOIN feeds f ON f.name=?", []any{f.name}, &cursor, &head)
+	err = f.readRow(ctx, "", &cursor, &head)
 	return cursor, head, err
 }
 
 // Status counts the backlog. It needs no lock.
 func (f *Feed) Status(ctx context.Context) (FeedStatus, error) {
-	backlog := "(SELECT COUNT(*) FROM tasks WHERE seq>COALESCE(f.seq,0))+(SELECT COUNT(*) FROM steps WHERE seq>COALESCE(f.seq,0))"
+	backlog := "(SELECT COUNT(*) FROM tasks WHERE seq>COALESCE(f.seq,0))" +
+		"+(SELECT COUNT(*) FROM steps WHERE seq>COALESCE(f.seq,0))"
 	if f.kind == Polls {
 		backlog = "(SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>COALESCE(f.seq,0))"
 	}
 	var s FeedStatus
-	err := f.store.db.get(ctx, "SELECT COALESCE(f.seq,0), h."+string(f.kind)+", "+backlog+
-		", COALESCE(f.set_aside,0), COALESCE(f.dropped,0) FROM heads h LEFT JOIN feeds f ON f.name=?",
-		[]any{f.name}, &s.Cursor, &s.Head, &s.Backlog, &s.SetAside, &s.Dropped)
+	err := f.readRow(ctx, ", "+backlog+", COALESCE(f.set_aside,0), COALESCE(f.dropped,0)",
+		&s.Cursor, &s.Head, &s.Backlog, &s.SetAside, &s.Dropped)
 	if err == nil && s.SetAside > 0 {
 		err = f.store.db.get(ctx, "SELECT id, reason FROM set_aside WHERE feed=? ORDER BY rowid DESC LIMIT 1",
 			[]any{f.name}, &s.LastRejected.ID, &s.LastRejected.Reason)

@@ -23,16 +23,21 @@ const (
 
 // nextRecords needs no snapshot: a row that changes meanwhile moves past the head, and comes later.
 func (f *Feed) nextRecords(ctx context.Context, limit int, c *Changes) (err error) {
-	db, head, nowMS := f.store.db, c.To, time.Now().UnixMilli()
+	db := f.store.db
+	head := c.To
+	nowMS := time.Now().UnixMilli()
 	tasks, steps := schema.Tasks(), schema.Steps()
 	maps.DeleteFunc(f.due, func(_ string, dueMS int64) bool { return dueMS <= nowMS })
-	f.offered = map[string]int64{}
+	f.dueOnceDelivered = map[string]int64{}
 	c.To = c.From
 	for samples := 0; c.To < head && samples < maxChangedSamples && len(c.Tasks)+len(c.Steps) < limit; {
 		from, known := c.To, len(c.Tasks)
 		c.To = head
-		err := db.get(ctx, `SELECT seq FROM tasks WHERE seq>?1 AND seq<=?2 UNION ALL SELECT seq FROM steps WHERE seq>?1 AND seq<=?2
-			ORDER BY seq LIMIT 1 OFFSET ?3`, []any{from, head, min(limit-len(c.Tasks)-len(c.Steps), feedPage) - 1}, &c.To)
+		// The page ends at the last of the wanted records, or at the head if there are fewer.
+		wanted := min(limit-len(c.Tasks)-len(c.Steps), feedPage)
+		err := db.get(ctx, `SELECT seq FROM tasks WHERE seq>?1 AND seq<=?2
+			UNION ALL SELECT seq FROM steps WHERE seq>?1 AND seq<=?2
+			ORDER BY seq LIMIT 1 OFFSET ?3`, []any{from, head, wanted - 1}, &c.To)
 		if err != nil {
 			return err
 		}
@@ -48,14 +53,16 @@ func (f *Feed) nextRecords(ctx context.Context, limit int, c *Changes) (err erro
 		}
 		for _, history := range histories {
 			if len(history.Samples) > 0 {
-				c.Histories, samples = append(c.Histories, history), samples+len(history.Samples)
+				c.Histories = append(c.Histories, history)
+				samples += len(history.Samples)
 			}
 		}
 	}
 	return nil
 }
 
-func appendChanged[T any](ctx context.Context, all []T, db *database, table *schema.Table[T], from, to Position) ([]T, error) {
+func appendChanged[T any](ctx context.Context, all []T, db *database, table *schema.Table[T],
+	from, to Position) ([]T, error) {
 	statement := "SELECT seq," + table.Columns() + " FROM " + table.Name() + " WHERE seq>? AND seq<=? ORDER BY seq"
 	known := len(all)
 	err := db.query(ctx, statement, []any{from, to}, func(rows *sql.Rows) error {
@@ -70,22 +77,29 @@ func appendChanged[T any](ctx context.Context, all []T, db *database, table *sch
 	return all, err
 }
 
-// histories returns those of the finished tasks, and of running ones whose age has grown by half
-// since their last: some 25 times in a week, where the record itself comes 20,000 times.
+// histories returns the histories of the finished tasks, and of the running ones whose age has grown by
+// half since theirs was last sent. A task that runs for a week so has its history sent some 25 times,
+// however often its record changes.
 func (f *Feed) histories(ctx context.Context, tasks []record.Task, nowMS int64) ([]record.History, error) {
 	var all []record.History
-	h := historian{db: f.store.db, limit: feedSamples, lenient: true, logged: series{only: map[string]bool{}}}
+	h := historyReader{db: f.store.db, limit: feedSamples, lenient: true}
+	h.logged.only = map[string]bool{}
 	for i := range tasks {
 		t := &tasks[i]
-		if ageMS := nowMS - t.Start.UnixMilli().Or(nowMS); t.State.Final() {
+		ageMS := nowMS - t.Start.UnixMilli().Or(nowMS)
+		switch {
+		case t.State.Final():
 			delete(f.due, t.ID)
-		} else if ageMS >= firstHistoryMS && f.due[t.ID] == 0 {
-			f.offered[t.ID] = nowMS + ageMS/2
-		} else {
+		case ageMS >= firstHistoryMS && f.due[t.ID] == 0:
+			f.dueOnceDelivered[t.ID] = nowMS + ageMS/2
+		default:
 			continue
 		}
-		all, h.logged.only[t.ID] = append(all, record.History{ID: t.ID, StepKey: t.StepKey, Rank: t.Rank}), true
+		all = append(all, record.History{ID: t.ID, StepKey: t.StepKey, Rank: t.Rank})
+		h.logged.only[t.ID] = true
 	}
-	slices.SortStableFunc(all, func(a, b record.History) int { return cmp.Or(a.Compare(b.JobKey), cmp.Compare(a.Step, b.Step)) })
+	slices.SortStableFunc(all, func(a, b record.History) int {
+		return cmp.Or(a.Compare(b.JobKey), cmp.Compare(a.Step, b.Step))
+	})
 	return all, h.fill(ctx, all)
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/internal/base/filelock"
 )
 
 const zfsMagic = 0x2fc12fc1
@@ -39,11 +41,15 @@ func isPrivate(dir string) bool {
 		text, _ := os.ReadFile(path) // most hosts have none
 		exports += string(text) + "\n"
 	}
-	// The directory may have yet to be made, below its nearest parent that exists.
-	for rest := ""; ; dir, rest = filepath.Dir(dir), filepath.Join(filepath.Base(dir), rest) {
-		if parent, err := filepath.EvalSymlinks(dir); err == nil || dir == filepath.Dir(dir) {
+	// The directory may not exist yet. It will then be on the file system of its nearest parent that does.
+	rest := ""
+	for {
+		parent, err := filepath.EvalSymlinks(dir)
+		if err == nil || dir == filepath.Dir(dir) {
 			return isLocal(parent) && !isExported(filepath.Join(parent, rest), exports)
 		}
+		rest = filepath.Join(filepath.Base(dir), rest)
+		dir = filepath.Dir(dir)
 	}
 }
 
@@ -62,26 +68,15 @@ func isExported(dir, exports string) bool {
 	return false
 }
 
-// tryLock returns the file at path with an exclusive lock on it, or nil if another holds one.
-func tryLock(path string) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
+// lockFile opens the file at path, which it makes if need be, with an exclusive lock. It fails with
+// [filelock.ErrTaken] if another holds the lock.
+func lockFile(path string) (*os.File, error) {
+	for {
+		file, err := filelock.Open(path, os.O_RDWR|os.O_CREATE, filelock.Exclusive)
+		if !errors.Is(err, filelock.ErrRemoved) {
+			return file, err
+		}
 	}
-	if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-		return file, nil
-	}
-	_ = file.Close()
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, nil
-	}
-	return nil, &os.PathError{Op: "lock", Path: path, Err: err}
-}
-
-// unlock does not rely on the close alone: a child between fork and exec shares the lock.
-func unlock(file *os.File) {
-	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
-	_ = file.Close()
 }
 
 func syncPath(path string) error {

@@ -10,19 +10,22 @@ import (
 	"github.com/acctd/acctd/store/internal/blob"
 )
 
-// historian joins folded histories with the polls that are still in the log. It holds one step's polls.
-type historian struct {
+// historyReader joins folded histories with the polls that are still in the log. It holds the polls of
+// one step at a time.
+type historyReader struct {
 	db      *database
 	step    int64
 	read    int64 // the position up to which logged holds the step's polls
-	logged  series
+	logged  samplesByTask
 	limit   int // of the samples in a history
 	scratch []record.Sample
-	// lenient keeps what can be read of a damaged blob, where an error would hold up final records.
+	// lenient keeps what can be read of a damaged blob. A feed sets it, because there an error would hold
+	// up the delivery of records.
 	lenient bool
 }
 
-func (h *historian) judge(damage error) error {
+// tolerate returns the error to report for a damaged blob, which is none if the reader is lenient.
+func (h *historyReader) tolerate(damage error) error {
 	if h.lenient {
 		return nil
 	}
@@ -30,7 +33,7 @@ func (h *historian) judge(damage error) error {
 }
 
 // fill adds the samples to histories, which should be in order of step.
-func (h *historian) fill(ctx context.Context, histories []record.History) error {
+func (h *historyReader) fill(ctx context.Context, histories []record.History) error {
 	for len(histories) > 0 {
 		first, n := &histories[0], 1
 		for n < len(histories) && histories[n].JobKey == first.JobKey && histories[n].Step == first.Step {
@@ -49,13 +52,16 @@ func (h *historian) fill(ctx context.Context, histories []record.History) error 
 }
 
 // readLog catches up with a step's polls, a few megabytes at a time to keep the lock short.
-func (h *historian) readLog(ctx context.Context, step int64) error {
+func (h *historyReader) readLog(ctx context.Context, step int64) error {
 	if step != h.step {
-		h.step, h.read, h.logged.tasks = step, 0, nil
+		h.step = step
+		h.read = 0
+		h.logged.tasks = nil
 	}
 	for size := foldBytes; size >= foldBytes; {
 		size = 0
-		err := h.db.query(ctx, "SELECT seq, data FROM polls WHERE step=? AND seq>? ORDER BY seq", []any{step, h.read}, func(rows *sql.Rows) error {
+		const statement = "SELECT seq, data FROM polls WHERE step=? AND seq>? ORDER BY seq"
+		err := h.db.query(ctx, statement, []any{step, h.read}, func(rows *sql.Rows) error {
 			return eachRow(rows, func(rows *sql.Rows) error {
 				var data sql.RawBytes
 				if size >= foldBytes {
@@ -65,7 +71,7 @@ func (h *historian) readLog(ctx context.Context, step int64) error {
 					return err
 				}
 				size += len(data)
-				return h.judge(h.logged.add(data))
+				return h.tolerate(h.logged.add(data))
 			})
 		})
 		if err != nil {
@@ -75,13 +81,14 @@ func (h *historian) readLog(ctx context.Context, step int64) error {
 	return nil
 }
 
-func (h *historian) readFolded(ctx context.Context, histories []record.History) error {
+func (h *historyReader) readFolded(ctx context.Context, histories []record.History) error {
 	ids := make([]any, len(histories))
 	for i := range histories {
 		ids[i] = histories[i].ID
 	}
 	folded := make(map[string][]byte, len(ids))
-	err := h.db.query(ctx, "SELECT task_id, data FROM histories WHERE task_id IN "+schema.Marks(len(ids)), ids, func(rows *sql.Rows) error {
+	statement := "SELECT task_id, data FROM histories WHERE task_id IN " + schema.Marks(len(ids))
+	err := h.db.query(ctx, statement, ids, func(rows *sql.Rows) error {
 		return eachRow(rows, func(rows *sql.Rows) error {
 			var id string
 			var data []byte
@@ -94,7 +101,8 @@ func (h *historian) readFolded(ctx context.Context, histories []record.History) 
 		return err
 	}
 	for i := range histories {
-		if h.scratch, err = blob.AppendSamples(h.scratch[:0], folded[histories[i].ID]); h.judge(err) != nil {
+		h.scratch, err = blob.AppendSamples(h.scratch[:0], folded[histories[i].ID])
+		if h.tolerate(err) != nil {
 			return explain(h.db.path, err)
 		}
 		h.scratch = h.logged.after(h.scratch, histories[i].ID)

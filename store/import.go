@@ -23,7 +23,7 @@ func (s *Store) Import(ctx context.Context, tasks iter.Seq2[record.Task, error])
 	var count Imported
 	var streamErr error
 	w, table := s.w, schema.Tasks()
-	insert := table.Insert(schema.SQLite, 1) + table.OnConflict(schema.SQLite) + " AND tasks.state='RUNNING' AND excluded.state<>'RUNNING'"
+	insert := table.Upsert(schema.SQLite, 1) + " AND tasks.state='RUNNING' AND excluded.state<>'RUNNING'"
 	err := w.write(ctx, true, func() error {
 		var head heads
 		if err := w.get(getHeads, nil, &head.records, &head.polls); err != nil {
@@ -32,7 +32,8 @@ func (s *Store) Import(ctx context.Context, tasks iter.Seq2[record.Task, error])
 		before := head.records
 		var args []any
 		for task, err := range tasks {
-			if streamErr = err; err != nil {
+			if err != nil {
+				streamErr = err
 				return err
 			}
 			if ctx.Err() != nil {
@@ -61,7 +62,7 @@ func (s *Store) Import(ctx context.Context, tasks iter.Seq2[record.Task, error])
 	if err != nil {
 		return Imported{}, err
 	}
-	s.announce()
+	s.changed.Announce()
 	return count, nil
 }
 
@@ -81,16 +82,18 @@ func (s *Store) sumSteps(ctx context.Context, since int64, seq *int64) error {
 	})
 }
 
-// sumStep writes a step's row for each node that has none, or only a summed one. That keeps its id
-// even if an earlier task has come, so that sinks replace their copy.
+// sumStep writes a step's row for each node that has no measured one. A row that was summed before keeps
+// its id, even if the step's start has moved, so that sinks replace their copy and do not add another.
 func (s *Store) sumStep(table *schema.Table[record.Task], prefix []byte, seq *int64) error {
 	within := []any{prefix, schema.Past(prefix)}
 	summedID, measured := map[string]string{}, map[string]bool{}
-	err := s.w.each("SELECT node, id, id IN summed_steps FROM steps WHERE sort_key>? AND sort_key<?", within, func(rows *sql.Rows) error {
+	const existing = "SELECT node, id, id IN summed_steps FROM steps WHERE sort_key>? AND sort_key<?"
+	err := s.w.each(existing, within, func(rows *sql.Rows) error {
 		var node, id string
 		var summed bool
 		err := rows.Scan(&node, &id, &summed)
-		summedID[node], measured[node] = id, measured[node] || !summed
+		summedID[node] = id
+		measured[node] = measured[node] || !summed
 		return err
 	})
 	if err != nil {
@@ -112,7 +115,8 @@ func (s *Store) sumStep(table *schema.Table[record.Task], prefix []byte, seq *in
 		return upsert(s.w, schema.Steps, upsertStep, []record.Step{step}, seq)
 	}
 	var position int64
-	err = s.w.each("SELECT seq,"+table.Columns()+" FROM tasks WHERE sort_key>? AND sort_key<? ORDER BY node, sort_key", within, func(rows *sql.Rows) error {
+	byNode := "SELECT seq," + table.Columns() + " FROM tasks WHERE sort_key>? AND sort_key<? ORDER BY node, sort_key"
+	err = s.w.each(byNode, within, func(rows *sql.Rows) error {
 		task, err := table.Scan(rows, &position)
 		if err != nil || measured[task.Node] {
 			return err

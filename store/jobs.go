@@ -15,8 +15,9 @@ func Jobs(ctx context.Context, r Reader, q record.Query) iter.Seq2[record.Job, e
 	return func(yield func(record.Job, error) bool) {
 		// A job is selected whole, also if only one of its steps is running or in the time range.
 		whole := q
-		whole.Since, whole.Until, whole.Running = record.Time{}, record.Time{}, false
-		attempt := attempt{}
+		whole.Since, whole.Until = record.Time{}, record.Time{}
+		whole.Running = false
+		attempt := stepsByNode{}
 		var key record.JobKey
 		for step, err := range r.Steps(ctx, whole) {
 			if err != nil {
@@ -33,10 +34,10 @@ func Jobs(ctx context.Context, r Reader, q record.Query) iter.Seq2[record.Job, e
 	}
 }
 
-// attempt holds the steps of one attempt, by node.
-type attempt map[string][]record.Step
+// stepsByNode holds the steps of one attempt.
+type stepsByNode map[string][]record.Step
 
-func (a attempt) flush(q record.Query, yield func(record.Job, error) bool) bool {
+func (a stepsByNode) flush(q record.Query, yield func(record.Job, error) bool) bool {
 	for _, node := range slices.Sorted(maps.Keys(a)) {
 		if job := record.SumSteps(a[node]); matches(&job.Outcome, q) && !yield(job, nil) {
 			return false

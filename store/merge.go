@@ -36,21 +36,21 @@ func Merge(readers ...Reader) Reader {
 		case merged:
 			all = append(all, r...)
 		case *Store:
-			all = append(all, owned{r.db, r})
+			all = append(all, storePart{r.db, r})
 		default:
-			all = append(all, foreign{r})
+			all = append(all, readerPart{r})
 		}
 	}
 	return all
 }
 
-// owned is a Store as a part.
-type owned struct {
+// storePart is a Store as a part.
+type storePart struct {
 	*database
 	store *Store
 }
 
-func (o owned) Close() error { return o.store.Close() }
+func (o storePart) Close() error { return o.store.Close() }
 
 func (m merged) Close() error {
 	var err error
@@ -81,7 +81,8 @@ func (m merged) Steps(ctx context.Context, q record.Query) iter.Seq2[record.Step
 // History implements [Reader].
 func (m merged) History(ctx context.Context, q record.Query) iter.Seq2[record.History, error] {
 	compare := func(a, b *record.History) int {
-		return (&record.Task{ID: a.ID, StepKey: a.StepKey, Rank: a.Rank}).Compare(&record.Task{ID: b.ID, StepKey: b.StepKey, Rank: b.Rank})
+		first := record.Task{ID: a.ID, StepKey: a.StepKey, Rank: a.Rank}
+		return first.Compare(&record.Task{ID: b.ID, StepKey: b.StepKey, Rank: b.Rank})
 	}
 	return read(ctx, m, q, part.history, compare, func(kept, other *record.History) {
 		kept.Samples = schema.Thin(append(kept.Samples, other.Samples...), maxSamples)
@@ -98,8 +99,9 @@ func (m merged) plan(ctx context.Context, q record.Query) (schema.Plan, error) {
 	return schema.NewPlan(q, runs), nil
 }
 
-// read merges one kind of stream from all parts. join settles two records with one id.
-func read[T any](ctx context.Context, m merged, q record.Query, stream func(part, context.Context, schema.Plan) iter.Seq2[T, error],
+// read merges one kind of stream from all parts. join makes one record of two with the same id.
+func read[T any](ctx context.Context, m merged, q record.Query,
+	stream func(part, context.Context, schema.Plan) iter.Seq2[T, error],
 	compare func(a, b *T) int, join func(kept, other *T)) iter.Seq2[T, error] {
 	return schema.Planned(ctx, q, m.plan, func(plan schema.Plan) iter.Seq2[T, error] {
 		if len(m) == 1 {
@@ -121,8 +123,9 @@ func read[T any](ctx context.Context, m merged, q record.Query, stream func(part
 			for row := new(T); queue.Len() > 0; {
 				*row = queue.streams[0].row
 				err := queue.advance()
-				for ; err == nil && queue.Len() > 0 && compare(row, &queue.streams[0].row) == 0; err = queue.advance() {
+				for err == nil && queue.Len() > 0 && compare(row, &queue.streams[0].row) == 0 {
 					join(row, &queue.streams[0].row)
+					err = queue.advance()
 				}
 				if !yield(*row, err) || err != nil {
 					return
@@ -145,9 +148,10 @@ type queue[T any] struct {
 	compare func(a, b *T) int
 }
 
-func (q *queue[T]) advance() (err error) {
-	var ok bool
-	if q.streams[0].row, err, ok = q.streams[0].next(); ok {
+func (q *queue[T]) advance() error {
+	row, err, ok := q.streams[0].next()
+	q.streams[0].row = row
+	if ok {
 		heap.Fix(q, 0)
 	} else {
 		heap.Pop(q)

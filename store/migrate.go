@@ -2,13 +2,8 @@ package store
 
 import (
 	"context"
-	"database/sql"
-	_ "embed"
-	"errors"
+	"embed"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -18,14 +13,24 @@ import (
 // applicationID marks a database as ours. It spells "acct".
 const applicationID = 0x61636374
 
-//go:embed local_v1.sql
-var localV1 string
+// localScripts has local_vN.sql for each version N that changes the tables which only a node has.
+//
+//go:embed local_v*.sql
+var localScripts embed.FS
 
-// migrations returns the statements that lead to each version. A database's user_version counts
-// those that it has had. Never change one that was released.
+// migrations returns the statements that lead to each version: those for the tables of records, then
+// the local script. A database's user_version counts the migrations that it has had.
 func migrations() [][]string {
-	return [][]string{
-		slices.Concat(schema.SQLite.RecordsV1(), schema.SQLite.Statements(localV1)),
+	var all [][]string
+	for version := 1; ; version++ {
+		statements := schema.SQLite.Migration(version)
+		script, err := localScripts.ReadFile(fmt.Sprintf("local_v%d.sql", version))
+		if err == nil {
+			statements = append(statements, schema.SQLite.Statements(string(script))...)
+		} else if version > schema.Version() {
+			return all
+		}
+		all = append(all, statements)
 	}
 }
 
@@ -36,7 +41,8 @@ func checkVersion(id, version, known int) error {
 		return errNotOurs
 	}
 	if version > known {
-		return fmt.Errorf("a newer acctd wrote it (schema version %d, and this one knows %d); upgrade acctd", version, known)
+		return fmt.Errorf("a newer acctd wrote it (schema version %d, and this one knows %d); upgrade acctd",
+			version, known)
 	}
 	return nil
 }
@@ -64,66 +70,4 @@ func (w *writer) migrate(ctx context.Context, all [][]string) error {
 
 func script(all [][]string, from int) string {
 	return strings.Join(slices.Concat(all[from:]...), ";") + fmt.Sprintf(";PRAGMA user_version=%d", len(all))
-}
-
-// create makes the database unless it exists. It appears whole, by a rename, so nobody ever opens
-// half of one, and a file without a schema can only be a damaged one.
-func create(ctx context.Context, path, journalMode string) error {
-	var lock *os.File
-	for {
-		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		if lock != nil {
-			return build(ctx, path, journalMode)
-		}
-		err := os.MkdirAll(filepath.Dir(path), 0o700)
-		if err == nil {
-			lock, err = tryLock(filepath.Join(filepath.Dir(path), "create.lock"))
-		}
-		if lock != nil {
-			defer unlock(lock)
-		} else if err == nil {
-			err = pause(ctx)
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func build(ctx context.Context, path, journalMode string) error {
-	dir, draft := filepath.Dir(path), path+".new"
-	defer func() { _ = os.Remove(draft) }()
-	// SQLite gives its side files the mode of this one.
-	if err := os.WriteFile(draft, nil, 0o600); err != nil {
-		return err
-	}
-	db := connect(draft, "mode=rw&_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)")
-	_, err := db.ExecContext(ctx, fmt.Sprintf("PRAGMA auto_vacuum=INCREMENTAL;BEGIN;PRAGMA application_id=%d;%s;COMMIT;PRAGMA journal_mode=%s",
-		applicationID, script(migrations(), 0), journalMode))
-	if err := errors.Join(err, db.Close()); err != nil {
-		return err
-	}
-	if err := syncPath(draft); err != nil {
-		return err
-	}
-	// The log of a database that was moved away must not be replayed into this one, nor be lost.
-	for _, side := range []string{"-wal", "-shm", "-journal"} {
-		if err := os.Rename(path+side, path+side+".old"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	if err := os.Rename(draft, path); err != nil {
-		return err
-	}
-	_ = syncPath(filepath.Dir(dir)) // the parent need not be readable
-	return syncPath(dir)
-}
-
-// connect returns a handle that opens the file when it is first used.
-func connect(path, options string) *sql.DB {
-	escaped := strings.NewReplacer("%", "%25", "?", "%3f", "#", "%23").Replace(path)
-	db, _ := sql.Open("sqlite", "file:"+escaped+"?_pragma=busy_timeout(100)&"+options) // fails only for an unknown driver
-	return db
 }

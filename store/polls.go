@@ -32,8 +32,8 @@ const (
 // SetBacklogLimit bounds the bytes of samples that wait for a sink. Past it the oldest are thinned
 // into histories undelivered, and counted as dropped. The default is 256 MiB.
 func (s *Store) SetBacklogLimit(bytes int64) {
-	s.w.turn <- struct{}{}
-	defer func() { <-s.w.turn }()
+	s.w.lock <- struct{}{}
+	defer func() { <-s.w.lock }()
 	s.backlogLimit = cmp.Or(bytes, defaultBacklogBytes)
 }
 
@@ -45,7 +45,7 @@ func stepHash(key *record.StepKey) int64 {
 }
 
 // logPolls appends to the log. If it is time to look for polls to fold, it returns the time of the
-// last poll: the samples' own clock spares this one a clock of its own.
+// last poll, which the fold takes for the present, and otherwise 0.
 func (s *Store) logPolls(polls []record.Poll, head *int64) (foldAtMS int64, err error) {
 	var data []byte
 	before := *head
@@ -63,19 +63,22 @@ func (s *Store) logPolls(polls []record.Poll, head *int64) (foldAtMS int64, err 
 		data = blob.AppendPoll(slices.Grow(data[:0], 128+40*samples), poll)
 		*head += int64(len(data))
 		foldAtMS = at.UnixMilli().Or(0)
-		err := s.w.exec("INSERT INTO polls VALUES (?,?,?,?,?)", *head, stepHash(&poll.StepKey), foldAtMS, int64(samples), data)
+		step := stepHash(&poll.StepKey)
+		err := s.w.exec("INSERT INTO polls VALUES (?,?,?,?,?)", *head, step, foldAtMS, int64(samples), data)
 		if err != nil {
 			return 0, err
 		}
 	}
 	stride := min(recheckBytes, s.backlogLimit/16+1)
-	if wait := s.nextFoldMS - foldAtMS; wait > 0 && wait <= foldAfterMS && *head/stride == before/stride {
+	grewMuch := *head/stride != before/stride
+	waitMS := s.nextFoldMS - foldAtMS // above foldAfterMS only if the clock was set back
+	if waitMS > 0 && waitMS <= foldAfterMS && !grewMuch {
 		return 0, nil
 	}
 	return foldAtMS, nil
 }
 
-// foldSoon folds in a transaction of its own, so that its trouble never fails a commit. What it
+// foldSoon folds in a transaction of its own, so that an error never fails a commit. What it
 // cannot do now stays in the log, and a fault that lasts shows in the next commit or prune.
 func (s *Store) foldSoon(ctx context.Context, nowMS int64) {
 	ctx, cancel := context.WithTimeout(ctx, foldBusyLimit)
@@ -97,7 +100,8 @@ func (s *Store) fold(nowMS, ageMS int64) (more bool, err error) {
 	delivered := int64(-1)
 	for tasks, size := 0, 0; tasks < foldTasks && size < foldBytes; {
 		var seq, step, at int64
-		if err := s.w.get("SELECT seq, step, at FROM polls ORDER BY seq LIMIT 1", nil, &seq, &step, &at); err != nil || seq == 0 {
+		err := s.w.get("SELECT seq, step, at FROM polls ORDER BY seq LIMIT 1", nil, &seq, &step, &at)
+		if err != nil || seq == 0 {
 			return false, err
 		}
 		// A poll from the future means that the clock was set back.
@@ -117,14 +121,16 @@ func (s *Store) fold(nowMS, ageMS int64) (more bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		tasks, size = tasks+moreTasks+1, size+moreBytes
+		tasks += moreTasks + 1
+		size += moreBytes
 	}
 	s.nextFoldMS = 0
 	return true, nil
 }
 
 // boundBacklog moves on the sinks that are too far behind, counts what they lose, and returns the
-// position that all have reached. It makes room for an eighth of the limit, lest every poll fold.
+// position that all have reached. It frees an eighth of the limit at once, or else every further poll
+// would cause a fold.
 func (s *Store) boundBacklog(head int64) (int64, error) {
 	cursors, err := s.cursors(Polls)
 	if err != nil {
@@ -136,7 +142,8 @@ func (s *Store) boundBacklog(head int64) (int64, error) {
 			from := seq
 			seq = head - s.backlogLimit + s.backlogLimit/8
 			err := s.w.exec(`UPDATE feeds SET seq=?1,
-				dropped=dropped+(SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>?2 AND seq<=?1) WHERE name=?3`, seq, from, name)
+				dropped=dropped+(SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>?2 AND seq<=?1)
+				WHERE name=?3`, seq, from, name)
 			if err != nil {
 				return 0, err
 			}
@@ -149,15 +156,17 @@ func (s *Store) boundBacklog(head int64) (int64, error) {
 // foldStep moves a step's oldest delivered polls into its tasks' histories. It returns the
 // count of histories that it rewrote, and of bytes that it read.
 func (s *Store) foldStep(step, delivered int64) (tasks, size int, err error) {
-	var fresh series
+	var fresh samplesByTask
 	var last int64
-	err = s.w.each("SELECT seq, data FROM polls WHERE step=? AND seq<=? ORDER BY seq", []any{step, delivered}, func(rows *sql.Rows) error {
+	const statement = "SELECT seq, data FROM polls WHERE step=? AND seq<=? ORDER BY seq"
+	err = s.w.each(statement, []any{step, delivered}, func(rows *sql.Rows) error {
 		var data sql.RawBytes
 		if err := rows.Scan(&last, &data); err != nil {
 			return err
 		}
 		_ = fresh.add(data) // an unreadable poll must not stop the log from draining
-		if size += len(data); size >= foldBytes {
+		size += len(data)
+		if size >= foldBytes {
 			return errEnough
 		}
 		return nil
@@ -176,53 +185,23 @@ func (s *Store) foldStep(step, delivered int64) (tasks, size int, err error) {
 		samples = fresh.after(samples, id)
 		packed.Reset()
 		packed.Add(samples...)
-		err := s.w.exec("INSERT INTO histories VALUES (?,?,?) ON CONFLICT DO UPDATE SET at=excluded.at, data=excluded.data",
+		err := s.w.exec(
+			"INSERT INTO histories VALUES (?,?,?) ON CONFLICT DO UPDATE SET at=excluded.at, data=excluded.data",
 			id, samples[len(samples)-1].At.UnixMilli().Or(0), packed.Bytes())
 		if err != nil {
 			return 0, 0, err
 		}
 	}
-	return len(fresh.tasks), size, s.w.exec("DELETE FROM polls WHERE step=? AND seq<=?", step, last)
+	return len(fresh.tasks), size, s.deleteFolded(step, last)
 }
 
-// series sorts the samples in polls by task. It keeps them packed, and thins long ones as they grow.
-type series struct {
-	tasks   map[string]*blob.History
-	only    map[string]bool // the tasks to keep; nil for all
-	poll    record.Poll
-	scratch []record.Sample
-}
-
-func (s *series) add(data []byte) error {
-	if err := blob.ReadPoll(&s.poll, data); err != nil {
+// deleteFolded removes a step's polls up to a position. local_v2.sql says what heads.folding is for.
+func (s *Store) deleteFolded(step, last int64) error {
+	if err := s.w.exec("UPDATE heads SET folding=1"); err != nil {
 		return err
 	}
-	if s.tasks == nil {
-		s.tasks = map[string]*blob.History{}
+	if err := s.w.exec("DELETE FROM polls WHERE step=? AND seq<=?", step, last); err != nil {
+		return err
 	}
-	for i := range s.poll.Tasks {
-		task := &s.poll.Tasks[i]
-		history := s.tasks[task.ID]
-		if history == nil {
-			if s.only != nil && !s.only[task.ID] {
-				continue
-			}
-			history = new(blob.History)
-			s.tasks[task.ID] = history
-		}
-		if history.Add(task.Sample); history.Len() >= 4*maxSamples {
-			s.scratch = s.after(s.scratch[:0], task.ID)
-			history.Reset()
-			history.Add(s.scratch...)
-		}
-	}
-	return nil
-}
-
-// after returns the history that older samples and those of a task in s make together.
-func (s *series) after(older []record.Sample, id string) []record.Sample {
-	if history := s.tasks[id]; history != nil {
-		older, _ = blob.AppendSamples(slices.Grow(older, history.Len()), history.Bytes()) // these bytes never left memory
-	}
-	return schema.Thin(older, maxSamples)
+	return s.w.exec("UPDATE heads SET folding=0")
 }

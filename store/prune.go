@@ -14,7 +14,7 @@ import (
 type Retention struct {
 	Before time.Time // those that ended before this
 	// MaxBytes deletes the oldest until records and histories take no more. Samples that wait for a
-	// sink do not count, lest an outage cost records; the backlog limit bounds those.
+	// sink do not count, or a sink's outage would have records deleted. The backlog limit bounds those.
 	MaxBytes int64
 }
 
@@ -28,7 +28,8 @@ type Pruned struct {
 const (
 	pruneRows = 250
 	// delivered holds for a record r that every feed has passed, and that none has set aside as it is now.
-	delivered = "seq<=? AND NOT EXISTS (SELECT 1 FROM set_aside a WHERE a.id=r.id AND a.seq>=r.seq AND a.feed LIKE '%.records')"
+	delivered = "seq<=? AND NOT EXISTS " +
+		"(SELECT 1 FROM set_aside a WHERE a.id=r.id AND a.seq>=r.seq AND a.feed LIKE '%.records')"
 )
 
 // Prune deletes finished records that all sinks have, with their histories, and gives the space back.
@@ -44,15 +45,16 @@ func (s *Store) Prune(ctx context.Context, r Retention) (Pruned, error) {
 		err = s.repeat(ctx, func() (bool, error) { return p.shrink(r.MaxBytes, &due) })
 	}
 	if err == nil {
-		err = p.sweep(ctx)
+		err = p.deleteOrphans(ctx)
 	}
 	if err == nil {
 		err = s.repeat(ctx, s.vacuum)
 	}
 	if err == nil && due.Known() {
 		expired, args := schema.SQLite.Expired(due)
-		err = s.db.get(ctx, "SELECT (SELECT COUNT(*) FROM tasks WHERE "+expired+")+(SELECT COUNT(*) FROM steps WHERE "+expired+")",
-			append(args, args...), &p.Undelivered)
+		count := "SELECT (SELECT COUNT(*) FROM tasks WHERE " + expired + ")" +
+			"+(SELECT COUNT(*) FROM steps WHERE " + expired + ")"
+		err = s.db.get(ctx, count, append(args, args...), &p.Undelivered)
 	}
 	return p.Pruned, err
 }
@@ -99,10 +101,14 @@ func (p *pruner) deleteSome(before record.Time, rows int64) (more bool, err erro
 	for _, t := range []struct {
 		table, dependent string
 		count            *int64
-	}{{"tasks", "histories WHERE task_id", &p.Pruned.Tasks}, {"steps", "summed_steps WHERE id", &p.Pruned.Steps}} {
+	}{
+		{"tasks", "histories WHERE task_id", &p.Pruned.Tasks},
+		{"steps", "summed_steps WHERE id", &p.Pruned.Steps},
+	} {
 		var ids []string
-		// The plus keeps SQLite on the index of ends.
-		err := p.w.each("SELECT id FROM "+t.table+" r WHERE "+expired+" AND +"+delivered+" LIMIT ?", append(args, reached, rows), func(rows *sql.Rows) error {
+		// The plus sign stops SQLite from using the index on seq, so that it uses the one on ended_at.
+		statement := "SELECT id FROM " + t.table + " r WHERE " + expired + " AND +" + delivered + " LIMIT ?"
+		err := p.w.each(statement, append(args, reached, rows), func(rows *sql.Rows) error {
 			ids = append(ids, "")
 			return rows.Scan(&ids[len(ids)-1])
 		})
@@ -122,11 +128,12 @@ func (p *pruner) deleteSome(before record.Time, rows int64) (more bool, err erro
 	return more, nil
 }
 
-// shrink deletes some of the oldest records if the store is too large. Where that cannot help, all
-// that remain are due.
+// shrink deletes some of the oldest records if the store is too large. It moves due up to the
+// end of the records that it wants gone, which is past all of them if too few have been delivered.
 func (p *pruner) shrink(limit int64, due *record.Time) (more bool, err error) {
 	var used int64
-	err = p.w.get(`SELECT (page_count-freelist_count)*page_size - COALESCE((SELECT MAX(seq) FROM polls)-(SELECT MIN(seq) FROM polls),0)*3/2
+	err = p.w.get(`SELECT (page_count-freelist_count)*page_size
+		- COALESCE((SELECT MAX(seq) FROM polls)-(SELECT MIN(seq) FROM polls),0)*3/2
 		FROM pragma_page_count, pragma_freelist_count, pragma_page_size`, nil, &used)
 	if err != nil || used <= limit {
 		return false, err
@@ -136,8 +143,10 @@ func (p *pruner) shrink(limit int64, due *record.Time) (more bool, err error) {
 		return false, err
 	}
 	// No task takes more than 16 KiB with its history, so this deletes no more than it must.
-	rows, last := min((used-limit)>>14+1, pruneRows), int64(math.MaxInt64-1)
-	err = p.w.get("SELECT ended_at FROM tasks r WHERE ended_at NOT NULL AND +"+delivered+" ORDER BY ended_at LIMIT 1 OFFSET ?", []any{reached, rows - 1}, &last)
+	rows := min((used-limit)>>14+1, pruneRows)
+	last := int64(math.MaxInt64 - 1)
+	err = p.w.get("SELECT ended_at FROM tasks r WHERE ended_at NOT NULL AND +"+delivered+
+		" ORDER BY ended_at LIMIT 1 OFFSET ?", []any{reached, rows - 1}, &last)
 	if err != nil {
 		return false, err
 	}
@@ -146,15 +155,16 @@ func (p *pruner) shrink(limit int64, due *record.Time) (more bool, err error) {
 	return p.deleteSome(before, rows)
 }
 
-// sweep deletes histories that have no task: the task was pruned while its last polls waited for a
+// deleteOrphans deletes histories that have no task: the task was pruned while its last polls waited for a
 // sink, or it died with its collector. A task may still be recovered, so they get a month.
-func (p *pruner) sweep(ctx context.Context) error {
+func (p *pruner) deleteOrphans(ctx context.Context) error {
 	const stride = 5000
 	old := time.Now().AddDate(0, -1, 0).UnixMilli()
 	var from int64
 	return p.repeat(ctx, func() (more bool, err error) {
 		var first sql.NullInt64
-		if err := p.w.get("SELECT MIN(rowid) FROM histories WHERE rowid>=?", []any{from}, &first); err != nil || !first.Valid {
+		err = p.w.get("SELECT MIN(rowid) FROM histories WHERE rowid>=?", []any{from}, &first)
+		if err != nil || !first.Valid {
 			return false, err
 		}
 		from = first.Int64 + stride

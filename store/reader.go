@@ -34,7 +34,8 @@ const (
 )
 
 // OpenAll reads the stores of all nodes in a state directory as one. It creates and changes
-// nothing, and a missing directory is an empty one.
+// nothing, and a missing directory is an empty one. In a store that an older release wrote, the figures
+// that came later are unknown.
 func OpenAll(ctx context.Context, dir string) (Reader, error) {
 	paths, err := databasesIn(dir)
 	if err != nil {
@@ -90,16 +91,15 @@ func openToRead(ctx context.Context, path string, idle, pageRows int) (*database
 	}
 	for {
 		db := newDatabase(path, mode, idle, pageRows)
-		var id, version int
-		err := db.get(ctx, versionQuery, nil, &id, &version)
+		err := db.readVersion(ctx)
 		if err == nil {
-			if err = explain(path, checkVersion(id, version, len(migrations()))); err == nil {
-				return db, nil
-			}
+			return db, nil
 		}
 		_ = db.Close()
-		// A snapshot or a full disk has no room for the side files. If they are empty, none is needed.
-		noRoom := code(err)&0xff == sqlite3.SQLITE_CANTOPEN || code(err)&0xff == sqlite3.SQLITE_READONLY || errors.Is(err, unix.ENOSPC)
+		// On a snapshot or a full disk, SQLite cannot make its side files. If none of them holds anything,
+		// the main file can be read without them.
+		primary := code(err) & 0xff
+		noRoom := primary == sqlite3.SQLITE_CANTOPEN || primary == sqlite3.SQLITE_READONLY || errors.Is(err, unix.ENOSPC)
 		if !noRoom || mode == unlocked || hasContent(path+"-wal") || hasContent(path+"-journal") {
 			return nil, err
 		}
@@ -107,14 +107,24 @@ func openToRead(ctx context.Context, path string, idle, pageRows int) (*database
 	}
 }
 
+// readVersion has the queries follow the file's version, since a reader must not migrate the store of
+// another node, whose acctd may be older.
+func (d *database) readVersion(ctx context.Context) error {
+	var id int
+	if err := d.get(ctx, versionQuery, nil, &id, &d.source.Version); err != nil {
+		return err
+	}
+	return explain(d.path, checkVersion(id, d.source.Version, len(migrations())))
+}
+
 // unlocked is the mode that reads the main file alone.
 const unlocked = "ro&immutable=1"
 
-// abandonedAfter is the age at which a journal can only be that of a node that died in a commit.
+// abandonedAfter is the age at which a rollback journal can only be that of a node that died in a commit.
 const abandonedAfter = 10 * time.Minute
 
-// readingMode returns SQLite's mode for a reader. It goes by the side files: to open and close the
-// database itself would end the locks that this process may hold on it.
+// readingMode returns SQLite's mode for a reader. It looks only at the side files, because closing any
+// descriptor of the database would drop the POSIX locks that this process may hold on it.
 func readingMode(path string, local bool) (string, error) {
 	journal, err := os.Stat(path + "-journal")
 	switch {

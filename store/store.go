@@ -1,6 +1,11 @@
 // Package store keeps a node's records and samples in SQLite, and reads those of many nodes as one.
 //
 // Any number of processes on a node may share its store. Other nodes only read it.
+//
+// The supported core is reading: [OpenAll], [Reader], [Merge], [Jobs] and [DefaultDir]; and [Open], to
+// have a [Store] for a gatherer or a delivery. [Feed], [Changes], [Receipt] and [Store.Commit] are how
+// acctd's own packages gather and sinks talk to the store. They keep working, but other programs have
+// little use for them.
 package store
 
 import (
@@ -10,8 +15,8 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
-	"sync"
 
+	"github.com/acctd/acctd/internal/base/broadcast"
 	"github.com/acctd/acctd/record"
 )
 
@@ -39,12 +44,11 @@ type Store struct {
 	db  *database // for reading
 	w   *writer
 
-	// These belong to whoever has the writer's turn.
+	// The writer's lock guards these.
 	backlogLimit int64
 	nextFoldMS   int64
 
-	mu      sync.Mutex
-	changed chan struct{}
+	changed broadcast.Change
 }
 
 // Open opens the store of a node in the state directory dir, and makes it if there is none. Only
@@ -96,20 +100,4 @@ func (s *Store) Close() error { return errors.Join(s.db.Close(), s.w.close()) }
 
 // Changed returns a channel that is closed at the next commit or import through this Store. Take it
 // before reading, so as to miss nothing. Other processes' commits do not close it.
-func (s *Store) Changed() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.changed == nil {
-		s.changed = make(chan struct{})
-	}
-	return s.changed
-}
-
-func (s *Store) announce() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
-	}
-}
+func (s *Store) Changed() <-chan struct{} { return s.changed.Next() }

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -312,39 +311,6 @@ func TestFullStore(t *testing.T) {
 		commit(t, s, Batch{Tasks: job("2", 99)})
 		same(t, "tasks afterwards", allTasks(t, s), append(job("1", 9), job("2", 99)...))
 	})
-}
-
-func TestMigration(t *testing.T) {
-	dir := t.TempDir()
-	s, other := openAt(t, dir, "n1"), openAt(t, dir, "n1")
-	commit(t, s, Batch{Tasks: job("1", 2)})
-	const addColumn = "ALTER TABLE tasks ADD COLUMN joules INTEGER"
-	wantError(t, s.w.migrate(t.Context(), append(migrations(), []string{addColumn, "NONSENSE"})), "NONSENSE")
-	for _, each := range []*Store{s, other} { // the column can be added only once
-		must(t, each.w.migrate(t.Context(), append(migrations(), []string{addColumn})))
-	}
-	same(t, "version", number(t, s, "PRAGMA user_version"), int64(len(migrations())+1))
-	same(t, "tasks", allTasks(t, s), job("1", 2))
-}
-
-// testdata/v1.sql is a dump of a store from the first release, which every later one must read.
-func TestFirstFormat(t *testing.T) {
-	dir := t.TempDir()
-	dump, err := os.ReadFile("testdata/v1.sql")
-	must(t, err)
-	must(t, os.Mkdir(filepath.Join(dir, "n1"), 0o700))
-	db, err := sql.Open("sqlite", filepath.Join(dir, "n1", fileName))
-	must(t, err)
-	_, err = db.Exec(string(dump))
-	must(t, errors.Join(err, db.Close()))
-
-	s, tasks := openAt(t, dir, "n1"), job("42", 2)
-	commit(t, s, Batch{Tasks: tasks})
-	same(t, "changes after a repeat", number(t, s, "SELECT records FROM heads"), 3)
-	q := record.Query{Jobs: []record.Selector{"42.0"}}
-	same(t, "tasks", schematest.Collect(t, s.Tasks(t.Context(), q)), tasks)
-	same(t, "steps", schematest.Collect(t, s.Steps(t.Context(), q)), []record.Step{record.SumTasks(tasks)})
-	same(t, "histories", allHistories(t, s), []record.History{schematest.History(tasks[0], 4), schematest.History(tasks[1], 4)})
 }
 
 func TestDefaultDir(t *testing.T) {

@@ -12,13 +12,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// writer is a process's one writing connection. Its statements take no context, since watching one
-// costs a goroutine for each; waits for the lock, and long transactions, check theirs.
+// writer is a process's one writing connection. Its statements take no context, because the driver
+// starts a goroutine for each that does. Instead, the context is checked while waiting for a lock and
+// between the statements of a long transaction.
 type writer struct {
 	path       string
 	db         *sql.DB
 	conn       *sql.Conn
-	turn       chan struct{} // holds a token during a transaction
+	lock       chan struct{} // holds a token during a transaction; unlike a mutex, a context can end the wait
 	statements map[string]*sql.Stmt
 	durable    bool
 	closed     bool
@@ -42,8 +43,9 @@ func openWriter(ctx context.Context, path, journalMode string) (*writer, error) 
 		}
 	}
 	w := &writer{
-		path: path, turn: make(chan struct{}, 1), statements: map[string]*sql.Stmt{}, durable: true,
-		db: connect(path, "mode=rw&_pragma=synchronous(FULL)&_pragma=cache_size(-1024)&_pragma=journal_size_limit(4194304)"),
+		path: path, lock: make(chan struct{}, 1), statements: map[string]*sql.Stmt{}, durable: true,
+		db: connect(path,
+			"mode=rw&_pragma=synchronous(FULL)&_pragma=cache_size(-1024)&_pragma=journal_size_limit(4194304)"),
 	}
 	err := whileBusy(ctx, func() (err error) {
 		w.conn, err = w.db.Conn(ctx)
@@ -72,8 +74,8 @@ func (w *writer) setJournalMode(ctx context.Context, mode string) error {
 }
 
 func (w *writer) close() error {
-	w.turn <- struct{}{}
-	defer func() { <-w.turn }()
+	w.lock <- struct{}{}
+	defer func() { <-w.lock }()
 	if w.closed {
 		return nil
 	}
@@ -107,8 +109,8 @@ func (w *writer) write(ctx context.Context, durable bool, change func() error) e
 
 func (w *writer) transact(ctx context.Context, durable bool, change func() error) error {
 	select {
-	case w.turn <- struct{}{}:
-		defer func() { <-w.turn }()
+	case w.lock <- struct{}{}:
+		defer func() { <-w.lock }()
 	case <-ctx.Done():
 	}
 	if ctx.Err() != nil {

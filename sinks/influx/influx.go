@@ -1,4 +1,6 @@
 // Package influx writes samples to InfluxDB 1, 2 and 3 and to VictoriaMetrics, in line protocol.
+//
+// All of it is supported for use by other programs. Give [New]'s sink to a [sinks.Delivery].
 package influx
 
 import (
@@ -134,7 +136,8 @@ func (s *Sink) Write(ctx context.Context, batch sinks.Batch) error {
 	written := 0
 	for i := range batch.Samples {
 		before := len(s.lines)
-		if s.lines = s.options.appendSample(s.lines, &batch.Samples[i]); len(s.lines) > before {
+		s.lines = s.options.appendSample(s.lines, &batch.Samples[i])
+		if len(s.lines) > before {
 			written++
 		}
 	}

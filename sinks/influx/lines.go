@@ -6,6 +6,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
 )
@@ -21,14 +22,24 @@ const (
 // appendSample appends the lines of a sample, which are none if it is not wanted or knows nothing.
 func (o *Options) appendSample(lines []byte, s *sinks.Sample) []byte {
 	switch {
-	case !s.At.Known():
+	case !s.At.Known() || !o.wants(s):
 		return lines
-	case o.Schema == Slurm && !s.Total:
+	case o.Schema == Slurm:
 		return appendSlurm(lines, s, o.CPUMHz)
-	case o.Schema == Slurm, s.Total && o.Points != StepPoints && o.Points != BothPoints, !s.Total && o.Points == StepPoints:
-		return lines
+	default:
+		return appendAcctd(lines, s)
 	}
-	return appendAcctd(lines, s)
+}
+
+// wants reports whether a sample is of the kind that is to be written: a task's, or a step's total.
+func (o *Options) wants(s *sinks.Sample) bool {
+	if o.Schema == Slurm {
+		return !s.Total
+	}
+	if s.Total {
+		return o.Points == StepPoints || o.Points == BothPoints
+	}
+	return o.Points != StepPoints
 }
 
 // appendAcctd appends one line. Its tags are sorted, which spares the server the work.
@@ -52,30 +63,31 @@ func appendAcctd(lines []byte, s *sinks.Sample) []byte {
 	lines = appendTag(lines, ",step=", s.Step)
 	lines = strconv.AppendUint(append(lines, ",uid="...), uint64(s.UID), 10)
 
-	var final record.Int // a number, since VictoriaMetrics stores nothing else
+	fields := len(lines)
+	for i := range sampledFigures {
+		f := &sampledFigures[i]
+		lines = appendField(lines, f.Key, *f.InSample(&s.Sample))
+	}
 	if s.Final {
-		final = record.Known(1)
+		lines = appendField(lines, "final", record.Known(1)) // a number, since VictoriaMetrics stores nothing else
 	}
-	separator := byte(' ')
-	for _, field := range [...]struct {
-		key   string
-		value record.Int
-	}{
-		{"rss_bytes=", s.RSSBytes}, {"shared_bytes=", s.SharedBytes}, {"cache_bytes=", s.CacheBytes},
-		{"max_rss_bytes=", s.MaxRSSBytes}, {"cpu_user_us=", s.CPUUserUS}, {"cpu_system_us=", s.CPUSystemUS},
-		{"read_bytes=", s.ReadBytes}, {"write_bytes=", s.WriteBytes}, {"major_faults=", s.MajorFaults},
-		{"processes=", s.Processes}, {"final=", final},
-	} {
-		if n, known := field.value.Get(); known {
-			lines = append(append(lines, separator), field.key...)
-			lines = append(strconv.AppendInt(lines, n, 10), 'i')
-			separator = ','
-		}
-	}
-	if separator == ' ' {
+	if len(lines) == fields {
 		return lines[:start]
 	}
+	lines[fields] = ' ' // in place of the first field's comma
 	return appendTime(lines, s.At)
+}
+
+var sampledFigures = schema.SampledFigures()
+
+// appendField appends a comma and a field, unless its value is unknown.
+func appendField(line []byte, key string, value record.Int) []byte {
+	n, known := value.Get()
+	if !known {
+		return line
+	}
+	line = append(append(append(line, ','), key...), '=')
+	return append(strconv.AppendInt(line, n, 10), 'i')
 }
 
 func appendRank(line []byte, rank record.Int) []byte {
@@ -98,13 +110,15 @@ func appendTag(line []byte, key, value string) []byte {
 	line = append(line, key...)
 	count := 0
 	for i, c := range value {
-		if count++; count > maxTagCharacters {
+		count++
+		if count > maxTagCharacters {
 			break
 		}
+		last := i == len(value)-1 || count == maxTagCharacters
 		switch {
 		case c == ',' || c == '=' || c == ' ':
 			line = append(line, '\\')
-		case c == '\\' && (i == len(value)-1 || count == maxTagCharacters || strings.IndexByte(`,= \`, value[i+1]) >= 0), unicode.IsControl(c):
+		case c == '\\' && (last || strings.IndexByte(`,= \`, value[i+1]) >= 0), unicode.IsControl(c):
 			c = utf8.RuneError
 		}
 		line = utf8.AppendRune(line, c)

@@ -58,7 +58,8 @@ func (r *refusal) advice() string {
 		return "check the credentials"
 	case r.status == http.StatusForbidden:
 		return "these credentials need the right to write"
-	case r.status == http.StatusNotFound && r.says("database", "bucket", "organization"), r.says("retention policy not found"):
+	case r.status == http.StatusNotFound && r.says("database", "bucket", "organization"),
+		r.says("retention policy not found"):
 		return "create it, or correct its name"
 	case r.status == http.StatusNotFound && !r.legacy:
 		return "check the url; InfluxDB before 1.8 needs database instead of bucket"
@@ -80,12 +81,14 @@ func (r *refusal) says(words ...string) bool {
 
 // mayBlameContent reports whether the status is one that bad lines, or too many, can cause.
 func (r *refusal) mayBlameContent() bool {
-	return r.status == http.StatusBadRequest || r.status == http.StatusUnprocessableEntity || r.status == http.StatusRequestEntityTooLarge
+	return r.status == http.StatusBadRequest || r.status == http.StatusUnprocessableEntity ||
+		r.status == http.StatusRequestEntityTooLarge
 }
 
 // blamesContent reports whether the server said that the lines are at fault.
 func (r *refusal) blamesContent() bool {
-	return r.status != http.StatusBadRequest || r.says("unable to parse", "partial write", "line protocol", "field type conflict")
+	return r.status != http.StatusBadRequest ||
+		r.says("unable to parse", "partial write", "line protocol", "field type conflict")
 }
 
 // wantsPoints reports whether InfluxDB 2 or 3 found nothing wrong with a write but that it was empty.

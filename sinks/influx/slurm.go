@@ -44,7 +44,8 @@ func appendSlurm(lines []byte, s *sinks.Sample, mhz record.Int) []byte {
 			continue
 		}
 		// No "i" follows a whole number: the plugin's fields are floats, and a field has one type.
-		lines, n = append(append(lines, m.name...), tags...), max(n, 0)
+		lines = append(append(lines, m.name...), tags...)
+		n = max(n, 0)
 		if m.hundredths {
 			lines = append(strconv.AppendInt(lines, n/100, 10), '.', byte('0'+n/10%10), byte('0'+n%10))
 		} else {

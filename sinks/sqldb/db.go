@@ -21,25 +21,27 @@ type DB struct {
 	source schema.Source
 }
 
-// Open connects to the database at a postgres:// or mysql:// URL. It never changes the schema.
+// Open connects to the database at a postgres:// or mysql:// URL. It never changes the schema: in a
+// database that has not been migrated, the figures that came later are unknown.
 func Open(ctx context.Context, url string) (*DB, error) {
 	server, err := parse(url, "")
 	if err != nil {
 		return nil, err
 	}
 	db := &DB{server: server}
-	if db.db, err = server.open(); err != nil {
+	db.db, err = server.open()
+	if err != nil {
 		return nil, server.explain(err)
 	}
 	db.source = schema.Source{Dialect: server.dialect, PageRows: pageRows, Query: db.query}
-	if err := db.checkSchema(ctx); err != nil {
+	if err := db.readVersion(ctx); err != nil {
 		_ = db.Close()
 		return nil, server.explain(err)
 	}
 	return db, nil
 }
 
-func (db *DB) checkSchema(ctx context.Context) error {
+func (db *DB) readVersion(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout) // a hung server still accepts connections
 	defer cancel()
 	conn, err := db.db.Conn(ctx)
@@ -47,16 +49,33 @@ func (db *DB) checkSchema(ctx context.Context) error {
 		return err
 	}
 	defer conn.Close()
-	known := len(migrations(db.server.dialect))
-	switch have, err := version(ctx, conn, known); {
-	case err != nil:
+	have, err := version(ctx, conn, len(migrations(db.server.dialect)))
+	if err != nil {
 		return err
-	case have == 0:
+	}
+	if have == 0 {
 		return errors.New("it has no acctd tables; check the URL, or make them with 'acctd migrate'")
-	case have < known:
-		return errors.New("its schema is older than this acctd; run 'acctd migrate'")
+	}
+	// The columns decide what can be read, and not acctd_schema. On MariaDB users read through views,
+	// which gain new columns only when the admin runs the script of roles again.
+	db.source.Version = have
+	for _, table := range []string{"tasks", "steps"} {
+		columns, err := columnsOf(ctx, conn, table)
+		if err != nil {
+			return err
+		}
+		db.source.Version = min(db.source.Version, schema.VersionWith(columns))
 	}
 	return nil
+}
+
+func columnsOf(ctx context.Context, conn *sql.Conn, table string) ([]string, error) {
+	rows, err := conn.QueryContext(ctx, "SELECT * FROM "+table+" LIMIT 0")
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	return rows.Columns()
 }
 
 // Close closes the connections.
@@ -101,9 +120,11 @@ func (db *DB) History(ctx context.Context, q record.Query) iter.Seq2[record.Hist
 // Prune deletes the finished records that ended before an instant, and their histories. It works in
 // small statements, so nodes go on writing, and after an interruption it can simply be run again.
 func (db *DB) Prune(ctx context.Context, before time.Time) (pruned store.Pruned, err error) {
-	if pruned.Tasks, err = db.prune(ctx, before, "tasks", "histories WHERE task_id"); err == nil {
-		pruned.Steps, err = db.prune(ctx, before, "steps")
+	pruned.Tasks, err = db.prune(ctx, before, "tasks", "histories WHERE task_id")
+	if err != nil {
+		return pruned, err
 	}
+	pruned.Steps, err = db.prune(ctx, before, "steps")
 	return pruned, err
 }
 
@@ -135,8 +156,10 @@ func (db *DB) prune(ctx context.Context, before time.Time, table string, depende
 				return count, db.server.explain(err)
 			}
 		}
-		if count += deleted; deleted == 0 { // row security hides a refusal
-			return count, db.server.explain(errors.New("this user may not delete records, or another prune is running"))
+		count += deleted
+		if deleted == 0 { // with row security, a DELETE that is not allowed succeeds and deletes nothing
+			err := errors.New("this user may not delete records, or another prune is running")
+			return count, db.server.explain(err)
 		}
 	}
 }

@@ -24,6 +24,7 @@ const (
 	noDatabase
 	noTable
 	denied
+	tablesInUse
 	badData
 )
 
@@ -38,8 +39,10 @@ func classify(err error) fault {
 			return noTable
 		case code == "42501":
 			return denied
+		case code == "55P03":
+			return tablesInUse
 		// A missing partition is reported as a failed check that has no name. The admin can mend that.
-		case strings.HasPrefix(code, "22"), code == "23514" && e.ConstraintName != "", code == "54000" && e.ConstraintName != "":
+		case strings.HasPrefix(code, "22"), (code == "23514" || code == "54000") && e.ConstraintName != "":
 			return badData
 		}
 	}
@@ -53,6 +56,8 @@ func classify(err error) fault {
 			return noTable
 		case 1044, 1142, 1143:
 			return denied
+		case 1205:
+			return tablesInUse
 		case 1118, 1153, 1366, 4025: // row too large, packet too large, bad text, failed check
 			return badData
 		}
@@ -66,7 +71,8 @@ func classify(err error) fault {
 	return otherFault
 }
 
-// explained is an error whose text is safe to show. It wraps only causes that hold no text of a driver's.
+// explained is an error whose text is safe to show. A driver's own error may quote the password, so
+// it is never wrapped.
 type explained struct {
 	text  string
 	cause error
@@ -93,11 +99,15 @@ func (s *server) explain(err error) error {
 	_, isTLS := errors.AsType[*tls.CertificateVerificationError](err)
 	switch kind := classify(err); {
 	case kind == badLogin:
-		format = "the server refuses the credentials (%v); check the user, the password, and that this host may connect"
+		format = "the server refuses the credentials (%v); " +
+			"check the user, the password, and that this host may connect"
 	case kind == noDatabase:
 		format = "the database does not exist (%v); create it, or correct the URL"
 	case kind == denied:
-		format = "the user lacks a privilege (%v); make the tables with 'acctd migrate' as the database's owner, and grant the user its role"
+		format = "the user lacks a privilege (%v); make or upgrade the tables with 'acctd migrate' as the " +
+			"database's owner, and grant the user its role"
+	case kind == tablesInUse:
+		format = "another session keeps the tables locked (%v); end it, or try again later"
 	case errors.Is(err, context.Canceled):
 		cause = context.Canceled
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):

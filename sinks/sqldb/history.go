@@ -11,15 +11,17 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// A history is one row, with its samples as a JSON array of arrays. That makes it one idempotent
-// write that needs no right to delete, at a fraction of the size of a row for each sample. The view
-// "samples" spreads it out for people.
+// A history is one row, with its samples as a JSON array of arrays, in the order of [schema.Slot]. So
+// writing it again replaces it, which needs no right to delete, and it takes a fraction of the room of
+// a row for each sample. The view "samples" shows it as such rows, for people's own queries.
 
-// upsertHistories lets the history that reaches further win.
+// upsertHistories keeps, of two histories of one task, that with the later last sample.
 func upsertHistories(d schema.Dialect, rows int) string {
-	statement := d.Insert("histories", []string{"task_id", "uid", "last_ms", "samples"}, []string{"text", "bigint", "bigint", "json"}, rows)
+	columns := []string{"task_id", "uid", "last_ms", "samples"}
+	statement := d.Insert("histories", columns, []string{"text", "bigint", "bigint", "json"}, rows)
 	if d == schema.MariaDB {
-		return statement + " ON DUPLICATE KEY UPDATE samples=IF(VALUES(last_ms)>=last_ms,VALUES(samples),samples), last_ms=GREATEST(last_ms,VALUES(last_ms))"
+		return statement + " ON DUPLICATE KEY UPDATE samples=IF(VALUES(last_ms)>=last_ms,VALUES(samples),samples)," +
+			" last_ms=GREATEST(last_ms,VALUES(last_ms))"
 	}
 	return statement + " ON CONFLICT (task_id) DO UPDATE SET samples=excluded.samples, last_ms=excluded.last_ms" +
 		" WHERE excluded.last_ms>=histories.last_ms AND excluded.samples::text<>histories.samples::text"
@@ -33,30 +35,35 @@ func appendHistory(args []any, _ schema.Dialect, h *record.History) []any {
 			text = append(text, ',')
 		}
 		separator := byte('[')
-		for _, figure := range schema.FiguresOf(&h.Samples[i]) {
-			text, separator = append(text, separator), ','
-			if n, known := figure.Get(); known {
+		for slot := range schema.Slots() {
+			text = append(text, separator)
+			separator = ','
+			if n, known := schema.Slot(&h.Samples[i], slot).Get(); known {
 				text = strconv.AppendInt(text, n, 10)
 			} else {
 				text = append(text, "null"...)
 			}
 		}
-		text, last = append(text, ']'), last.Max(h.Samples[i].At)
+		text = append(text, ']')
+		last = last.Max(h.Samples[i].At)
 	}
 	return append(args, h.ID, int64(h.UID), last.UnixMilli().Or(0), string(append(text, ']')))
 }
 
 // fill adds the samples to histories. Figures that a newer acctd has added to a sample are ignored.
 func (db *DB) fill(ctx context.Context, histories []record.History) error {
-	ids, byID := make([]any, len(histories)), make(map[string]*record.History, len(histories))
+	ids := make([]any, len(histories))
+	byID := make(map[string]*record.History, len(histories))
 	for i := range histories {
-		ids[i], byID[histories[i].ID] = histories[i].ID, &histories[i]
+		ids[i] = histories[i].ID
+		byID[histories[i].ID] = &histories[i]
 	}
-	return db.query(ctx, "SELECT task_id, samples FROM histories WHERE task_id IN "+schema.Marks(len(ids)), ids, func(rows *sql.Rows) error {
+	var samples [][]record.Int // reused from one history to the next
+	statement := "SELECT task_id, samples FROM histories WHERE task_id IN " + schema.Marks(len(ids))
+	return db.query(ctx, statement, ids, func(rows *sql.Rows) error {
 		for rows.Next() {
 			var id string
 			var text sql.RawBytes
-			var samples []schema.Figures
 			if err := rows.Scan(&id, &text); err != nil {
 				return err
 			}
@@ -66,7 +73,9 @@ func (db *DB) fill(ctx context.Context, histories []record.History) error {
 			}
 			h.Samples = make([]record.Sample, len(samples))
 			for i := range samples {
-				h.Samples[i] = samples[i].Sample()
+				for slot, value := range samples[i] {
+					schema.SetSlot(&h.Samples[i], slot, value)
+				}
 			}
 		}
 		return nil

@@ -3,7 +3,7 @@ package sqldb
 import (
 	"context"
 	"database/sql"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,12 +11,11 @@ import (
 	"github.com/acctd/acctd/internal/base/schema"
 )
 
-var (
-	//go:embed postgresql_v1.sql
-	postgresqlV1 string
-	//go:embed mariadb_v1.sql
-	mariadbV1 string
-)
+// scripts has postgresql_vN.sql and mariadb_vN.sql for each version N that needs more than the columns
+// of its figures.
+//
+//go:embed *_v*.sql
+var scripts embed.FS
 
 // migration leads to the next version of the schema. Never change one that was released.
 type migration struct {
@@ -28,23 +27,36 @@ type migration struct {
 }
 
 func migrations(d schema.Dialect) []migration {
-	own := postgresqlV1
+	name := "postgresql_v%d.sql"
 	if d == schema.MariaDB {
-		own = mariadbV1
+		name = "mariadb_v%d.sql"
 	}
-	return []migration{{slices.Concat(d.RecordsV1(), d.Statements(own)), 1}}
+	var all []migration
+	for version := 1; ; version++ {
+		statements := d.Migration(version)
+		script, err := scripts.ReadFile(fmt.Sprintf(name, version))
+		if err == nil {
+			statements = append(statements, d.Statements(string(script))...)
+		} else if version > schema.Version() {
+			return all
+		}
+		statements = append(statements, widenSamplesView(d, version)...)
+		all = append(all, migration{statements: statements, oldest: 1})
+	}
 }
 
 // version returns the schema's version, or 0 if there are no tables. A version above known is no
 // error as long as this acctd can still work with it.
 func version(ctx context.Context, conn *sql.Conn, known int) (int, error) {
 	var version, oldest int
-	err := conn.QueryRowContext(ctx, "SELECT version, oldest FROM acctd_schema ORDER BY version DESC LIMIT 1").Scan(&version, &oldest)
+	const newest = "SELECT version, oldest FROM acctd_schema ORDER BY version DESC LIMIT 1"
+	err := conn.QueryRowContext(ctx, newest).Scan(&version, &oldest)
 	switch {
 	case errors.Is(err, sql.ErrNoRows), classify(err) == noTable:
 		return 0, nil
 	case err == nil && oldest > known:
-		err = fmt.Errorf("its schema (version %d) needs an acctd that knows version %d, and this one knows %d; upgrade acctd", version, oldest, known)
+		err = fmt.Errorf("its schema (version %d) needs an acctd that knows version %d, and this one knows %d; "+
+			"upgrade acctd", version, oldest, known)
 	}
 	return version, err
 }
@@ -55,24 +67,38 @@ func migrate(ctx context.Context, conn *sql.Conn, d schema.Dialect, all []migrat
 	if have, err := version(ctx, conn, len(all)); err != nil || have >= len(all) {
 		return err
 	}
-	const table = "CREATE TABLE IF NOT EXISTS acctd_schema (version INTEGER PRIMARY KEY, oldest INTEGER NOT NULL)"
-	// The key spells "acctd". Read committed lets a node that has waited see what the first one did.
-	lock, unlock := []string{"BEGIN ISOLATION LEVEL READ COMMITTED", "SELECT pg_advisory_xact_lock(418280076388)", table}, "COMMIT"
-	if d == schema.MariaDB {
-		lock, unlock = []string{"DO GET_LOCK('acctd_schema', 31536000)", table}, "DO RELEASE_LOCK('acctd_schema')"
-	}
+	lock, unlock := migrationLock(d)
 	if err := run(ctx, conn, lock...); err != nil {
 		return err
 	}
 	have, err := version(ctx, conn, len(all))
-	for ; err == nil && have < len(all); have++ {
-		done := fmt.Sprintf("INSERT INTO acctd_schema VALUES (%d, %d)", have+1, all[have].oldest)
-		err = run(ctx, conn, append(slices.Clip(all[have].statements), done)...)
-	}
 	if err != nil {
 		return err
 	}
-	return run(ctx, conn, unlock)
+	for ; have < len(all); have++ {
+		done := fmt.Sprintf("INSERT INTO acctd_schema VALUES (%d, %d)", have+1, all[have].oldest)
+		if err := run(ctx, conn, append(slices.Clip(all[have].statements), done)...); err != nil {
+			return err
+		}
+	}
+	return run(ctx, conn, unlock...)
+}
+
+// migrationLock returns the statements that let one node migrate at a time, and those that end that.
+//
+// To alter a table, the migration must wait for its readers, and meanwhile every node's writes queue up
+// behind it. A listing may sit in a pager for hours, so the migration gives up after five seconds.
+func migrationLock(d schema.Dialect) (lock, unlock []string) {
+	const table = "CREATE TABLE IF NOT EXISTS acctd_schema (version INTEGER PRIMARY KEY, oldest INTEGER NOT NULL)"
+	if d == schema.MariaDB {
+		return []string{"DO GET_LOCK('acctd_schema', 31536000)", table, "SET lock_wait_timeout=5"},
+			[]string{"SET lock_wait_timeout=DEFAULT", "DO RELEASE_LOCK('acctd_schema')"}
+	}
+	return []string{
+		"BEGIN ISOLATION LEVEL READ COMMITTED",       // lets a node that has waited see what the first one did
+		"SELECT pg_advisory_xact_lock(418280076388)", // the number spells "acctd"
+		table, "SET LOCAL lock_timeout='5s'",
+	}, []string{"COMMIT"}
 }
 
 func run(ctx context.Context, conn *sql.Conn, statements ...string) error {

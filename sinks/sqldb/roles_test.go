@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"testing"
 	"time"
 
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/internal/base/schema/schematest"
 	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
@@ -35,10 +37,11 @@ func testRoles(t *testing.T, server *testenv.SQL) {
 		_, err := server.Open(t, database).Exec(statements)
 		must(t, err)
 	}
+	// The site made its roles under the first release. Users must see their own rows and no more, both
+	// after a migration and after the script has been run again.
+	makeFirstVersion(t, server.URL)
+	admin(readFile(t, "packaging/sql/"+script))
 	must(t, Migrate(t.Context(), server.URL))
-	for range 2 {
-		admin(readFile(t, "packaging/sql/"+script))
-	}
 	for name, role := range map[string]string{"node": "acctd_node", "op": "acctd_operator", "u1": "acctd_user", "u2": "acctd_user", "u1@x": "acctd_user"} {
 		admin(fmt.Sprintf(login, name, role))
 	}
@@ -55,7 +58,7 @@ func testRoles(t *testing.T, server *testenv.SQL) {
 		must(t, node.Write(t.Context(), batches[uid]))
 	}
 
-	for name, want := range map[string]sinks.Batch{"u1": batches[1], "u2": batches[2], "u1@x": {}} {
+	wantOwnRows := func(name string, want sinks.Batch) {
 		db := openDB(t, server.URLFor(name, password, own))
 		q := record.Query{Jobs: []record.Selector{"42"}}
 		equal(t, allTasks(t, db), want.Tasks)
@@ -68,6 +71,12 @@ func testRoles(t *testing.T, server *testenv.SQL) {
 				t.Errorf("%s sees %d %s, want %d", name, got, table, want)
 			}
 		}
+	}
+	for range 2 {
+		wantOwnRows("u1", batches[1])
+		wantOwnRows("u2", batches[2])
+		wantOwnRows("u1@x", sinks.Batch{})
+		admin(readFile(t, "packaging/sql/"+script))
 	}
 	for name, statements := range map[string][]string{
 		"node": {"DELETE FROM tasks", "DROP TABLE steps", "CREATE TABLE more (n INTEGER)", "UPDATE acctd_schema SET oldest=9", "INSERT INTO logins VALUES ('u1', 2)"},
@@ -92,16 +101,19 @@ func testRoles(t *testing.T, server *testenv.SQL) {
 func testManualQueries(t *testing.T, server *testenv.SQL) {
 	name, address := server.NewDatabase(t)
 	batch := oneStep(schematest.Key("42", "n1"))
+	distinct(reflect.ValueOf(&batch.Histories[0].Samples[2]).Elem(), new(int64))
 	batch.Histories[0].Samples[2].At = record.At(time.Date(2026, 1, 1, 0, 0, 2, 125e6, time.UTC))
 	must(t, newSink(t, address).Write(t.Context(), batch))
 	db := openDB(t, address)
 
 	var sample record.Sample
 	var at time.Time
-	must(t, db.db.QueryRow(`SELECT sampled_at, rss_bytes, shared_bytes, cache_bytes, max_rss_bytes, cpu_user_us, cpu_system_us,
-		read_bytes, write_bytes, major_faults, processes FROM samples ORDER BY sampled_at DESC`).Scan(&at, &sample.RSSBytes,
-		&sample.SharedBytes, &sample.CacheBytes, &sample.MaxRSSBytes, &sample.CPUUserUS, &sample.CPUSystemUS,
-		&sample.ReadBytes, &sample.WriteBytes, &sample.MajorFaults, &sample.Processes))
+	columns, targets := "sampled_at", []any{&at}
+	for _, f := range schema.SampledFigures() {
+		columns += "," + f.Key
+		targets = append(targets, f.InSample(&sample))
+	}
+	must(t, db.db.QueryRow("SELECT "+columns+" FROM samples ORDER BY sampled_at DESC").Scan(targets...))
 	sample.At = record.At(at)
 	equal(t, []record.Sample{sample}, batch.Histories[0].Samples[2:])
 

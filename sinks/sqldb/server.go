@@ -1,5 +1,7 @@
 // Package sqldb is the cluster's accounting database, on PostgreSQL or MariaDB: a sink that nodes
 // write to, and a reader across all nodes. docs/reference/database.md describes the tables.
+//
+// All of it is supported for use by other programs: [NewSink] to write, [Open] to read, and [Migrate].
 package sqldb
 
 import (
@@ -35,7 +37,8 @@ type server struct {
 func parse(address, password string) (*server, error) {
 	u, err := url.Parse(strings.TrimSpace(address))
 	if err != nil || u.Opaque != "" {
-		return nil, errors.New("the database's URL is malformed; write one such as postgres://acctd@db/acct, and percent-encode a password")
+		return nil, errors.New("the database's URL is malformed; " +
+			"write one such as postgres://acctd@db/acct, and percent-encode a password")
 	}
 	s := &server{url: u}
 	switch u.Scheme {
@@ -46,7 +49,9 @@ func parse(address, password string) (*server, error) {
 	default:
 		return nil, errors.New("the database's URL must begin with postgres:// or mysql://")
 	}
-	if strings.Contains(u.EscapedPath(), "@") || u.Fragment != "" || u.Path == "" && strings.Contains(u.RawQuery, "@") {
+	// A password with a bare "/", "#" or "?" ends the host early, and puts the "@" in a later part.
+	atInQuery := u.Path == "" && strings.Contains(u.RawQuery, "@")
+	if strings.Contains(u.EscapedPath(), "@") || u.Fragment != "" || atInQuery {
 		return nil, errors.New("a password in the database's URL must be percent-encoded")
 	}
 	inURL, _ := u.User.Password()
@@ -88,13 +93,22 @@ func (s *server) open() (*sql.DB, error) {
 
 func (s *server) openMariaDB() (*sql.DB, error) {
 	c := mysql.NewConfig()
-	c.User, c.Passwd = cmp.Or(s.url.User.Username(), os.Getenv("USER")), cmp.Or(s.password, os.Getenv("MYSQL_PWD"))
-	c.Net, c.Addr = "tcp", net.JoinHostPort(cmp.Or(s.url.Hostname(), "localhost"), cmp.Or(s.url.Port(), "3306"))
-	c.DBName, c.Timeout, c.Logger, c.TLSConfig = s.database(), connectTimeout, &mysql.NopLogger{}, "preferred"
-	c.ParseTime, c.InterpolateParams = true, true
-	c.MaxAllowedPacket = 0 // ask the server, which would answer a larger one by hanging up
-	// A lax mode would cut a value short in silence. A listing may wait in a pager for a day.
-	c.Params = map[string]string{"sql_mode": "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'", "net_write_timeout": "86400", "autocommit": "1"}
+	c.User = cmp.Or(s.url.User.Username(), os.Getenv("USER"))
+	c.Passwd = cmp.Or(s.password, os.Getenv("MYSQL_PWD"))
+	c.Net = "tcp"
+	c.Addr = net.JoinHostPort(cmp.Or(s.url.Hostname(), "localhost"), cmp.Or(s.url.Port(), "3306"))
+	c.DBName = s.database()
+	c.Timeout = connectTimeout
+	c.Logger = &mysql.NopLogger{}
+	c.TLSConfig = "preferred"
+	c.ParseTime = true
+	c.InterpolateParams = true
+	c.MaxAllowedPacket = 0 // asks the server for its limit, since it hangs up on a larger packet
+	c.Params = map[string]string{
+		"sql_mode":          "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'", // else a long value is cut in silence
+		"net_write_timeout": "86400",                                      // a listing may wait in a pager for a day
+		"autocommit":        "1",
+	}
 	for key, values := range s.url.Query() {
 		switch value := values[0]; key {
 		case "password":

@@ -21,15 +21,17 @@ import (
 // runServerSuite holds what PostgreSQL and MariaDB must do alike.
 func runServerSuite(t *testing.T, server *testenv.SQL) {
 	for name, test := range map[string]func(*testing.T, *testenv.SQL){
-		"nodes migrate at once":    testConcurrentStart,
-		"rolling upgrade":          testRollingUpgrade,
-		"no connection while idle": testRest,
-		"rejected rows":            testRejected,
-		"check says what is wrong": testCheck,
-		"TLS":                      testTLS,
-		"outages":                  testOutages,
-		"roles":                    testRoles,
-		"the manual's queries":     testManualQueries,
+		"nodes migrate at once":     testConcurrentStart,
+		"rolling upgrade":           testRollingUpgrade,
+		"the first release's data":  testFirstVersion,
+		"a reader holds the tables": testMigrationGivesWay,
+		"no connection while idle":  testRest,
+		"rejected rows":             testRejected,
+		"check says what is wrong":  testCheck,
+		"TLS":                       testTLS,
+		"outages":                   testOutages,
+		"roles":                     testRoles,
+		"the manual's queries":      testManualQueries,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, server) })
 	}

@@ -50,7 +50,8 @@ func (s *Sink) connect(ctx context.Context) (err error) {
 	if s.conn != nil {
 		return nil
 	}
-	if s.db, err = s.server.open(); err == nil {
+	s.db, err = s.server.open()
+	if err == nil {
 		s.conn, err = s.db.Conn(ctx)
 	}
 	if err == nil {
@@ -74,7 +75,7 @@ func (s *Sink) Check(ctx context.Context) error {
 	err := s.transact(ctx, sinks.Batch{
 		Tasks: []record.Task{{ID: id}}, Steps: []record.Step{{ID: id}}, Histories: []record.History{{ID: id}},
 	}, "ROLLBACK")
-	if errors.Is(err, sinks.ErrRejected) { // a site's own constraint; the privileges are there
+	if errors.Is(err, sinks.ErrRejected) { // a constraint of the site's refused the rows, so the privileges are there
 		return nil
 	}
 	return err

@@ -11,8 +11,12 @@ import (
 // cell ties a column to a field of a record.
 type cell struct {
 	name  string
-	field any // a pointer to one of the types below
+	field any // a pointer to one of the types that [cell.value] lists
+	since int // the version of the schema that first has the column
 }
+
+// column returns the cell of a column that every version has.
+func column(name string, field any) cell { return cell{name: name, field: field, since: 1} }
 
 // value returns the field as an argument of a statement.
 func (c *cell) value(d Dialect) any {

@@ -1,9 +1,8 @@
-// Package schema is the one set of tables and queries for task and step records, in the SQL of a
-// node's store and of the cluster's database.
+// Package schema holds the SQL that a node's store and the cluster's database share: the tables of
+// task and step records, their migrations, and the queries that read them.
 package schema
 
 import (
-	_ "embed"
 	"strconv"
 	"strings"
 
@@ -20,23 +19,18 @@ const (
 	MariaDB
 )
 
-//go:embed records_v1.sql
-var recordsV1 string
-
-// RecordsV1 returns the statements that make version 1 of the tasks and steps tables.
-func (d Dialect) RecordsV1() []string { return d.Statements(recordsV1) }
-
 // Statements splits a script at semicolons that end a line, and spells out the types in braces.
 func (d Dialect) Statements(script string) []string {
 	var types *strings.Replacer
 	switch d {
 	case SQLite:
-		// A row's place in the table is its place in the sinks' feed.
+		// seq grows whenever a row changes, so a sink finds what is new by reading on from its cursor.
 		types = strings.NewReplacer("{identity}", "seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE",
 			"{id}", "TEXT", "{text}", "TEXT", "{key}", "BLOB", "{time}", "INTEGER", "{options}", "")
 	case PostgreSQL:
 		types = strings.NewReplacer("{identity}", `id VARCHAR(64) COLLATE "C" PRIMARY KEY`,
-			"{id}", `VARCHAR(64) COLLATE "C"`, "{text}", "TEXT", "{key}", "BYTEA", "{time}", "TIMESTAMPTZ(3)", "{options}", "")
+			"{id}", `VARCHAR(64) COLLATE "C"`, "{text}", "TEXT", "{key}", "BYTEA", "{time}", "TIMESTAMPTZ(3)",
+			"{options}", "")
 	case MariaDB:
 		types = strings.NewReplacer("{identity}", "id VARCHAR(64) PRIMARY KEY",
 			"{id}", "VARCHAR(64)", "{text}", "MEDIUMTEXT", "{key}", "VARBINARY(512)", "{time}", "DATETIME(3)",
@@ -103,7 +97,8 @@ func (d Dialect) Time(t record.Time) any {
 	}
 }
 
-// text replaces what the servers refuse to hold, lest a stray byte in a name cost the record.
+// text replaces the bytes that the servers refuse in a string. One of them in a job's name would
+// otherwise have the whole record refused.
 func (d Dialect) text(s string) string {
 	if d == SQLite {
 		return s

@@ -12,7 +12,8 @@ import (
 // maxMemberDigits is the longest index of an array or heterogeneous job: 32 bits in decimal.
 const maxMemberDigits = 10
 
-// Runs describes some runs. The attempt in its keys is 0.
+// Runs holds what is needed to find the newest run of a job. A key stands for all attempts of a run, so
+// its Attempt is 0.
 type Runs map[record.JobKey]runFacts
 
 type runFacts struct {
@@ -28,8 +29,9 @@ func (r Runs) Add(key record.JobKey, start record.Time, raw string) {
 	r[key] = runFacts{r[key].start.Min(start), cmp.Or(r[key].raw, raw)}
 }
 
-// readings returns the ways to read a selector, the longest job id first.
-func readings(selector record.Selector) (jobs, steps []string) {
+// splits returns the ways to split a selector into a job and a step, the longest job id first. There
+// can be several, because ids may hold dots.
+func splits(selector record.Selector) (jobs, steps []string) {
 	text := string(selector)
 	for end := len(text); end > 0; end = strings.LastIndexByte(text[:end], '.') {
 		job, step := text[:end], strings.TrimPrefix(text[end:], ".")
@@ -42,8 +44,9 @@ func readings(selector record.Selector) (jobs, steps []string) {
 
 // CheckSelector accepts an id, or two with a dot between them, which may be longer than one id.
 func CheckSelector(text string) error {
-	_, steps := readings(record.Selector(text))
-	if !strings.Contains(text, "..") && slices.ContainsFunc(steps, func(step string) bool { return record.CheckID("", step) == nil }) {
+	_, steps := splits(record.Selector(text))
+	isID := func(step string) bool { return record.CheckID("", step) == nil }
+	if !strings.Contains(text, "..") && slices.ContainsFunc(steps, isID) {
 		return nil
 	}
 	return record.CheckID("job id", text)
@@ -53,7 +56,7 @@ func CheckSelector(text string) error {
 func Candidates(selectors []record.Selector) []record.Selector {
 	var all []record.Selector
 	for _, selector := range selectors {
-		jobs, _ := readings(selector)
+		jobs, _ := splits(selector)
 		for _, job := range jobs {
 			all = append(all, record.Selector(job))
 		}
@@ -69,7 +72,8 @@ func parent(job string) string {
 	if digits == 0 || digits > maxMemberDigits || len(stem) < 2 || !strings.ContainsAny(stem[len(stem)-1:], "_+") {
 		return job
 	}
-	if stem = stem[:len(stem)-1]; parent(stem) != stem {
+	stem = stem[:len(stem)-1]
+	if parent(stem) != stem {
 		return job
 	}
 	return stem
@@ -99,15 +103,18 @@ func NewPlan(q record.Query, runs Runs) Plan {
 	}
 	plan := Plan{q, map[record.JobKey][]string{}}
 	for _, selector := range q.Jobs {
-		jobs, steps := readings(selector)
-		chosen := map[record.JobKey]int{} // each owner's reading, so that nobody's job "42.0" hides another's step
+		jobs, steps := splits(selector)
+		// The split is chosen for each owner apart, so that one user's job "42.0" cannot hide step 0 of
+		// another user's job 42.
+		chosen := map[record.JobKey]int{}
 		for i, job := range jobs {
 			for _, run := range named[job] {
 				owner := record.JobKey{Cluster: run.Cluster, UID: run.UID, Origin: run.Origin}
-				if reading, has := chosen[owner]; has && reading != i {
+				if split, has := chosen[owner]; has && split != i {
 					continue
 				}
-				if chosen[owner] = i; q.Duplicates || newest[scope(run)] == run {
+				chosen[owner] = i
+				if q.Duplicates || newest[scope(run)] == run {
 					plan.steps[run] = append(plan.steps[run], steps[i])
 				}
 			}
@@ -138,6 +145,13 @@ type span struct {
 	steps    []string
 }
 
+// areNeighbours reports whether two jobs are members of one array whose indexes have as many digits.
+// Their sort keys then differ only in the index.
+func areNeighbours(a, b string) bool {
+	stem := len(parent(a)) + 1
+	return len(a) == len(b) && stem <= len(a) && a[:stem] == b[:stem]
+}
+
 // spans returns rising ranges that hold all that the plan selects. The members of an array share
 // one, which spares a query for each.
 func (p Plan) spans() []span {
@@ -148,7 +162,7 @@ func (p Plan) spans() []span {
 	var previous string
 	for _, run := range slices.SortedFunc(maps.Keys(p.steps), record.JobKey.Compare) {
 		prefix := runPrefix(run)
-		if stem := len(parent(run.Job)) + 1; len(run.Job) != len(previous) || stem > len(run.Job) || run.Job[:stem] != previous[:stem] {
+		if !areNeighbours(run.Job, previous) {
 			spans = append(spans, span{from: prefix})
 		}
 		last := &spans[len(spans)-1]

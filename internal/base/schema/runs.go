@@ -15,7 +15,10 @@ func (s Source) FindRuns(ctx context.Context, q record.Query, runs Runs) error {
 	var prefixes [][]byte
 	var ids []any
 	for _, job := range Candidates(q.Jobs) {
-		ids, prefixes = append(ids, string(job)), append(prefixes, appendID(nil, string(job)))
+		ids = append(ids, string(job))
+		prefixes = append(prefixes, appendID(nil, string(job)))
+		// A sort key begins with the length of its job id, so the members of an array have a prefix for
+		// each length of their index.
 		for digits := 1; digits <= maxMemberDigits; digits++ {
 			stem := append([]byte{byte(len(job) + 1 + digits)}, job...)
 			prefixes = append(prefixes, append(slices.Clip(stem), '+'), append(stem, '_'))
@@ -28,8 +31,9 @@ func (s Source) FindRuns(ctx context.Context, q record.Query, runs Runs) error {
 		}
 	}
 	for some := range slices.Chunk(ids, 500) {
-		heads, err := s.heads(ctx, "SELECT MIN(id),cluster,job,run,uid,origin,MIN(started_at),job_raw FROM steps WHERE job_raw IN "+
-			Marks(len(some))+" AND job_raw<>job GROUP BY cluster,job,run,uid,origin,job_raw", some...)
+		statement := "SELECT MIN(id),cluster,job,run,uid,origin,MIN(started_at),job_raw FROM steps" +
+			" WHERE job_raw IN " + Marks(len(some)) + " AND job_raw<>job GROUP BY cluster,job,run,uid,origin,job_raw"
+		heads, err := s.heads(ctx, statement, some...)
 		if err != nil {
 			return err
 		}
@@ -63,8 +67,9 @@ func (s Source) skipScan(ctx context.Context, table string, prefixes [][]byte, u
 		if bytes.Compare(from, prefixes[0]) < 0 {
 			from = prefixes[0]
 		}
-		heads, err := s.heads(ctx, "SELECT sort_key,cluster,job,run,uid,origin,started_at,job_raw FROM "+table+
-			" WHERE sort_key>=? AND sort_key<? ORDER BY sort_key LIMIT "+strconv.Itoa(limit), from, Past(prefixes[len(prefixes)-1]))
+		statement := "SELECT sort_key,cluster,job,run,uid,origin,started_at,job_raw FROM " + table +
+			" WHERE sort_key>=? AND sort_key<? ORDER BY sort_key LIMIT " + strconv.Itoa(limit)
+		heads, err := s.heads(ctx, statement, from, Past(prefixes[len(prefixes)-1]))
 		if err != nil || len(heads) == 0 {
 			return err
 		}
@@ -81,7 +86,8 @@ func (s Source) skipScan(ctx context.Context, table string, prefixes [][]byte, u
 			last = head.JobKey
 		}
 		from = Past(runPrefix(last))
-		if end := heads[len(heads)-1].sortKey; bytes.Compare(from, end) <= 0 { // a row that was edited by hand
+		// A row that was edited by hand may not match its sort key. The scan must still move past it.
+		if end := heads[len(heads)-1].sortKey; bytes.Compare(from, end) <= 0 {
 			from = slices.Concat(end, []byte{0})
 		}
 	}
@@ -90,9 +96,11 @@ func (s Source) skipScan(ctx context.Context, table string, prefixes [][]byte, u
 
 func (s Source) heads(ctx context.Context, statement string, args ...any) (heads []runHead, err error) {
 	err = s.Query(ctx, statement, args, func(rows *sql.Rows) error {
-		for heads = nil; rows.Next(); {
+		heads = nil // the query may be repeated
+		for rows.Next() {
 			var h runHead
-			if err := rows.Scan(&h.sortKey, &h.Cluster, &h.Job, &h.Run, &h.UID, &h.Origin, &cell{field: &h.start}, &h.raw); err != nil {
+			start := &cell{field: &h.start}
+			if err := rows.Scan(&h.sortKey, &h.Cluster, &h.Job, &h.Run, &h.UID, &h.Origin, start, &h.raw); err != nil {
 				return err
 			}
 			heads = append(heads, h)

@@ -17,6 +17,9 @@ import (
 type Source struct {
 	Dialect  Dialect
 	PageRows int
+	// Version is that of the database's tables. Figures that came later are read as unknown, so
+	// reading needs no migration.
+	Version int
 	// Query runs a statement that has question marks for placeholders. For SQLite it may call read
 	// again, with fresh rows, if an attempt fails.
 	Query func(ctx context.Context, statement string, args []any, read func(*sql.Rows) error) error
@@ -78,15 +81,19 @@ type pager[T any] struct {
 	stopped bool
 }
 
+// flush hands the page to the reader, and empties it.
 func (p *pager[T]) flush() error {
-	if p.stopped = len(p.page) > 0 && !p.yield(p.page, nil); p.stopped {
+	if len(p.page) > 0 && !p.yield(p.page, nil) {
+		p.stopped = true
 		return errStopped
 	}
 	p.page = p.page[:0]
 	return nil
 }
 
-func (p *pager[T]) read(ctx context.Context, span span) error {
+// statement returns the query for a span. Its first two arguments, which the caller adds, are the sort
+// keys to read between.
+func (p *pager[T]) statement(span span) (statement string, args []any) {
 	where, args := p.filter(p.plan.Query)
 	if len(span.steps) > 0 {
 		where += " AND step IN " + Marks(len(span.steps))
@@ -100,7 +107,12 @@ func (p *pager[T]) read(ctx context.Context, span span) error {
 			args = append(args, rank)
 		}
 	}
-	statement := "SELECT sort_key," + p.table.Columns() + " FROM " + p.table.name + " WHERE sort_key>? AND sort_key<?" + where + " ORDER BY sort_key"
+	return "SELECT sort_key," + p.table.columnsOf(p.Version) + " FROM " + p.table.name +
+		" WHERE sort_key>? AND sort_key<?" + where + " ORDER BY sort_key", args
+}
+
+func (p *pager[T]) read(ctx context.Context, span span) error {
+	statement, args := p.statement(span)
 	paged := p.Dialect == SQLite
 	if paged {
 		statement += " LIMIT " + strconv.Itoa(p.PageRows)
@@ -110,31 +122,42 @@ func (p *pager[T]) read(ctx context.Context, span span) error {
 	}
 	for after, more := span.from, true; more; {
 		err := p.Query(ctx, statement, append([]any{after, span.to}, args...), func(rows *sql.Rows) error {
-			var key sql.RawBytes
-			count := 0
-			for after, p.page = nil, p.page[:0]; rows.Next(); count++ {
-				row, err := p.table.Scan(rows, &key)
-				if after = append(after[:0], key...); err == nil && p.plan.Selects(p.table.stepKey(&p.table.row)) {
-					p.page = append(p.page, row)
-				}
-				if err == nil && !paged && len(p.page) == p.PageRows {
-					err = p.flush()
-				}
-				if err != nil {
-					return err
-				}
-			}
+			last, count, err := p.scan(rows, !paged)
+			after = last
 			more = paged && count == p.PageRows
-			return nil
+			return err
 		})
-		if err == nil {
-			err = p.flush()
-		}
 		if err != nil {
+			return err
+		}
+		if err := p.flush(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// scan puts the rows that the plan selects on a new page, and returns the last sort key and the count
+// of all rows. If streaming is set, it flushes each page as it fills.
+func (p *pager[T]) scan(rows *sql.Rows, streaming bool) (last []byte, count int, err error) {
+	var key sql.RawBytes
+	p.page = p.page[:0]
+	for ; rows.Next(); count++ {
+		row, err := p.table.Scan(rows, &key)
+		if err != nil {
+			return nil, 0, err
+		}
+		last = append(last[:0], key...)
+		if p.plan.Selects(p.table.stepKey) {
+			p.page = append(p.page, row)
+		}
+		if streaming && len(p.page) == p.PageRows {
+			if err := p.flush(); err != nil {
+				return nil, 0, err
+			}
+		}
+	}
+	return last, count, nil
 }
 
 // skipOld starts a listing of recent records at the first of them. Job ids mostly rise with time, so
@@ -143,15 +166,17 @@ func (p *pager[T]) skipOld(ctx context.Context, span *span) error {
 	if !p.plan.Since.Known() || len(p.plan.Jobs) > 0 {
 		return nil
 	}
-	// The plus keeps SQLite on the index of ends.
+	// The plus sign stops SQLite from using the index on sort_key, so that it uses the one on ended_at.
 	statement := "SELECT MIN(+sort_key) FROM " + p.table.name + " WHERE ended_at>=? OR ended_at IS NULL"
 	return p.Query(ctx, statement, []any{p.Dialect.Time(p.plan.Since)}, func(rows *sql.Rows) (err error) {
 		var first []byte
 		if rows.Next() {
 			err = rows.Scan(&first)
 		}
-		if span.from = span.to; len(first) > 0 {
-			span.from = first[:len(first)-1]
+		if len(first) == 0 {
+			span.from = span.to // nothing is recent
+		} else {
+			span.from = first[:len(first)-1] // just below the first, since from is not part of the span
 		}
 		return err
 	})
@@ -179,9 +204,10 @@ const historyRows = 64
 
 // Histories streams the histories of the tasks that a plan selects, leaving out those with no
 // samples. fill is given some histories at a time, in order, and adds their samples.
-func Histories(ctx context.Context, s Source, plan Plan, fill func(context.Context, []record.History) error) iter.Seq2[record.History, error] {
+func Histories(ctx context.Context, s Source, plan Plan,
+	fill func(context.Context, []record.History) error) iter.Seq2[record.History, error] {
 	return func(yield func(record.History, error) bool) {
-		for page, err := range pages(ctx, s, historyHeads(), plan) {
+		for page, err := range pages(ctx, s, historyKeys(), plan) {
 			if err != nil {
 				yield(record.History{}, err)
 				return

@@ -14,8 +14,8 @@ type Table[T any] struct {
 	row     T
 	cells   []cell // point into row
 	targets []any
-	key     func(*T) []byte
-	stepKey func(*T) *record.StepKey
+	sortKey func(*T) []byte
+	stepKey *record.StepKey // points into row
 }
 
 // Name returns the table's name.
@@ -23,6 +23,17 @@ func (t *Table[T]) Name() string { return t.name }
 
 // Columns returns the columns that [Table.Scan] reads, with commas between them.
 func (t *Table[T]) Columns() string { return strings.Join(t.names(), ",") }
+
+// columnsOf is [Table.Columns] for a database of any version. It has NULL for each column that came later.
+func (t *Table[T]) columnsOf(version int) string {
+	names := t.names()
+	for i := range t.cells {
+		if t.cells[i].since > version {
+			names[i] = "NULL"
+		}
+	}
+	return strings.Join(names, ",")
+}
 
 func (t *Table[T]) names() []string {
 	names := make([]string, len(t.cells))
@@ -49,7 +60,7 @@ func (t *Table[T]) Scan(rows *sql.Rows, first any) (T, error) {
 // row's sequence number before them.
 func (t *Table[T]) AppendValues(args []any, d Dialect, row *T) []any {
 	t.row = *row
-	args = append(args, t.key(row))
+	args = append(args, t.sortKey(row))
 	for i := range t.cells {
 		args = append(args, t.cells[i].value(d))
 	}
@@ -79,7 +90,8 @@ func (t *Table[T]) Upsert(d Dialect, rows int) string { return t.Insert(d, rows)
 func (t *Table[T]) OnConflict(d Dialect) string {
 	columns := t.written()
 	if d == MariaDB {
-		// Assignments see those before them, so the state comes last. An identical row is no write.
+		// Each assignment sees the result of those before it. All of them test the stored state, so
+		// that is assigned last. MariaDB itself skips a row in which nothing changes.
 		for i, c := range columns {
 			columns[i] = fmt.Sprintf("%s=IF(state='RUNNING' OR VALUES(state)<>'RUNNING',VALUES(%[1]s),%[1]s)", c)
 		}
@@ -92,6 +104,7 @@ func (t *Table[T]) OnConflict(d Dialect) string {
 	if d == SQLite {
 		set += ",seq=excluded.seq"
 	}
-	return fmt.Sprintf(" ON CONFLICT (id) DO UPDATE SET %s WHERE (%s.state='RUNNING' OR excluded.state<>'RUNNING') AND (%s) IS DISTINCT FROM (%s)",
+	return fmt.Sprintf(" ON CONFLICT (id) DO UPDATE SET %s"+
+		" WHERE (%s.state='RUNNING' OR excluded.state<>'RUNNING') AND (%s) IS DISTINCT FROM (%s)",
 		set, t.name, stored, offered)
 }

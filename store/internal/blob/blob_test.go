@@ -1,6 +1,8 @@
 package blob
 
 import (
+	"encoding/binary"
+	"encoding/hex"
 	"math"
 	"math/rand/v2"
 	"reflect"
@@ -19,11 +21,58 @@ func randomInt(r *rand.Rand) record.Int {
 }
 
 func randomSample(r *rand.Rand) record.Sample {
-	var figures schema.Figures
-	for i := range figures {
-		figures[i] = randomInt(r)
+	var sample record.Sample
+	for slot := range schema.Slots() {
+		schema.SetSlot(&sample, slot, randomInt(r))
 	}
-	return figures.Sample()
+	return sample
+}
+
+func TestEveryFigureFits(t *testing.T) {
+	if schema.Slots() > maxSlots {
+		t.Errorf("samples have %d slots, and the encoding has room for %d", schema.Slots(), maxSlots)
+	}
+}
+
+// These bytes are a history from the first release's store.
+func TestFixedEncodingIsRead(t *testing.T) {
+	data, _ := hex.DecodeString("01FFFFFF0180A0D5EDEE668080BD89038080800880C086768080B88E03F613DE09F69715A41F5402" +
+		"EB03D00F80808F01FFBF6AFEDF76CAB4028C887B92AB24")
+	want := []record.Sample{schematest.Sample(0, 0), schematest.Sample(0, 1)}
+	if got, err := AppendSamples(nil, data); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+	}
+}
+
+func TestSlotsOfALaterReleaseAreSkipped(t *testing.T) {
+	const timeAndRSS, later = 0b11, 1<<40 | 1<<(maxSlots-1)
+	data := appendMasks([]byte{growingEncoding}, masks{changed: timeAndRSS | later, flipped: timeAndRSS | later})
+	for _, change := range []int64{1000, 7, 1 << 50, -5} {
+		data = binary.AppendVarint(data, change)
+	}
+	data = appendMasks(data, masks{changed: timeAndRSS | 1<<40})
+	for _, change := range []int64{500, 2, 99} {
+		data = binary.AppendVarint(data, change)
+	}
+	want := []record.Sample{
+		{At: record.AtUnixMilli(record.Known(1000)), RSSBytes: record.Known(7)},
+		{At: record.AtUnixMilli(record.Known(1500)), RSSBytes: record.Known(9)},
+	}
+	if got, err := AppendSamples(nil, data); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+	}
+}
+
+func TestSleepingTaskTakesThreeBytes(t *testing.T) {
+	sample := schematest.Sample(0, 0)
+	var history History
+	history.Add(sample)
+	before := len(history.Bytes())
+	sample.At = schematest.At(5)
+	history.Add(sample)
+	if size := len(history.Bytes()) - before; size != 3 {
+		t.Errorf("it takes %d", size)
+	}
 }
 
 func TestRoundTrip(t *testing.T) {

@@ -1,21 +1,18 @@
 package blob
 
-import (
-	"github.com/acctd/acctd/internal/base/schema"
-	"github.com/acctd/acctd/record"
-)
+import "github.com/acctd/acctd/record"
 
 // History packs the samples of one task as they come. The zero value is empty.
 type History struct {
 	data     []byte
-	previous schema.Figures
+	previous record.Sample
 	count    int
 }
 
 // Add appends samples.
 func (h *History) Add(samples ...record.Sample) {
 	if len(h.data) == 0 {
-		h.data = append(h.data, version)
+		h.data = append(h.data, growingEncoding)
 	}
 	for i := range samples {
 		h.data = appendSample(h.data, &h.previous, &samples[i])
@@ -37,10 +34,9 @@ func AppendSamples(samples []record.Sample, data []byte) ([]record.Sample, error
 	if len(data) == 0 {
 		return samples, nil
 	}
-	var figures schema.Figures
 	d := newDecoder(data)
 	for len(d.rest) > 0 {
-		if sample := d.sample(&figures); d.err == nil {
+		if sample := d.sample(); d.err == nil {
 			samples = append(samples, sample)
 		}
 	}

@@ -3,8 +3,8 @@ package blob
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"slices"
 
-	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 )
 
@@ -20,13 +20,13 @@ const idBytes = 16
 // AppendPoll packs a poll. Each task's sample is written against its neighbour's, so a poll can be
 // read without any other.
 func AppendPoll(out []byte, p *record.Poll) []byte {
-	out = append(out, version)
+	out = append(out, growingEncoding)
 	for _, text := range [...]string{p.Cluster, p.Job, p.Run, string(p.Origin), p.Step, p.Node, p.Name} {
 		out = appendText(out, text)
 	}
 	out = binary.AppendUvarint(binary.AppendVarint(out, int64(p.Attempt)), uint64(p.UID))
-	var figures schema.Figures
-	out = appendSample(out, &figures, &p.Total)
+	var previous record.Sample
+	out = appendSample(out, &previous, &p.Total)
 	out = binary.AppendUvarint(out, uint64(len(p.Tasks)))
 	for i := range p.Tasks {
 		task := &p.Tasks[i]
@@ -45,7 +45,7 @@ func AppendPoll(out []byte, p *record.Poll) []byte {
 		if task.Final {
 			out[head] |= isFinal
 		}
-		out = appendSample(out, &figures, &task.Sample)
+		out = appendSample(out, &previous, &task.Sample)
 	}
 	if p.JobRaw != "" {
 		out = appendText(out, p.JobRaw)
@@ -58,7 +58,7 @@ func packID(id string) (packed [idBytes]byte, ok bool) {
 	if len(id) != len(digits) {
 		return packed, false
 	}
-	_, _ = hex.Decode(packed[:], digits[:copy(digits[:], id)]) // a fault shows on the way back
+	_, _ = hex.Decode(packed[:], digits[:copy(digits[:], id)]) // if it fails, the comparison below does too
 	hex.Encode(digits[:], packed[:])
 	return packed, string(digits[:]) == id
 }
@@ -66,40 +66,51 @@ func packID(id string) (packed [idBytes]byte, ok bool) {
 // ReadPoll unpacks a poll into p. It reuses p's list of tasks and, where they are the same, their ids.
 func ReadPoll(p *record.Poll, data []byte) error {
 	d := newDecoder(data)
-	p.Cluster, p.Job, p.Run, p.Origin = d.text(), d.text(), d.text(), record.Origin(d.text())
-	p.Step, p.Node, p.Name = d.text(), d.text(), d.text()
-	p.Attempt, p.UID = int(d.varint()), uint32(d.uvarint())
-	var figures schema.Figures
-	p.Total = d.sample(&figures)
-	count, before := d.uvarint(), p.Tasks
+	for _, text := range [...]*string{&p.Cluster, &p.Job, &p.Run, (*string)(&p.Origin), &p.Step, &p.Node, &p.Name} {
+		*text = d.text()
+	}
+	p.Attempt = int(d.varint())
+	p.UID = uint32(d.uvarint())
+	p.Total = d.sample()
+	count := d.uvarint()
 	if count > uint64(len(d.rest)) {
 		return ErrDamaged
 	}
-	if p.Tasks = p.Tasks[:0]; cap(p.Tasks) < int(count) {
-		p.Tasks = make([]record.TaskSample, 0, count)
-	}
-	var digits [2 * idBytes]byte
+	before := p.Tasks
+	p.Tasks = slices.Grow(p.Tasks[:0], int(count))
 	for i := 0; i < int(count) && d.err == nil; i++ {
-		head := d.uvarint()
-		task := record.TaskSample{Final: head&isFinal != 0}
-		if head&packedID == 0 {
-			task.ID = d.text()
-		} else if hex.Encode(digits[:], d.bytes(idBytes)); i < len(before) && before[i].ID == string(digits[:]) {
-			task.ID = before[i].ID
-		} else {
-			task.ID = string(digits[:])
+		var likelyID string
+		if i < len(before) {
+			likelyID = before[i].ID
 		}
-		if head&hasRank != 0 {
-			task.Rank = record.Known(d.varint())
-		}
-		task.Sample = d.sample(&figures)
-		p.Tasks = append(p.Tasks, task)
+		p.Tasks = append(p.Tasks, d.task(likelyID))
 	}
-	if p.JobRaw = ""; len(d.rest) > 1 {
+	p.JobRaw = ""
+	if len(d.rest) > 1 {
 		p.JobRaw = d.text()
 	}
 	if len(d.rest) > 0 {
 		return ErrDamaged
 	}
 	return d.err
+}
+
+// task reads one task's entry. If its id is likelyID, it takes that string and allocates none.
+func (d *decoder) task(likelyID string) record.TaskSample {
+	head := d.uvarint()
+	task := record.TaskSample{ID: likelyID, Final: head&isFinal != 0}
+	if head&packedID == 0 {
+		task.ID = d.text()
+	} else {
+		var digits [2 * idBytes]byte
+		hex.Encode(digits[:], d.bytes(idBytes))
+		if string(digits[:]) != likelyID {
+			task.ID = string(digits[:])
+		}
+	}
+	if head&hasRank != 0 {
+		task.Rank = record.Known(d.varint())
+	}
+	task.Sample = d.sample()
+	return task
 }

@@ -8,10 +8,11 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// foreign makes a part of any Reader: it asks for every run, and drops those that are not planned.
-type foreign struct{ Reader }
+// readerPart lets any Reader take part in a merge. A Reader cannot be given a plan, so it is asked for
+// every run of the selected jobs, and those that the plan does not select are dropped here.
+type readerPart struct{ Reader }
 
-func (f foreign) findRuns(ctx context.Context, q record.Query, runs schema.Runs) error {
+func (f readerPart) findRuns(ctx context.Context, q record.Query, runs schema.Runs) error {
 	all := record.Query{Jobs: schema.Candidates(q.Jobs), Duplicates: true, UIDs: q.UIDs}
 	if len(all.Jobs) == 0 {
 		return nil
@@ -31,15 +32,15 @@ func (f foreign) findRuns(ctx context.Context, q record.Query, runs schema.Runs)
 	return nil
 }
 
-func (f foreign) tasks(ctx context.Context, plan schema.Plan) iter.Seq2[record.Task, error] {
+func (f readerPart) tasks(ctx context.Context, plan schema.Plan) iter.Seq2[record.Task, error] {
 	return planned(ctx, f.Tasks, plan, func(t *record.Task) *record.StepKey { return &t.StepKey })
 }
 
-func (f foreign) steps(ctx context.Context, plan schema.Plan) iter.Seq2[record.Step, error] {
+func (f readerPart) steps(ctx context.Context, plan schema.Plan) iter.Seq2[record.Step, error] {
 	return planned(ctx, f.Steps, plan, func(s *record.Step) *record.StepKey { return &s.StepKey })
 }
 
-func (f foreign) history(ctx context.Context, plan schema.Plan) iter.Seq2[record.History, error] {
+func (f readerPart) history(ctx context.Context, plan schema.Plan) iter.Seq2[record.History, error] {
 	return planned(ctx, f.History, plan, func(h *record.History) *record.StepKey { return &h.StepKey })
 }
 

@@ -7,25 +7,6 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// Figures is a sample as a list. The order is part of the stored formats: add at the end.
-type Figures [11]record.Int
-
-// FiguresOf lists a sample.
-func FiguresOf(s *record.Sample) Figures {
-	return Figures{
-		s.At.UnixMilli(), s.RSSBytes, s.SharedBytes, s.CacheBytes, s.MaxRSSBytes, s.CPUUserUS, s.CPUSystemUS,
-		s.ReadBytes, s.WriteBytes, s.MajorFaults, s.Processes,
-	}
-}
-
-// Sample is the inverse of [FiguresOf].
-func (f *Figures) Sample() record.Sample {
-	return record.Sample{
-		At: record.AtUnixMilli(f[0]), RSSBytes: f[1], SharedBytes: f[2], CacheBytes: f[3], MaxRSSBytes: f[4],
-		CPUUserUS: f[5], CPUSystemUS: f[6], ReadBytes: f[7], WriteBytes: f[8], MajorFaults: f[9], Processes: f[10],
-	}
-}
-
 // Thin sorts samples by time and reduces them, in place, to at most limit, which is 4 or more. It
 // keeps the first, the last, and the one with the most memory in each stretch of time. The stretches
 // are a power of two long and aligned, so thinning again never wears down the older part.

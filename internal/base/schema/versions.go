@@ -1,0 +1,58 @@
+package schema
+
+import (
+	_ "embed"
+	"slices"
+
+	"github.com/acctd/acctd/record"
+)
+
+//go:embed records_v1.sql
+var recordsV1 string
+
+// Version returns the newest version that a figure asks for in its [record.Figure.Since].
+func Version() int {
+	newest := 1
+	for _, f := range record.Figures() {
+		newest = max(newest, f.Since)
+	}
+	return newest
+}
+
+// Migration returns the statements that bring the tasks and steps tables to a version from the one
+// before it. The first makes the tables, and each later one adds the columns of its figures. A new
+// column may be null, so a release that does not know it can go on writing.
+func (d Dialect) Migration(version int) []string {
+	if version == 1 {
+		return d.Statements(recordsV1)
+	}
+	add := " ADD COLUMN "
+	if d == MariaDB { // it commits each statement by itself, so a migration that was cut short is repeated
+		add += "IF NOT EXISTS "
+	}
+	var statements []string
+	for _, table := range []string{"tasks", "steps"} {
+		for _, f := range recordedFigures {
+			if f.Since == version {
+				statements = append(statements, "ALTER TABLE "+table+add+f.Key+" BIGINT")
+			}
+		}
+	}
+	return statements
+}
+
+// VersionWith returns the newest version whose figures are all among the columns of a table.
+func VersionWith(columns []string) int {
+	version := Version()
+	for _, f := range recordedFigures {
+		if !slices.Contains(columns, f.Key) {
+			version = min(version, max(f.Since-1, 1))
+		}
+	}
+	return version
+}
+
+// recordedFigures are those that task and step records have.
+var recordedFigures = slices.DeleteFunc(record.Figures(), func(f record.Figure) bool {
+	return f.InUsage(new(record.Usage)) == nil
+})
