@@ -3,7 +3,9 @@
 package compat
 
 import (
+	"crypto/sha256"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,11 +16,11 @@ import (
 )
 
 var (
-	update = flag.Bool("update", false, "add what is new to the listings in testdata/compat")
+	update = flag.Bool("update", false, "add what is new to testdata/compat, and rewrite the generated pages")
 	force  = flag.Bool("force", false, "with -update, also drop what has gone or changed")
 )
 
-const updateCommand = "go test ./internal/dev/compat ./cmd/acctd -run Listing -update"
+const updateCommand = "scripts/update-listings"
 
 // Listing compares what this build offers, one fact a line, with the file of that name in testdata/compat.
 func Listing(t *testing.T, name string, lines []string) {
@@ -40,6 +42,25 @@ func Listing(t *testing.T, name string, lines []string) {
 		}
 	case added != "":
 		t.Errorf("%s lacks:%s\nto promise that for good, run: %s", name, added, updateCommand)
+	}
+}
+
+// Migration returns the line that pins one migration in a listing.
+func Migration(database string, version int, statements []string) string {
+	return fmt.Sprintf("%s version %d %x", database, version, sha256.Sum256([]byte(strings.Join(statements, ";"))))
+}
+
+// Page compares a generated page of the manual with the file at its path in the source tree.
+func Page(t *testing.T, path, want string) {
+	t.Helper()
+	file := filepath.Join(testenv.Root(t), path)
+	if *update {
+		if err := os.WriteFile(file, []byte(want), 0o666); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, err := os.ReadFile(file); err != nil || string(got) != want {
+		t.Errorf("%s is missing or stale; run: %s", path, updateCommand)
 	}
 }
 

@@ -50,14 +50,15 @@ func Listen(address string, source Source, log *slog.Logger) (*Exporter, error) 
 	}
 	log.Info("serving metrics", "address", listener.Addr().String())
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{source}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	trouble := slog.NewLogLogger(log.Handler(), slog.LevelDebug)
+	registry.MustRegister(liveMetrics{source}, collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	errorLog := slog.NewLogLogger(log.Handler(), slog.LevelDebug)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-		ErrorLog: trouble, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
+		ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
 	}))
 	return &Exporter{netutil.LimitListener(listener, maxConnections), http.Server{
-		Handler: mux, ErrorLog: trouble, ReadTimeout: timeLimit, WriteTimeout: timeLimit, MaxHeaderBytes: 16 << 10,
+		Handler: mux, ErrorLog: errorLog, ReadTimeout: timeLimit, WriteTimeout: timeLimit, MaxHeaderBytes: 16 << 10,
 	}}, nil
 }
 
