@@ -1,4 +1,5 @@
-// Package wire is the daemon's socket protocol: its framing and its messages. See docs/internals/protocol.md.
+// Package wire is the daemon's socket protocol: its framing and its messages.
+// docs/internals/protocol.md describes it for the authors of clients.
 package wire
 
 import (
@@ -21,8 +22,8 @@ type Conn struct {
 	maxLine int
 	buffer  []byte // what has been read; buffer[taken:] is still to be returned
 	taken   int
-	files   Descriptors // of the line that starts at taken
-	later   Descriptors // of the last line in the buffer, if that is another
+	files   Descriptors // those of the next line to be returned
+	later   Descriptors // those of the last line in the buffer, while other lines come before it
 }
 
 // NewConn returns a Conn that refuses to read a line of more than maxLine bytes.
@@ -38,8 +39,9 @@ func (f Files) Close() {
 	}
 }
 
-// Descriptors is [Files] from a sender who is not trusted. Package os would add them to the runtime's
-// poller, where a file system that the sender serves could block all of the process's I/O.
+// Descriptors is [Files] from a sender who is not trusted. They stay plain numbers because package os
+// would add them to the runtime's poller. That asks their file system, and one that the sender serves
+// through FUSE could then block all of the process's I/O.
 type Descriptors []int
 
 // Close closes them all.
@@ -59,16 +61,17 @@ func (c *Conn) ReadLine() (line []byte, files Files, err error) {
 }
 
 // ReadRequest returns the next line, which is valid until the next call, and its descriptors, which
-// the caller must close. A line that broke a limit gives an [*Error], and nothing can follow it.
+// the caller must close. A line that breaks a limit gives an [*Error], and no more can be read.
 func (c *Conn) ReadRequest() ([]byte, Descriptors, error) {
 	for searched := 0; ; {
 		unread := c.buffer[c.taken:]
 		end := bytes.IndexByte(unread[searched:], '\n')
-		if length := searched + end; end >= 0 && length <= c.maxLine {
+		length := searched + end
+		if end >= 0 && length <= c.maxLine {
 			c.taken += length + 1
 			files := c.files
 			c.files = nil
-			c.assign()
+			c.assignDescriptors()
 			return unread[:length], files, nil
 		}
 		if len(unread) > c.maxLine {
@@ -81,17 +84,20 @@ func (c *Conn) ReadRequest() ([]byte, Descriptors, error) {
 	}
 }
 
-// assign gives descriptors to the line whose turn it is, once that is the last one in the buffer.
-// The kernel ends a read within the message that bore them.
-func (c *Conn) assign() {
+// assignDescriptors gives the waiting descriptors to the next line, if that is the last in the buffer.
+// They belong to the last line, because the kernel ends a read within the message that carried them.
+func (c *Conn) assignDescriptors() {
 	if len(c.later) > 0 && bytes.IndexByte(c.buffer[c.taken:len(c.buffer)-1], '\n') < 0 {
-		c.files, c.later = append(c.files, c.later...), nil
+		c.files = append(c.files, c.later...)
+		c.later = nil
 	}
 }
 
+// fill reads once from the socket, after it has dropped the lines that were returned.
 func (c *Conn) fill() error {
 	if c.taken > 0 {
-		c.buffer, c.taken = c.buffer[:copy(c.buffer, c.buffer[c.taken:])], 0
+		c.buffer = c.buffer[:copy(c.buffer, c.buffer[c.taken:])]
+		c.taken = 0
 	}
 	c.buffer = slices.Grow(c.buffer, min(max(1024, c.maxLine/1024), 64<<10))
 	control := make([]byte, unix.CmsgSpace(4*MaxFiles))
@@ -108,7 +114,8 @@ func (c *Conn) fill() error {
 	if n == 0 {
 		return io.EOF
 	}
-	if c.assign(); flags&unix.MSG_CTRUNC != 0 || len(c.files) > MaxFiles {
+	c.assignDescriptors()
+	if flags&unix.MSG_CTRUNC != 0 || len(c.files) > MaxFiles {
 		return Errorf(Limit, "a line carries more than %d descriptors, or more than this process may open", MaxFiles)
 	}
 	return nil
@@ -116,14 +123,14 @@ func (c *Conn) fill() error {
 
 // WriteLine sends a line, which must end in a newline, with the given descriptors.
 func (c *Conn) WriteLine(line []byte, fds ...int) error {
-	sent := 0
 	if len(fds) > 0 {
-		var err error
-		if sent, _, err = c.WriteMsgUnix(line, unix.UnixRights(fds...), nil); err != nil || sent == len(line) {
+		sent, _, err := c.WriteMsgUnix(line, unix.UnixRights(fds...), nil)
+		if err != nil || sent == len(line) {
 			return err
 		}
+		line = line[sent:]
 	}
-	_, err := c.Write(line[sent:])
+	_, err := c.Write(line)
 	return err
 }
 

@@ -50,7 +50,8 @@ func TestDescriptorsStayWithTheirLine(t *testing.T) {
 	for _, want := range lines {
 		text, files, err := server.ReadLine()
 		if err != nil || string(text) != want.text || len(files) != len(want.fds) {
-			t.Fatalf("got %.9q with %d descriptors (%v), want %.9q with %d", text, len(files), err, want.text, len(want.fds))
+			t.Fatalf("got %.9q with %d descriptors (%v), want %.9q with %d",
+				text, len(files), err, want.text, len(want.fds))
 		}
 		files.Close()
 	}

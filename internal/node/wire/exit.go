@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"reflect"
 	"time"
 
 	"github.com/acctd/acctd/gather"
@@ -8,52 +9,37 @@ import (
 	"github.com/acctd/acctd/sampler"
 )
 
-// Exit is what a task's parent saw when it reaped the main process.
+// MaxNote is the most bytes that the daemon reads of an exit note.
+const MaxNote = 16 << 10
+
+// Exit is what a task's parent saw when it reaped the main process. It is both a request and the
+// content of an exit note. It holds a [gather.Exit] under the protocol's keys, which are not the journal's.
 type Exit struct {
 	TaskID   string       `json:"task_id"`
 	ExitCode record.Int   `json:"exit_code"`
 	Signal   record.Int   `json:"signal"`
 	End      record.Time  `json:"end"`
 	State    record.State `json:"state,omitempty"` // why the parent ended it, if it did
-
-	CPUUserUS         record.Int `json:"cpu_user_us"`
-	CPUSystemUS       record.Int `json:"cpu_system_us"`
-	MaxRSSBytes       record.Int `json:"max_rss_bytes"`
-	InheritedRSSBytes record.Int `json:"inherited_rss_bytes"` // the most that MaxRSSBytes can owe to the parent
-	MinorFaults       record.Int `json:"minor_faults"`
-	MajorFaults       record.Int `json:"major_faults"`
-	ReadBytes         record.Int `json:"read_bytes"`
-	WriteBytes        record.Int `json:"write_bytes"`
-	StorageBytes      record.Int `json:"storage_bytes"`
+	Used
 }
+
+// Used is the figures of an [Exit], whose keys stand beside the others. Because it is the sampler's own
+// type, a figure that is added there reaches the daemon with no change here.
+type Used = sampler.Exit
 
 // ExitOf returns the report of an exit.
 func ExitOf(taskID string, e gather.Exit) Exit {
-	return Exit{
-		TaskID: taskID, ExitCode: e.Code, Signal: e.Signal, End: e.At, State: e.State,
-		CPUUserUS: e.Used.CPUUserUS, CPUSystemUS: e.Used.CPUSystemUS,
-		MaxRSSBytes: e.Used.MaxRSSBytes, InheritedRSSBytes: e.Used.InheritedRSSBytes,
-		MinorFaults: e.Used.MinorFaults, StorageBytes: e.Used.StorageBytes,
-		MajorFaults: e.Used.MajorFaults, ReadBytes: e.Used.ReadBytes, WriteBytes: e.Used.WriteBytes,
-	}
+	return Exit{TaskID: taskID, ExitCode: e.Code, Signal: e.Signal, End: e.At, State: e.State, Used: e.Used}
 }
 
 // maxFigure is above anything that one task can use, and so far below overflow that sums are safe.
 const maxFigure = 1 << 53
 
-// Plausible returns the exit with all that cannot be true made unknown. A figure that a sink's
-// server refuses, or that overflows a sum, would be everybody's trouble.
+// Plausible returns the exit, in which every value that cannot be true is unknown. Any user can send
+// an exit, and a figure that a sink's server refuses, or that overflows a sum, would harm all users.
 func (e Exit) Plausible(now time.Time) gather.Exit {
-	figure := func(n record.Int) record.Int { return within(n, 0, maxFigure) }
-	exit := gather.Exit{
-		Signal: within(e.Signal, 1, 127), At: e.End.Min(record.At(now)),
-		Used: sampler.Exit{
-			CPUUserUS: figure(e.CPUUserUS), CPUSystemUS: figure(e.CPUSystemUS),
-			MaxRSSBytes: figure(e.MaxRSSBytes), InheritedRSSBytes: figure(e.InheritedRSSBytes),
-			MinorFaults: figure(e.MinorFaults), StorageBytes: figure(e.StorageBytes),
-			MajorFaults: figure(e.MajorFaults), ReadBytes: figure(e.ReadBytes), WriteBytes: figure(e.WriteBytes),
-		},
-	}
+	exit := gather.Exit{Signal: within(e.Signal, 1, 127), At: e.End.Min(record.At(now)), Used: e.Used}
+	keepPlausibleFigures(reflect.ValueOf(&exit.Used).Elem())
 	if !exit.Signal.Known() {
 		exit.Code = within(e.ExitCode, 0, 255)
 	}
@@ -63,6 +49,25 @@ func (e Exit) Plausible(now time.Time) gather.Exit {
 	return exit
 }
 
+// keepPlausibleFigures checks each number in a struct, at any depth. It clears the exported fields
+// that hold anything else, because it has no way to check them.
+func keepPlausibleFigures(value reflect.Value) {
+	if figure, ok := value.Addr().Interface().(*record.Int); ok {
+		*figure = within(*figure, 0, maxFigure)
+		return
+	}
+	if value.Kind() != reflect.Struct || value.Type() == reflect.TypeFor[record.Time]() {
+		value.SetZero()
+		return
+	}
+	for i := range value.NumField() {
+		if field := value.Field(i); field.CanSet() {
+			keepPlausibleFigures(field)
+		}
+	}
+}
+
+// within returns n if it lies between least and most, and else unknown.
 func within(n record.Int, least, most int64) record.Int {
 	if value := n.Or(least); value < least || value > most {
 		return record.Int{}

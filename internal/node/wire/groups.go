@@ -14,6 +14,7 @@ func (c *Conn) PeerGroups() ([]uint32, error) {
 	err := c.control(func(fd int) error {
 		for {
 			size := uint32(4 * len(groups))
+			// x/sys/unix has no wrapper for this option. On ERANGE the kernel sets size to what it needs.
 			_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_PEERGROUPS,
 				uintptr(unsafe.Pointer(&groups[0])), uintptr(unsafe.Pointer(&size)), 0)
 			switch {

@@ -2,11 +2,12 @@ package wire
 
 import (
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/runs"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
 )
 
-// The ops.
+// The ops. Each comment gives the body of the request and, after the arrow, that of the reply.
 const (
 	OpHello   Op = "hello"   // → Hello
 	OpAdopt   Op = "adopt"   // Adopt → Adopted
@@ -27,7 +28,7 @@ const (
 	OpWatchEnd  Op = "watch_end"
 )
 
-// Hello says who answers.
+// Hello identifies the daemon that answers.
 type Hello struct {
 	Version string `json:"version"`
 	Cluster string `json:"cluster"`
@@ -45,20 +46,21 @@ type Launch struct {
 	Attempt int    `json:"attempt"`
 	Step    string `json:"step"`
 	record.Request
-	// OnRepeat says what a rank begins that the same launcher has had before. By default it is just
-	// one more task of the step.
+	// OnRepeat says what begins when the same launcher hands over a rank for the second time. By
+	// default nothing does, and the rank is one more task of the step.
 	OnRepeat Repeat `json:"on_repeat,omitempty"`
-	// Reused says that an earlier launch may have had this run too. If one did, this gets another.
+	// Reused says that an earlier launcher may have claimed the same run. If one did, this launch gets
+	// the next number.
 	Reused bool `json:"reused,omitempty"`
 }
 
 // Repeat is what a repeated rank begins.
-type Repeat string
+type Repeat = runs.Repeat
 
 // What a repeated rank can begin.
 const (
-	NewRun  Repeat = "run"
-	NewStep Repeat = "step"
+	NewRun  = runs.NewRun
+	NewStep = runs.NewStep
 )
 
 // Adopt hands over a process that waits before exec. Its pidfd and that of its launcher come with
@@ -74,14 +76,15 @@ type Adopt struct {
 	LauncherPID int    `json:"launcher_pid,omitempty"`
 }
 
-// Adopted answers [Adopt]. The descriptor of a note may come with it: an [Exit] that is written
+// Adopted answers [Adopt]. The descriptor of an exit note may come with it: an [Exit] that is written
 // there reaches the daemon even if that is down at the time.
 type Adopted struct {
 	TaskID string `json:"task_id"`
 	StepID string `json:"step_id"`
 }
 
-// Begin starts a step whose tasks the caller launches itself. It ends with [End], or with the caller.
+// Begin starts a step whose tasks the caller starts itself. The step ends with [End], or when the
+// caller exits.
 type Begin struct {
 	Job     string `json:"job"`
 	Run     string `json:"run"` // empty for the daemon to choose
@@ -103,7 +106,8 @@ type Enter struct {
 	Aux    bool       `json:"aux,omitempty"` // a prolog or epilog, which is no task
 }
 
-// End names a step that the caller began, and the state that its tasks cannot tell, if any.
+// End names a step that the caller began. State is set if the step has one that does not follow from
+// its tasks' exits, such as CANCELLED.
 type End struct {
 	StepID string       `json:"step_id"`
 	State  record.State `json:"state,omitempty"`

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -30,7 +31,7 @@ func withAddress[T any](path string, use func(*net.UnixAddr) (T, error)) (T, err
 		address = fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))
 	}
 	if len(address) > maxAddress {
-		return none, fmt.Errorf("the socket's name is too long; use at most 80 bytes after the last slash")
+		return none, errors.New("the socket's name is too long; use at most 80 bytes after the last slash")
 	}
 	return use(&net.UnixAddr{Net: "unix", Name: address})
 }
