@@ -46,7 +46,10 @@ func openCapture(t *testing.T, name string, target Target) *capture {
 	}
 	s := New(Options{})
 	s.host = newHost(c.root + "/proc")
-	s.host.self, s.host.pageBytes, s.host.cpus, s.host.hasSwap = 1, 4096, func() int64 { return 2 }, func() bool { return true }
+	s.host.self = 1
+	s.host.pageBytes = 4096
+	s.host.cpus = func() int64 { return 2 }
+	s.host.hasSwap = func() bool { return true }
 	c.task = newTask(t, s, paths, target)
 	pids, _ := os.ReadDir(c.root + "/proc")
 	c.pid, _ = strconv.Atoi(pids[0].Name())
@@ -129,7 +132,8 @@ func TestOneLoadReadsTheSameOnV1AndV2(t *testing.T) {
 	const coreWeeksUS = 100_000 * 7 * 24 * 3600 * 1_000_000
 	for _, totalUS := range []int64{1000, 4_000_000, coreWeeksUS} {
 		v1, v2 := openCapture(t, "v1-6.1", Target{}), openCapture(t, "v2-6.1", Target{})
-		v2.write("unified/cpu.stat", fmt.Sprintf("usage_usec %d\nuser_usec %d\nsystem_usec %d\n", totalUS, totalUS/4*3, totalUS/4))
+		v2.write("unified/cpu.stat", fmt.Sprintf("usage_usec %d\nuser_usec %d\nsystem_usec %d\n",
+			totalUS, totalUS/4*3, totalUS/4))
 		// The nanoseconds of v1 overflow three times on the way to the largest.
 		for step := int64(1); step <= 100; step++ {
 			v1.write("cpuacct/cpuacct.usage", fmt.Sprintln(uint64(totalUS/100*step)*1000))
@@ -162,7 +166,8 @@ func TestEmptyOrFallingFinalRead(t *testing.T) {
 		}
 		return out.String()
 	}
-	for name, spoil := range map[string]func(string) string{"empty": func(string) string { return "" }, "zeros": zeros} {
+	empty := func(string) string { return "" }
+	for name, spoil := range map[string]func(string) string{"empty": empty, "zeros": zeros} {
 		for _, tree := range []string{"hybrid-7.3", "v1-6.1", "v2-6.1"} {
 			c := openCapture(t, tree, Target{})
 			c.Poll(c.now)
@@ -175,7 +180,8 @@ func TestEmptyOrFallingFinalRead(t *testing.T) {
 				}
 			}
 			got, flags := c.final()
-			if want.MaxRSSHighBytes = (record.Int{}); got != want || !flags.Has(record.CgroupLost) {
+			want.MaxRSSHighBytes = record.Int{}
+			if got != want || !flags.Has(record.CgroupLost) {
 				t.Errorf("%s, %s: flags %v\n got %+v\nwant %+v", tree, name, flags, got, want)
 			}
 		}
@@ -187,7 +193,8 @@ func TestOddRowsAndMissingFilesLoseOnlyTheirOwnFigure(t *testing.T) {
 
 	c := openCapture(t, "v2-6.12", Target{})
 	for _, name := range []string{"memory.stat", "cpu.stat", "memory.events", "cpu.pressure"} {
-		c.write("unified/"+name, "\nnovel\nnovel a b\nnovel -1\nhuge 99999999999999999999999\n"+c.read("unified/"+name)+"anon 1")
+		const odd = "\nnovel\nnovel a b\nnovel -1\nhuge 99999999999999999999999\n"
+		c.write("unified/"+name, odd+c.read("unified/"+name)+"anon 1")
 	}
 	c.remove("unified/memory.swap.peak", "unified/memory.swap.current")
 	if got, flags := c.final(); got != want || len(flags) > 0 {
@@ -218,7 +225,7 @@ func TestCPUTimeSpentOutsideTheCgroupIsFlagged(t *testing.T) {
 func TestIdleTaskIsReadNowAndThen(t *testing.T) {
 	c := openCapture(t, "v2-6.1", Target{})
 	c.Poll(c.now)
-	first := c.Poll(c.now.Add(settleTime))
+	first := c.Poll(c.now.Add(memoryStatLag))
 	c.write("unified/memory.stat", "anon 4096\n")
 	if sample := c.Poll(c.now.Add(4 * time.Minute)); !c.Idle() || sample.RSSBytes != first.RSSBytes {
 		t.Errorf("an idle task's memory was read: %+v", sample)
@@ -231,16 +238,18 @@ func TestMemoryThatLagsBehindATaskFallingAsleepIsReadAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := openCapture(t, "v2-6.1", target)
 			for burst := int64(1); burst <= 2; burst++ {
-				c.write("unified/cpu.stat", fmt.Sprintf("usage_usec %d000000\nuser_usec %[1]d000000\nsystem_usec 0\n", burst))
+				c.write("unified/cpu.stat",
+					fmt.Sprintf("usage_usec %d000000\nuser_usec %[1]d000000\nsystem_usec 0\n", burst))
 				c.now = c.now.Add(time.Second)
 				lagging := c.Poll(c.now).RSSBytes.Or(0)
 				c.write("unified/memory.stat", fmt.Sprintf("anon %d\n", burst*100*mebibyte))
-				within(t, "memory before the kernel is sure to have caught up", c.Poll(c.now.Add(time.Second)).RSSBytes, lagging, 0)
-				c.now = c.now.Add(settleTime)
-				settled := c.Poll(c.now)
-				within(t, "memory afterwards", settled.RSSBytes, burst*100*mebibyte, 0)
-				if !c.Idle() || settled.MaxRSSBytes.Or(0) < settled.RSSBytes.Or(0) {
-					t.Errorf("idle: %v, with the sample %+v", c.Idle(), settled)
+				within(t, "memory before the kernel is sure to have caught up",
+					c.Poll(c.now.Add(time.Second)).RSSBytes, lagging, 0)
+				c.now = c.now.Add(memoryStatLag)
+				reread := c.Poll(c.now)
+				within(t, "memory afterwards", reread.RSSBytes, burst*100*mebibyte, 0)
+				if !c.Idle() || reread.MaxRSSBytes.Or(0) < reread.RSSBytes.Or(0) {
+					t.Errorf("idle: %v, with the sample %+v", c.Idle(), reread)
 				}
 			}
 		})
@@ -270,9 +279,12 @@ func TestPriorFiguresStand(t *testing.T) {
 		}
 	}
 	prior.FirstOOMAt = record.At(time.Unix(5, 0))
-	if got, _ := openCapture(t, "v2-6.1", Target{Late: true, Prior: prior}).final(); got.MaxRSSHighBytes.Or(0) < prior.MaxRSSBytes.Or(0) {
+	got, _ := openCapture(t, "v2-6.1", Target{Late: true, Prior: prior}).final()
+	if got.MaxRSSHighBytes.Or(0) < prior.MaxRSSBytes.Or(0) {
 		t.Errorf("the upper bound is below the earlier peak: %+v", got)
-	} else if got.MaxRSSHighBytes = prior.MaxRSSHighBytes; got != prior {
+	}
+	got.MaxRSSHighBytes = prior.MaxRSSHighBytes
+	if got != prior {
 		t.Errorf("\n got %+v\nwant %+v", got, prior)
 	}
 }
@@ -280,12 +292,14 @@ func TestPriorFiguresStand(t *testing.T) {
 func TestForeignMarksAreNotReset(t *testing.T) {
 	c := openCapture(t, "hybrid-7.3", Target{Foreign: true})
 	marks := func() string {
-		return c.read("memory/memory.max_usage_in_bytes") + c.read("memory/memory.memsw.max_usage_in_bytes") + c.read("memory/memory.kmem.max_usage_in_bytes")
+		return c.read("memory/memory.max_usage_in_bytes") + c.read("memory/memory.memsw.max_usage_in_bytes") +
+			c.read("memory/memory.kmem.max_usage_in_bytes")
 	}
 	before := marks()
 	c.Poll(c.now)
 	c.Poll(c.now.Add(time.Hour))
-	if c.final(); marks() != before {
+	c.final()
+	if marks() != before {
 		t.Errorf("the marks went from %q to %q", before, marks())
 	}
 }
@@ -322,13 +336,14 @@ func TestLinksAreNotFollowed(t *testing.T) {
 func TestWalksAndListsAreBounded(t *testing.T) {
 	c := openCapture(t, "v2-6.1", Target{})
 	visits := func() (n int) {
-		defer c.unified.close()
-		c.unified.open()
-		c.unified.nested = true // not every file system counts a directory's links
-		c.unified.walk(func(int) { n++ })
+		defer c.dirs.unified.close()
+		c.dirs.unified.open()
+		c.dirs.unified.nested = true // not every file system counts a directory's links
+		c.dirs.unified.walk(func(int) { n++ })
 		return n
 	}
-	if os.MkdirAll(c.root+"/unified/"+strings.Repeat("deep/", 3*maxNestedDepth), 0o755) != nil || visits() != maxNestedDepth {
+	if os.MkdirAll(c.root+"/unified/"+strings.Repeat("deep/", 3*maxNestedDepth), 0o755) != nil ||
+		visits() != maxNestedDepth {
 		t.Errorf("a deep tree had %d visits", visits())
 	}
 	var list strings.Builder
@@ -352,12 +367,13 @@ func TestBlockedReadHoldsUpOneMeterOnly(t *testing.T) {
 	other := openCapture(t, "v2-6.12", Target{})
 	neighbour := newTask(t, c.sampler, other.paths, Target{})
 	fifo := c.root + "/unified/memory.stat"
-	if c.remove("unified/memory.stat"); unix.Mkfifo(fifo, 0o644) != nil {
+	c.remove("unified/memory.stat")
+	if unix.Mkfifo(fifo, 0o644) != nil {
 		t.Fatal("cannot make a FIFO")
 	}
 	var blocked errgroup.Group
 	blocked.Go(func() error { c.Poll(c.now); return nil })
-	testenv.Await(t, "the blocked poll to start", func() bool { return c.storageKnown.Load() })
+	testenv.Await(t, "the blocked poll to start", func() bool { return c.processes.storage.known.Load() })
 	within(t, "the neighbour's memory", neighbour.Poll(c.now).RSSBytes, 30*mebibyte, mebibyte)
 	writer, err := os.OpenFile(fifo, os.O_WRONLY, 0)
 	if err != nil || writer.Close() != nil || blocked.Wait() != nil {

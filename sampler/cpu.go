@@ -6,6 +6,70 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
+// cpuTime measures a task's CPU time, and tells whether a task or group has run since the last poll.
+type cpuTime struct {
+	cpuCounter // its dir is nil for a group, and if CPU time comes from /proc
+	idle       bool
+
+	isGroup bool
+	group   *groupCPUCounter // a group's own, or that of a task's group
+	groupUS record.Int       // what it gave at the last poll
+}
+
+func (c *cpuTime) init(dirs *cgroupDirs, target Target, budget *descriptorBudget) {
+	c.isGroup = target.Group
+	if !target.Group {
+		c.totalFile = file{reserved: true, eager: true}
+		budget.claimed.Add(1)
+		if dirs.unified.present() {
+			c.dir = &dirs.unified
+		} else if dirs.cpuacct.present() {
+			c.dir, c.v1 = &dirs.cpuacct, true
+		}
+	}
+	switch {
+	case target.Foreign:
+		// The owner of a foreign group runs its own helpers in it, so its counter seldom stands still.
+	case target.Group:
+		c.group = newGroupCPUCounter(target.Cgroup, budget)
+	case target.Parent != nil && c.dir != nil:
+		c.group = target.Parent.cpu.group
+	}
+}
+
+func (c *cpuTime) close(budget *descriptorBudget) {
+	if c.isGroup {
+		c.group.close()
+		return
+	}
+	c.totalFile.release(budget)
+	budget.claimed.Add(-1)
+}
+
+// update finds out from the cgroups whether anything has run, and if so updates a task's CPU time.
+func (c *cpuTime) update(p *poll, exit *Exit) {
+	before := c.groupUS
+	c.groupUS = record.Int{}
+	if !p.final {
+		c.groupUS = c.group.at(p.now, p.buffer)
+	}
+	groupIdle := before.Known() && before == c.groupUS
+	if groupIdle && (c.idle || c.isGroup) {
+		c.idle = true
+		return
+	}
+	c.idle = c.dir != nil && c.read(p.usage, exit, p.buffer)
+}
+
+// updateFromProcesses does the same for a task whose CPU time no cgroup counts.
+func (c *cpuTime) updateFromProcesses(usage *record.Usage, total processCounters) {
+	totalUS := total.userUS.Add(total.systemUS)
+	c.idle = totalUS.Known() && totalUS == usage.CPUUS()
+	if totalUS.Or(-1) >= usage.CPUUS().Or(0) {
+		splitCPU(usage, totalUS.Or(0), total.userUS.Or(0), total.systemUS.Or(0))
+	}
+}
+
 // cpuStat is a cgroup's CPU time. Only the total is exact: the kernel samples the split at ticks.
 type cpuStat struct {
 	totalUS      record.Int
@@ -27,19 +91,20 @@ func parseCPUStat(text []byte) (stat cpuStat) {
 	return stat
 }
 
-// cpuReader reads a cgroup's CPU time.
-type cpuReader struct {
-	dir            *directory
-	v1             bool
-	counter, ticks file
-	last           uint64 // the counter as read: nanoseconds on v1, microseconds on v2
-	carriedUS      int64  // what the v1 counter has lost by wrapping
-	seen           bool
+// cpuCounter reads a cgroup's CPU time.
+type cpuCounter struct {
+	dir       *directory
+	v1        bool
+	totalFile file
+	splitFile file   // v1 keeps the split into user and system in a second file
+	last      uint64 // the counter as read: nanoseconds on v1, microseconds on v2
+	carriedUS int64  // what the v1 counter has lost by wrapping
+	seen      bool   // last holds a value
 }
 
-// read updates the CPU time in usage, and reports whether the counter stood still. Hint gives the
-// split for a task that was too short to be hit by a tick.
-func (c *cpuReader) read(usage *record.Usage, hint *Exit, into *buffer) (still bool) {
+// read updates the CPU time in usage, and reports whether the counter stood still. The exit gives
+// the split for a task that was too short to be hit by a tick.
+func (c *cpuCounter) read(usage *record.Usage, exit *Exit, into *buffer) (still bool) {
 	text, ok := c.readText(into)
 	if !ok {
 		return false
@@ -54,11 +119,11 @@ func (c *cpuReader) read(usage *record.Usage, hint *Exit, into *buffer) (still b
 	}
 	c.last, c.seen = counter, true
 	if c.v1 {
-		text, _ := c.dir.read(&c.ticks, "cpuacct.stat", into)
+		text, _ := c.dir.read(&c.splitFile, "cpuacct.stat", into)
 		stat.user, stat.system = valueOf(text, "user").Or(0), valueOf(text, "system").Or(0)
 	}
 	if stat.user+stat.system == 0 {
-		stat.user, stat.system = hint.CPUUserUS.Or(0), hint.CPUSystemUS.Or(0)
+		stat.user, stat.system = exit.CPUUserUS.Or(0), exit.CPUSystemUS.Or(0)
 	}
 	total := stat.totalUS.Or(0) + c.carriedUS
 	if total < usage.CPUUS().Or(0) { // below what an earlier collector saw
@@ -68,14 +133,14 @@ func (c *cpuReader) read(usage *record.Usage, hint *Exit, into *buffer) (still b
 	return false
 }
 
-func (c *cpuReader) readText(into *buffer) ([]byte, bool) {
+func (c *cpuCounter) readText(into *buffer) ([]byte, bool) {
 	if c.v1 {
-		return c.dir.read(&c.counter, "cpuacct.usage", into)
+		return c.dir.read(&c.totalFile, "cpuacct.usage", into)
 	}
-	return c.dir.read(&c.counter, "cpu.stat", into)
+	return c.dir.read(&c.totalFile, "cpu.stat", into)
 }
 
-func (c *cpuReader) parse(text []byte) (stat cpuStat, counter uint64, ok bool) {
+func (c *cpuCounter) parse(text []byte) (stat cpuStat, counter uint64, ok bool) {
 	if c.v1 {
 		counter, ok = unsigned(text)
 		return cpuStat{totalUS: known(counter / 1000)}, counter, ok
@@ -85,7 +150,7 @@ func (c *cpuReader) parse(text []byte) (stat cpuStat, counter uint64, ok bool) {
 }
 
 // wrapped tells the overflow of v1's nanoseconds, after 584 years of CPU time, from a reset.
-func (c *cpuReader) wrapped(counter uint64) bool {
+func (c *cpuCounter) wrapped(counter uint64) bool {
 	if !c.v1 || counter-c.last > 1<<60 {
 		return false
 	}
@@ -104,12 +169,4 @@ func splitCPU(usage *record.Usage, totalUS, user, system int64) {
 	}
 	systemUS = min(max(systemUS, usage.CPUSystemUS.Or(0)), totalUS-usage.CPUUserUS.Or(0))
 	usage.CPUUserUS, usage.CPUSystemUS = record.Known(totalUS-systemUS), record.Known(systemUS)
-}
-
-// readPressure updates the stall times from a v2 cgroup. They need a kernel booted with psi=1.
-func readPressure(dir *directory, usage *record.Usage, into *buffer) {
-	cpu := parseStall(dir.readOnce("cpu.pressure", into))
-	usage.CPUStallUS = usage.CPUStallUS.Max(cpu)
-	usage.MemoryStallUS = usage.MemoryStallUS.Max(parseStall(dir.readOnce("memory.pressure", into)))
-	usage.IOStallUS = usage.IOStallUS.Max(parseStall(dir.readOnce("io.pressure", into)))
 }

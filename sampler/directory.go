@@ -16,10 +16,38 @@ const (
 	maxListBytes     = 1 << 20 // of cgroup.procs: over 130,000 processes
 )
 
+// cgroupDirs are the directories of one cgroup, in each hierarchy. It must not be copied.
+type cgroupDirs struct {
+	unified, memoryV1, cpuacct directory
+	memory                     *directory // the one that has the memory controller, or nil
+}
+
+func (c *cgroupDirs) init(cgroup Cgroup, budget *descriptorBudget) {
+	c.unified = directory{Dir: cgroup.Unified, budget: budget}
+	c.memoryV1 = directory{Dir: cgroup.Memory, budget: budget}
+	c.cpuacct = directory{Dir: cgroup.CPUAcct, budget: budget}
+	switch {
+	case !cgroup.Memory.present():
+	case cgroup.Memory == cgroup.Unified:
+		c.memory = &c.unified
+	default:
+		c.memory = &c.memoryV1
+	}
+}
+
+func (c *cgroupDirs) memoryIsV1() bool { return c.memory == &c.memoryV1 }
+func (c *cgroupDirs) lost() bool       { return c.unified.lost || c.memoryV1.lost || c.cpuacct.lost }
+
+func (c *cgroupDirs) close() {
+	c.unified.close()
+	c.memoryV1.close()
+	c.cpuacct.close()
+}
+
 // directory is the one gateway to a cgroup's files. It is open only during a poll that needs it.
 type directory struct {
 	Dir
-	budget *budget
+	budget *descriptorBudget
 	opener func() (int, error)
 	fd     int
 	isOpen bool
@@ -46,8 +74,8 @@ func (d *directory) open() bool {
 		d.lost = true
 		return false
 	}
-	// A directory has two links, and one more for each directory in it.
-	d.fd, d.isOpen, d.nested = fd, true, stat.Nlink > 2
+	d.fd, d.isOpen = fd, true
+	d.nested = stat.Nlink > 2 // a directory has two links, and one more for each directory in it
 	return true
 }
 
@@ -88,11 +116,14 @@ func (d *directory) openFile(f *file, name string, flags int) (int, bool) {
 	}
 	fd, err := openAt(d.fd, name, flags)
 	if vanished(err) {
-		f.missing, d.lost = !f.opened, d.lost || f.opened
+		// A file that was there before has gone with its cgroup. Otherwise this kernel lacks it.
+		f.missing = !f.opened
+		d.lost = d.lost || f.opened
 	}
 	return fd, err == nil
 }
 
+// done holds or closes a descriptor from openFile, after a read that ended with err.
 func (d *directory) done(f *file, fd int, err error) {
 	if !f.held {
 		f.keep(fd, d.budget)

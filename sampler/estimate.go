@@ -2,7 +2,7 @@ package sampler
 
 import "github.com/acctd/acctd/record"
 
-// window is the time between two readings of a memory cgroup.
+// window is the time between two polls of a memory cgroup.
 type window struct {
 	charged record.Int // the most that was charged at once: resident memory, page cache and kernel memory
 	kernel  record.Int // the most kernel memory
@@ -13,23 +13,26 @@ type window struct {
 // estimator works out peak resident memory from high-water marks that include other things.
 // docs/internals/measuring.md explains the rules.
 type estimator struct {
-	before      memoryStat // at the start of the window
-	storage     int64      // likewise
-	kernel      int64      // kernel memory in the last window
-	largest     record.Int // the most resident memory that was read
-	guess       record.Int // the most that explained a window
-	single      int64      // the largest peak of a process that has been reaped
-	doubtful    int64      // the same, among those that may be the launcher's
-	readings    int
-	lastBounded bool
+	before         memoryStat // at the start of the window
+	storage        int64      // likewise
+	kernel         int64      // kernel memory in the last window
+	largest        record.Int // the most resident memory that was read
+	guess          record.Int // the most that explained a window
+	processPeak    int64      // the largest peak of a process that has been reaped
+	maybeInherited int64      // the same, among those that may be the launcher's
+	windows        int
+	lastBounded    bool // the last window was bounded
 }
 
 func (e *estimator) add(w window, now *memoryStat, h *host) {
-	e.largest, e.readings = e.largest.Max(now.resident()), e.readings+1
+	e.windows++
+	e.largest = e.largest.Max(now.resident())
 	if w.charged.Known() && now.resident().Known() {
 		e.guess = e.guess.Max(record.Known(max(e.explain(w, now, h), 0)))
 	}
-	e.before, e.storage, e.lastBounded = *now, max(e.storage, w.storage.Or(0)), w.bounded
+	e.before = *now
+	e.storage = max(e.storage, w.storage.Or(0))
+	e.lastBounded = w.bounded
 }
 
 // explain returns the resident memory that best explains the window's high-water mark.
@@ -53,7 +56,7 @@ func (e *estimator) explain(w window, now *memoryStat, h *host) int64 {
 	const slack = 2 << 20
 
 	if cacheBefore > cacheNow+slack && touched < user-cacheNow {
-		plain = max(plain, touched) // the cache went, and its mark may hide a later peak
+		plain = max(plain, touched) // the mark may be that of the old cache, and hide a later peak
 	}
 	if hidden, ok := e.hiddenCache(w, now, slack); ok {
 		if !w.kernel.Known() {
@@ -62,14 +65,16 @@ func (e *estimator) explain(w window, now *memoryStat, h *host) int64 {
 		return max(min(touched, plain), user-cache-hidden)
 	}
 	// If the faults alone account for the mark, the peak came before the cache did.
-	if early := user - cacheBefore; cacheNow > cacheBefore+slack && touched >= early-slack && touched <= early+kernel+slack {
+	early := user - cacheBefore
+	if cacheNow > cacheBefore+slack && touched >= early-slack && touched <= early+kernel+slack {
 		return touched
 	}
 	return plain
 }
 
 // hiddenCache reports whether page cache came and went within the window, and the most that it can
-// have added to the mark. Shared memory does the same to a cgroup's files, but needs no storage.
+// have added to the mark. Freed shared memory looks the same in a cgroup's files, but only page
+// cache shows in the task's traffic with storage.
 func (e *estimator) hiddenCache(w window, now *memoryStat, slack int64) (int64, bool) {
 	before := &e.before
 	if storage, ok := w.storage.Get(); ok {
@@ -84,27 +89,27 @@ func (e *estimator) hiddenCache(w window, now *memoryStat, slack int64) (int64, 
 // faultedBytes is the most anonymous memory that a cgroup's page faults can have brought in. On v1,
 // which does not count huge faults, it can be too low.
 func faultedBytes(stat *memoryStat, h *host) int64 {
-	return smallPages(stat.faults.Or(0), h) + min(stat.hugeFaults.Or(0), maxNumber/h.hugePageBytes)*h.hugePageBytes
+	return smallPageBytes(stat.faults.Or(0), h) + min(stat.hugeFaults.Or(0), maxNumber/h.hugePageBytes)*h.hugePageBytes
 }
 
 // exited takes in the peak of a single process, which finds what a later, larger page cache hides
 // from the marks.
 func (e *estimator) exited(exit Exit) {
 	if exit.ownsPeak() {
-		e.single = max(e.single, exit.MaxRSSBytes.Or(0))
+		e.processPeak = max(e.processPeak, exit.MaxRSSBytes.Or(0))
 	} else {
-		e.doubtful = max(e.doubtful, exit.MaxRSSBytes.Or(0))
+		e.maybeInherited = max(e.maybeInherited, exit.MaxRSSBytes.Or(0))
 	}
 }
 
 // addHugePages is for a task whose mark is missing, or is mostly page cache. Its faults say little if
 // they mapped huge pages: v1 does not count those, and Linux 5.10 only 32 at a time. The host does.
-func (e *estimator) addHugePages(charged record.Int, exit Exit, r *resident, h *host) {
+func (e *estimator) addHugePages(charged record.Int, exit Exit, huge hugeFaults, h *host) {
 	limit := min(charged.Or(maxNumber)-e.kernel, exit.MaxRSSBytes.Or(0))
 	if limit < e.guess.Or(0)+2*h.hugePageBytes {
 		return
 	}
-	bytes, loose := r.faulted(limit, e.before.faults, h)
+	bytes, loose := huge.mostFaultedIn(limit, e.before.faults, h)
 	if bytes > faultedBytes(&e.before, h) && (exit.ownsPeak() || !loose) {
 		e.guess = e.guess.Max(record.Known(bytes))
 	}
@@ -115,16 +120,17 @@ func (e *estimator) peak(charged record.Int, h *host) record.Peak {
 	if !e.largest.Known() {
 		return record.Peak{}
 	}
-	guess, single := e.guess.Max(e.largest).Or(0), e.single
-	if !charged.Known() && e.readings == 1 {
-		single = max(single, e.doubtful) // there is nothing else to go by
+	guess, processPeak := e.guess.Max(e.largest).Or(0), e.processPeak
+	if !charged.Known() && e.windows == 1 {
+		processPeak = max(processPeak, e.maybeInherited) // there is nothing else to go by
 	}
 	// A process's peak holds its mapped files too, which take few faults and may be charged elsewhere.
-	single = min(single, faultedBytes(&e.before, h), charged.Or(maxNumber)-e.kernel)
-	if single > guess+guess/50+1<<20 {
-		guess = single
+	processPeak = min(processPeak, faultedBytes(&e.before, h), charged.Or(maxNumber)-e.kernel)
+	if processPeak > guess+guess/50+1<<20 {
+		guess = processPeak
 	}
-	peak := record.Peak{MaxRSSSource: record.Estimate, MaxRSSLowBytes: record.Known(max(e.largest.Or(0)-h.lagBytes(), 0))}
+	peak := record.Peak{MaxRSSSource: record.Estimate}
+	peak.MaxRSSLowBytes = record.Known(max(e.largest.Or(0)-h.lagBytes(), 0))
 	if e.lastBounded {
 		// The kernel raises the mark without a lock, so CPUs that race can leave it a batch short each.
 		peak.MaxRSSHighBytes = record.Known(max(charged.Or(0)+h.lagBytes()/2, e.largest.Or(0)))

@@ -85,31 +85,31 @@ func TestBoundsHoldForRandomWork(t *testing.T) {
 	}
 }
 
-// The readings are those of the workloads in peak-memory.tsv, in MiB, with no poll before the exit.
+// The windows are those of the workloads in peak-memory.tsv, in MiB, with no poll before the exit.
 func TestEstimateRules(t *testing.T) {
 	h := newHost("/proc")
 	h.pageBytes, h.hugePageBytes = 4096, 2*mebibyte
-	type reading struct{ mark, resident, cache, faulted, storage int64 }
+	type observed struct{ mark, resident, cache, faulted, storage int64 }
 	for _, c := range []struct {
-		name     string
-		readings []reading
-		want     int64
+		name    string
+		windows []observed
+		want    int64
 	}{
-		{"file kept", []reading{{308, 0, 300, 8, 300}}, 8},
-		{"file deleted", []reading{{308, 0, 0, 8, 300}}, 8},
-		{"shared memory freed", []reading{{100, 0, 0, 0, 0}}, 100},
-		{"one child after another", []reading{{50, 0, 0, 200, 0}}, 50},
-		{"file during the peak", []reading{{500, 0, 300, 200, 300}}, 200},
-		{"file after the peak", []reading{{200, 0, 150, 200, 150}}, 200},
-		{"deleted file before the peak", []reading{{300, 0, 0, 200, 300}}, 200},
-		{"file deleted after a poll", []reading{{250, 0, 250, 0, 250}, {300, 0, 0, 200, 300}}, 200},
-		{"huge pages and a small deleted file", []reading{{1010, 0, 0, 2, 10}}, 1000},
-		{"steady with churn and a checkpoint", []reading{{100, 100, 0, 100, 0}, {400, 100, 300, 150, 300}}, 100},
-		{"spike between polls", []reading{{10, 10, 0, 10, 0}, {266, 10, 0, 266, 0}}, 266},
+		{"file kept", []observed{{308, 0, 300, 8, 300}}, 8},
+		{"file deleted", []observed{{308, 0, 0, 8, 300}}, 8},
+		{"shared memory freed", []observed{{100, 0, 0, 0, 0}}, 100},
+		{"one child after another", []observed{{50, 0, 0, 200, 0}}, 50},
+		{"file during the peak", []observed{{500, 0, 300, 200, 300}}, 200},
+		{"file after the peak", []observed{{200, 0, 150, 200, 150}}, 200},
+		{"deleted file before the peak", []observed{{300, 0, 0, 200, 300}}, 200},
+		{"file deleted after a poll", []observed{{250, 0, 250, 0, 250}, {300, 0, 0, 200, 300}}, 200},
+		{"huge pages and a small deleted file", []observed{{1010, 0, 0, 2, 10}}, 1000},
+		{"steady with churn and a checkpoint", []observed{{100, 100, 0, 100, 0}, {400, 100, 300, 150, 300}}, 100},
+		{"spike between polls", []observed{{10, 10, 0, 10, 0}, {266, 10, 0, 266, 0}}, 266},
 	} {
 		var e estimator
 		in := func(n int64) record.Int { return record.Known(n * mebibyte) }
-		for _, r := range c.readings {
+		for _, r := range c.windows {
 			stat := memoryStat{anon: in(r.resident), file: in(r.cache), faults: record.Known(r.faulted * 256)}
 			e.add(window{charged: in(r.mark), kernel: in(0), storage: in(r.storage)}, &stat, h)
 		}

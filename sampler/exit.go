@@ -19,52 +19,57 @@ type Exit struct {
 	MajorFaults       record.Int `json:"major_faults,omitzero"`
 	ReadBytes         record.Int `json:"read_bytes,omitzero"` // through system calls, from [ReapIO]
 	WriteBytes        record.Int `json:"write_bytes,omitzero"`
-	StorageBytes      record.Int `json:"storage_bytes,omitzero"` // read from storage or dirtied for it, which tells page cache from tmpfs
+	// StorageBytes were read from storage or dirtied for it, which tells page cache from tmpfs.
+	StorageBytes record.Int `json:"storage_bytes,omitzero"`
 }
 
-// ExitOf returns the figures that wait4 reports. The caller adds ReadBytes, WriteBytes and InheritedRSSBytes.
+// ExitOf returns the figures that wait4 reports. [Reap] returns those and more.
 func ExitOf(usage *syscall.Rusage) Exit {
-	const block = 512
-	return Exit{
-		CPUUserUS:    record.Known(usage.Utime.Nano() / 1000),
-		CPUSystemUS:  record.Known(usage.Stime.Nano() / 1000),
-		MaxRSSBytes:  known(usage.Maxrss << 10),
-		MinorFaults:  known(usage.Minflt),
-		MajorFaults:  known(usage.Majflt),
-		StorageBytes: record.Known(known(usage.Inblock+usage.Oublock).Or(0) * block),
-	}
+	var exit Exit
+	exit.setRusage(usage)
+	return exit
+}
+
+func (e *Exit) setRusage(usage *syscall.Rusage) {
+	const blockBytes = 512
+	e.CPUUserUS = record.Known(usage.Utime.Nano() / 1000)
+	e.CPUSystemUS = record.Known(usage.Stime.Nano() / 1000)
+	e.MaxRSSBytes = known(usage.Maxrss << 10)
+	e.MinorFaults = known(usage.Minflt)
+	e.MajorFaults = known(usage.Majflt)
+	e.StorageBytes = record.Known(known(usage.Inblock+usage.Oublock).Or(0) * blockBytes)
 }
 
 // known spares callers the integer types that differ between architectures.
 func known[T int | int32 | int64 | uint | uint64](n T) record.Int { return record.Known(int64(n)) }
 
-func (e Exit) counters() counters {
-	return counters{
+// ownsPeak reports whether MaxRSSBytes is surely the task's, and not its launcher's.
+func (e Exit) ownsPeak() bool { return e.MaxRSSBytes.Or(0) > e.InheritedRSSBytes.Or(maxNumber) }
+
+func (e Exit) counters() processCounters {
+	return processCounters{
 		userUS: e.CPUUserUS, systemUS: e.CPUSystemUS, majorFaults: e.MajorFaults,
 		read: e.ReadBytes, written: e.WriteBytes, storage: e.StorageBytes,
 	}
 }
 
-// counters are the figures of a process that pass to its parent when it is reaped.
-type counters struct {
+// processCounters are the figures of a process that pass to its parent when it is reaped.
+type processCounters struct {
 	userUS, systemUS, majorFaults record.Int
 	read, written, storage        record.Int
 }
 
-func (c counters) combine(d counters, op func(a, b record.Int) record.Int) counters {
-	return counters{
+func (c processCounters) combine(d processCounters, op func(a, b record.Int) record.Int) processCounters {
+	return processCounters{
 		op(c.userUS, d.userUS), op(c.systemUS, d.systemUS), op(c.majorFaults, d.majorFaults),
 		op(c.read, d.read), op(c.written, d.written), op(c.storage, d.storage),
 	}
 }
 
-func (c counters) plus(d counters) counters { return c.combine(d, sumKnown) }
-func (c counters) max(d counters) counters  { return c.combine(d, record.Int.Max) }
+func (c processCounters) plus(d processCounters) processCounters {
+	return c.combine(d, record.Int.AddKnown)
+}
 
-// sumKnown adds those of the numbers that are known.
-func sumKnown(a, b record.Int) record.Int {
-	if !a.Known() {
-		return b
-	}
-	return record.Known(a.Or(0) + b.Or(0))
+func (c processCounters) max(d processCounters) processCounters {
+	return c.combine(d, record.Int.Max)
 }

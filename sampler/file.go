@@ -12,15 +12,15 @@ import (
 // buffer is room for any statistics file. The largest, memory.stat, is about 2 KiB.
 type buffer [16 << 10]byte
 
-// budget shares out the descriptors that meters may keep. Each task has a place reserved for its CPU
+// descriptorBudget shares out the descriptors that meters may keep. Each task has a place reserved for its CPU
 // counter, since that is all that an idle task needs.
-type budget struct {
+type descriptorBudget struct {
 	limit   int64
 	held    atomic.Int64
 	claimed atomic.Int64 // the reserved places, and the held files other than CPU counters
 }
 
-func (b *budget) take(reserved bool) bool {
+func (b *descriptorBudget) take(reserved bool) bool {
 	if !reserved && !addWithin(&b.claimed, b.limit) {
 		return false
 	}
@@ -33,7 +33,7 @@ func (b *budget) take(reserved bool) bool {
 	return false
 }
 
-func (b *budget) give(reserved bool) {
+func (b *descriptorBudget) giveBack(reserved bool) {
 	b.held.Add(-1)
 	if !reserved {
 		b.claimed.Add(-1)
@@ -41,7 +41,7 @@ func (b *budget) give(reserved bool) {
 }
 
 // overdrawn reports whether new tasks are waiting for their reserved places.
-func (b *budget) overdrawn() bool { return b.claimed.Load() > b.limit }
+func (b *descriptorBudget) overdrawn() bool { return b.claimed.Load() > b.limit }
 
 func addWithin(n *atomic.Int64, limit int64) bool {
 	if n.Add(1) > limit {
@@ -55,15 +55,15 @@ func addWithin(n *atomic.Int64, limit int64) bool {
 type file struct {
 	fd       int32
 	held     bool
-	reserved bool // a CPU counter
-	eager    bool // held from its first use
+	reserved bool // it is a CPU counter, which has its own place in the budget
+	eager    bool // it is held from its first use
 	opened   bool // it has existed
 	missing  bool // this kernel does not have it
 }
 
 // keep holds fd for the next read, or closes it. Most files wait for their second use, so a task that
 // only sleeps holds one descriptor.
-func (f *file) keep(fd int, b *budget) {
+func (f *file) keep(fd int, b *descriptorBudget) {
 	if (f.opened || f.eager) && b.take(f.reserved) {
 		f.fd, f.held = int32(fd), true
 	} else {
@@ -72,10 +72,10 @@ func (f *file) keep(fd int, b *budget) {
 	f.opened = true
 }
 
-func (f *file) release(b *budget) {
+func (f *file) release(b *descriptorBudget) {
 	if f.held {
 		_ = unix.Close(int(f.fd))
-		b.give(f.reserved)
+		b.giveBack(f.reserved)
 		f.held = false
 	}
 }
@@ -99,7 +99,8 @@ func openAt(dir int, name string, flags int) (int, error) {
 		return unix.Openat(dir, name, flags, 0)
 	}
 	for {
-		fd, _, errno := unix.Syscall6(unix.SYS_OPENAT, uintptr(dir), uintptr(unsafe.Pointer(&path[0])), uintptr(flags), 0, 0, 0)
+		fd, _, errno := unix.Syscall6(unix.SYS_OPENAT,
+			uintptr(dir), uintptr(unsafe.Pointer(&path[0])), uintptr(flags), 0, 0, 0)
 		if errno == 0 {
 			return int(fd), nil
 		}
@@ -109,7 +110,7 @@ func openAt(dir int, name string, flags int) (int, error) {
 	}
 }
 
-// vanished reports whether err means that a cgroup or process is no more, as opposed to a passing
+// vanished reports whether err means that a cgroup or process no longer exists, as opposed to a passing
 // failure such as a lack of descriptors.
 func vanished(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ESRCH) ||

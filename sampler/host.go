@@ -61,7 +61,8 @@ func (h *host) hugeFaultCount(maxAge time.Duration) record.Int {
 		h.hugeFaults, h.hugeReadAt = record.Int{}, time.Now()
 		if fd, err := openAt(unix.AT_FDCWD, filepath.Join(h.procRoot, "vmstat"), unix.O_RDONLY); err == nil {
 			text, _ := readList(fd, new(buffer))
-			h.hugeFaults, _ = valueOf(text, "thp_fault_alloc"), unix.Close(fd)
+			_ = unix.Close(fd)
+			h.hugeFaults = valueOf(text, "thp_fault_alloc")
 		}
 	}
 	return h.hugeFaults

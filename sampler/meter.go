@@ -1,8 +1,6 @@
 package sampler
 
 import (
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/acctd/acctd/record"
@@ -16,154 +14,130 @@ type Meter struct {
 	group   bool
 	closed  bool
 
-	unified, memoryV1, cpuacct directory
+	dirs    cgroupDirs
+	cpu     cpuTime
+	sources []scheduledSource
 
-	cpu      cpuReader    // its dir is nil if CPU time comes from /proc
-	memory   memoryReader // its dir is nil if memory comes from /proc
-	roll     roll         // its dir is nil if processes are found through /proc
-	lull     *lull        // a group's own, or that of a task's group
-	groupCPU record.Int   // what it gave at the last poll
-	estimate estimator
-	tracking tracking
-	resident resident
-	family   family
+	// These sources also serve the meter's other methods, or other sources.
+	processes processSource
+	oomKills  *oomKills     // nil for a group, and without a memory cgroup
+	memory    *cgroupMemory // nil without a memory cgroup
 
-	usage    record.Usage
-	sample   record.Sample
-	prior    record.Peak
-	idle     bool
-	partial  bool      // some I/O was missed
-	thorough time.Time // when everything is next read, even if the task is idle
-	settles  time.Time // when the last reading of memory is to be repeated; zero if it has been
+	usage     record.Usage
+	sample    record.Sample
+	priorPeak record.Peak // what an earlier collector measured
 
-	storage      atomic.Int64 // file data moved; members add to their group's
-	storageKnown atomic.Bool
+	firstPolled  time.Time
+	nextDetailed time.Time // when a poll next looks at what seldom changes
+	rereadAt     time.Time // when a task that has fallen idle is read once more; zero once it has been
 }
 
 // Meter returns a meter for target. Call it before any process joins the cgroup. It opens nothing.
 func (s *Sampler) Meter(target Target) *Meter {
-	cgroup := target.Cgroup
-	m := &Meter{sampler: s, parent: target.Parent, group: target.Group, usage: target.Prior, prior: target.Prior.Peak}
-	m.unified = directory{Dir: cgroup.Unified, budget: &s.budget}
-	m.memoryV1 = directory{Dir: cgroup.Memory, budget: &s.budget}
-	m.cpuacct = directory{Dir: cgroup.CPUAcct, budget: &s.budget}
-
-	m.memory = memoryReader{foreign: target.Foreign, charged: target.Prior.MaxChargedBytes}
-	switch {
-	case !cgroup.Memory.present():
-	case cgroup.Memory == cgroup.Unified:
-		m.memory.dir = &m.unified
-	default:
-		m.memory.dir, m.memory.v1 = &m.memoryV1, true
+	m := &Meter{
+		sampler: s, parent: target.Parent, group: target.Group,
+		usage: target.Prior, priorPeak: target.Prior.Peak,
+		sources: make([]scheduledSource, 0, len(s.sourceTypes)),
 	}
-	if !m.group {
-		m.chooseTaskSources()
+	m.dirs.init(target.Cgroup, &s.budget)
+	m.cpu.init(&m.dirs, target, &s.budget)
+	for _, sourceType := range s.sourceTypes {
+		if opened := sourceType.open(m, target); opened != nil {
+			m.sources = append(m.sources, scheduledSource{source: opened, whileIdle: sourceType.whileIdle})
+		}
 	}
-	switch {
-	case target.Foreign: // its owner's helpers run in it
-	case m.group:
-		m.lull = newLull(cgroup, &s.budget)
-	case m.parent != nil && m.cpu.dir != nil:
-		m.lull = m.parent.lull
-	}
-	m.track(target)
 	return m
-}
-
-func (m *Meter) chooseTaskSources() {
-	m.cpu.counter = file{reserved: true, eager: true}
-	m.sampler.budget.claimed.Add(1)
-	switch {
-	case m.unified.present():
-		m.cpu.dir, m.roll.dir = &m.unified, &m.unified
-	case m.cpuacct.present():
-		m.cpu.dir, m.cpu.v1, m.roll.dir, m.roll.v1 = &m.cpuacct, true, &m.cpuacct, true
-	case m.memoryV1.present():
-		m.roll.dir, m.roll.v1 = &m.memoryV1, true
-	}
-	if m.memory.dir == nil || m.sampler.host.alwaysHuge() {
-		m.resident.hugeFaults = m.sampler.host.hugeFaultCount(5 * time.Millisecond)
-	}
 }
 
 // Follow names the task's main process, which must be alive or a zombie.
 func (m *Meter) Follow(pid int) {
 	m.usage.MaxProcesses = m.usage.MaxProcesses.Max(record.Known(1))
-	if m.family.main = pid; m.family.find(pid) >= 0 {
-		return
+	for i := range m.sources {
+		if source, ok := m.sources[i].source.(follower); ok {
+			source.follow(pid)
+		}
 	}
-	main := process{pid: pid}
-	if m.roll.dir == nil {
-		// No cgroup will vouch for this pid later, so learn its start time now.
-		_, _ = main.readStat(m.sampler.host)
-	}
-	m.family.members = append([]process{main}, m.family.members...)
 }
 
 // Claim adds an orphan to a task that has no cgroup.
-func (m *Meter) Claim(pid int) { m.family.admit([]int{pid}, m.sampler.host) }
+func (m *Meter) Claim(pid int) { m.processes.task.add([]int{pid}, m.sampler.host) }
 
 // Disown leaves a descendant, and all that it starts, out of a task that has no cgroup. Its counters
 // still come back once its parent reaps it.
-func (m *Meter) Disown(pid int) {
-	f := &m.family
-	if f.disowned == nil {
-		f.disowned = map[int]bool{}
-	}
-	f.disowned[pid] = true
-	if i := f.find(pid); i >= 0 && pid != f.main {
-		f.members[i].io.release(&m.sampler.budget)
-		f.members = slices.Delete(f.members, i, i+1)
-	}
-}
+func (m *Meter) Disown(pid int) { m.processes.task.disown(pid, &m.sampler.budget) }
 
 // Exited takes in what the parent saw when it reaped the main process.
-func (m *Meter) Exited(exit Exit) {
-	m.family.mainExited(exit, &m.sampler.budget)
-	m.reaped(exit)
-}
+func (m *Meter) Exited(exit Exit) { m.observeExit(exit, true) }
 
 // Reaped takes in an orphan of this task that the caller has reaped as a subreaper.
-func (m *Meter) Reaped(exit Exit) {
-	m.family.orphanReaped(exit)
-	m.reaped(exit)
+func (m *Meter) Reaped(exit Exit) { m.observeExit(exit, false) }
+
+func (m *Meter) observeExit(exit Exit, main bool) {
+	for i := range m.sources {
+		if source, ok := m.sources[i].source.(exitObserver); ok {
+			source.exited(exit, main)
+		}
+	}
+	m.nextDetailed = time.Time{}
 }
 
-func (m *Meter) reaped(exit Exit) {
-	if m.memory.dir == nil {
-		m.resident.exited(exit, m.sampler.host)
-	} else {
-		m.estimate.exited(exit)
+// Processes returns the task's live processes. Without a cgroup, these are the descendants of the main
+// process and of all that were seen or claimed before.
+func (m *Meter) Processes() []int {
+	if m.closed {
+		return nil
 	}
-	m.thorough = time.Time{}
+	into := m.beginReading()
+	defer m.endReading(into)
+	return m.processes.list(into)
+}
+
+// CheckOOM reads the count of OOM kills now, so that the first one gets its true time.
+func (m *Meter) CheckOOM(now time.Time) {
+	if m.closed || m.oomKills == nil {
+		return
+	}
+	p := poll{now: now, detailed: true, buffer: m.beginReading(), usage: &m.usage, sample: &m.sample}
+	defer m.endReading(p.buffer)
+	before, sampleBefore := m.usage, m.sample
+	m.oomKills.read(p)
+	m.keepFromFalling(&before, &sampleBefore)
+}
+
+// PollPeak brings the peak up to date from the tracker alone, which opens no file. It reports false
+// if only a [Meter.Poll] can.
+func (m *Meter) PollPeak() bool {
+	if m.closed || m.memory == nil {
+		return false
+	}
+	peak, ok := m.memory.peakFromTrackerAlone(&m.usage)
+	m.setPeak(peak)
+	return ok
 }
 
 // Idle reports whether the last Poll found no CPU use since the one before.
-func (m *Meter) Idle() bool { return m.idle }
+func (m *Meter) Idle() bool { return m.cpu.idle }
 
 // Usage returns the figures so far, without reading anything.
 func (m *Meter) Usage() (record.Usage, record.Flags) {
 	var flags record.Flags
-	if m.lost() {
-		flags = append(flags, record.CgroupLost)
-	}
-	if m.partial {
-		flags = append(flags, record.IOPartial)
-	}
-	if m.memory.swapped || m.resident.swapped {
-		flags = append(flags, record.Swapped)
-	}
 	usage := m.usage
-	if m.lost() {
+	if m.dirs.lost() {
+		flags = append(flags, record.CgroupLost)
 		usage.MaxRSSHighBytes = record.Int{} // what happened since is unknown
 		if usage.MaxRSSSource == record.Exact {
 			usage.MaxRSSSource = record.Estimate
 		}
 	}
+	for i := range m.sources {
+		if source, ok := m.sources[i].source.(flagger); ok {
+			if flag, set := source.flag(); set {
+				flags = append(flags, flag)
+			}
+		}
+	}
 	return usage, flags
 }
-
-func (m *Meter) lost() bool { return m.unified.lost || m.memoryV1.lost || m.cpuacct.lost }
 
 // Close releases the meter's descriptors. Its figures stay, and later polls read nothing.
 func (m *Meter) Close() {
@@ -171,21 +145,16 @@ func (m *Meter) Close() {
 		return
 	}
 	m.closed = true
-	m.shed()
-	if m.group {
-		m.lull.close()
-	} else {
-		m.cpu.counter.release(&m.sampler.budget)
-		m.sampler.budget.claimed.Add(-1)
-	}
+	m.releaseFiles()
+	m.cpu.close(&m.sampler.budget)
 }
 
-// shed releases all descriptors but the CPU counter's.
-func (m *Meter) shed() {
-	m.cpu.ticks.release(&m.sampler.budget)
-	m.roll.file.release(&m.sampler.budget)
-	m.family.release(&m.sampler.budget)
-	if m.memory.dir != nil {
-		m.memory.release()
+// releaseFiles closes all descriptors but the CPU counter's.
+func (m *Meter) releaseFiles() {
+	m.cpu.splitFile.release(&m.sampler.budget)
+	for i := range m.sources {
+		if source, ok := m.sources[i].source.(fileHolder); ok {
+			source.releaseFiles()
+		}
 	}
 }

@@ -22,7 +22,8 @@ type reference struct{ anon, file, charged, majorFaults, cpuUS int64 }
 func readReference(t *testing.T, paths testenv.Cgroup) (want reference) {
 	t.Helper()
 	if paths.Unified != "" {
-		manager, err := cgroup2.Load("/"+filepath.Base(paths.Unified), cgroup2.WithMountpoint(filepath.Dir(paths.Unified)))
+		manager, err := cgroup2.Load("/"+filepath.Base(paths.Unified),
+			cgroup2.WithMountpoint(filepath.Dir(paths.Unified)))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -137,8 +138,10 @@ func TestOOMKillIsTheVictimsAlone(t *testing.T) {
 		t.Errorf("the victim has %q kills, the first at %q", usage.OOMKills, usage.FirstOOMAt)
 	}
 	sibling.kill()
-	if usage, _ = sibling.finish(0); usage.OOMKills != record.Known(0) || usage.FirstOOMAt.Known() {
-		t.Errorf("the sibling, ended by a plain SIGKILL, has %q kills, the first at %q", usage.OOMKills, usage.FirstOOMAt)
+	usage, _ = sibling.finish(0)
+	if usage.OOMKills != record.Known(0) || usage.FirstOOMAt.Known() {
+		t.Errorf("the sibling, ended by a plain SIGKILL, has %q kills, the first at %q",
+			usage.OOMKills, usage.FirstOOMAt)
 	}
 
 	usage, _ = newTask(t, s, step.Child(t, "task_2"), Target{}).work("anon=8", "file=100").finish(0)
@@ -148,7 +151,8 @@ func TestOOMKillIsTheVictimsAlone(t *testing.T) {
 
 func TestNestedProcessesAreListed(t *testing.T) {
 	task := cgroupTask(t)
-	script := `for d; do mkdir -p "$d/a/b" && echo $$ >"$d/a/b/cgroup.procs"; done; exec "$0" anon=4 crowd=1,0 hold=600000`
+	script := `for d; do mkdir -p "$d/a/b" && echo $$ >"$d/a/b/cgroup.procs"; done
+		exec "$0" anon=4 crowd=1,0 hold=600000`
 	task.start("/bin/sh", append([]string{"-c", script, testenv.Workload(t)}, task.paths.Dirs()...)...)
 	// In turn, since one poll can count the shell's mkdir and then find the workload's memory.
 	task.await("the workload", func(s record.Sample) bool { return s.RSSBytes.Or(0) > 3*mebibyte })
@@ -174,7 +178,8 @@ func TestLostCgroupKeepsTheLastGoodFigures(t *testing.T) {
 		"process moved": func(task *task) { moveOut(t, task) },
 	} {
 		for _, maxHeld := range []int{0, 100} {
-			task := newTask(t, New(Options{MaxHeld: maxHeld}), testenv.NewCgroup(t), Target{}).work("anon=12", "hold=600000")
+			task := newTask(t, New(Options{MaxHeld: maxHeld}), testenv.NewCgroup(t), Target{})
+			task.work("anon=12", "hold=600000")
 			task.awaitSleep(12 * mebibyte)
 			before, _ := task.Usage()
 			lose(task)
@@ -227,14 +232,15 @@ func TestDescriptorsStayWithinTheLimit(t *testing.T) {
 		tasks = append(tasks, task)
 		for range 3 {
 			for _, task := range tasks {
-				task.thorough = time.Time{}
+				task.nextDetailed = time.Time{}
 				if sample := task.Poll(time.Now()); !sample.RSSBytes.Known() || !sample.ReadBytes.Known() {
 					t.Fatalf("a sample lacks figures: %+v", sample)
 				}
 			}
 		}
-		if held := s.budget.held.Load(); held != limit || task.cpu.counter.held != (before < limit) {
-			t.Errorf("with %d tasks, %d descriptors are held; the newest CPU counter: %v", len(tasks), held, task.cpu.counter.held)
+		if held := s.budget.held.Load(); held != limit || task.cpu.totalFile.held != (before < limit) {
+			t.Errorf("with %d tasks, %d descriptors are held; the newest CPU counter: %v",
+				len(tasks), held, task.cpu.totalFile.held)
 		}
 		_ = task.cmd.Process.Signal(syscall.SIGSTOP)
 	}
@@ -243,7 +249,9 @@ func TestDescriptorsStayWithinTheLimit(t *testing.T) {
 		task.Close()
 		task.Poll(time.Now())
 	}
-	if closed := open - openDescriptors(t); closed != limit || s.budget.held.Load() != 0 || s.budget.claimed.Load() != 0 {
-		t.Errorf("closing the meters closed %d descriptors, and left %d held and %d claimed", closed, s.budget.held.Load(), s.budget.claimed.Load())
+	closed := open - openDescriptors(t)
+	if closed != limit || s.budget.held.Load() != 0 || s.budget.claimed.Load() != 0 {
+		t.Errorf("closing the meters closed %d descriptors, and left %d held and %d claimed",
+			closed, s.budget.held.Load(), s.budget.claimed.Load())
 	}
 }

@@ -66,18 +66,6 @@ func kibibytes(text []byte) record.Int {
 	return record.Int{}
 }
 
-// parseStall returns the microseconds for which some process waited, from a pressure file.
-// See https://docs.kernel.org/accounting/psi.html.
-func parseStall(text []byte) record.Int {
-	for kind, rest := range rows(text, ' ') {
-		if _, total, ok := bytes.Cut(rest, []byte("total=")); ok && string(kind) == "some" {
-			total, _, _ = bytes.Cut(total, []byte(" "))
-			return number(total)
-		}
-	}
-	return record.Int{}
-}
-
 // appendPids adds the pids in a cgroup.procs file, but for the one to skip. A process in another pid
 // namespace is listed as 0.
 func appendPids(pids []int, text []byte, skip int) []int {

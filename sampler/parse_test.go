@@ -55,7 +55,8 @@ func FuzzMemoryStat(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		var e estimator
 		charged := record.Known(50 * mebibyte)
-		for _, stat := range []memoryStat{parseMemoryStatV1(text), parseMemoryStatV2(text), parseMemoryStatV2(text[len(text)/8:])} {
+		cutShort := parseMemoryStatV2(text[len(text)/8:])
+		for _, stat := range []memoryStat{parseMemoryStatV1(text), parseMemoryStatV2(text), cutShort} {
 			wantSane(t, stat.resident(), stat.cache(), stat.kernel, record.Known(faultedBytes(&stat, h)))
 			e.add(window{charged: charged, bounded: true}, &stat, h)
 			p := e.peak(charged, h)
@@ -86,7 +87,7 @@ func FuzzProcessFiles(f *testing.F) {
 	seedFromCaptures(f, "*/cgroup.procs", "proc/*/io", "proc/*/smaps_rollup")
 	f.Fuzz(func(t *testing.T, text []byte) {
 		io := parseIO(text)
-		wantSane(t, io.read, io.written, io.storage, parseShare(text))
+		wantSane(t, io.read, io.written, io.storage, parsePSS(text))
 		for _, pid := range appendPids(nil, text, 30) {
 			if pid <= 0 || pid == 30 {
 				t.Errorf("pid %d would be signalled", pid)

@@ -12,7 +12,7 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// tickUS is the unit of the times in /proc/PID/stat, which is the same on all that Go runs on.
+// tickUS is the unit of the times in /proc/PID/stat, which is the same on every architecture that Go supports.
 const tickUS = 10_000
 
 // process is one of a task's processes, as it was last seen.
@@ -24,7 +24,7 @@ type process struct {
 	childFaults int64  // those of its reaped children
 	ended       bool   // it is exiting, or a zombie
 	denied      bool   // its I/O counters are not ours to read
-	counters    counters
+	counters    processCounters
 	io          file
 }
 
@@ -54,7 +54,8 @@ func (p *process) readStat(h *host) (procfs.Proc, error) {
 	if p.start != 0 && p.start != stat.Starttime {
 		return proc, unix.ESRCH
 	}
-	p.start, p.parent, p.faults = stat.Starttime, stat.PPID, int64(stat.MinFlt+stat.MajFlt)
+	p.start, p.parent = stat.Starttime, stat.PPID
+	p.faults = int64(stat.MinFlt + stat.MajFlt)
 	p.childFaults = int64(stat.CMinFlt + stat.CMajFlt)
 	// A main thread can end before the others do.
 	p.ended = (stat.Flags&exiting != 0 || stat.State == "Z") && stat.NumThreads <= 1
@@ -71,7 +72,8 @@ func (p *process) read(h *host) bool {
 		return !vanished(err)
 	}
 	io, err := proc.IO()
-	if p.denied = os.IsPermission(err); err == nil {
+	p.denied = os.IsPermission(err)
+	if err == nil {
 		p.counters.read, p.counters.written = known(io.RChar), known(io.WChar)
 		p.counters.storage = known(io.ReadBytes + io.WriteBytes)
 	}
@@ -85,7 +87,8 @@ func (p *process) readIO(s *Sampler, into *buffer) bool {
 	fd := int(f.fd)
 	if !f.held {
 		var err error
-		if fd, err = openAt(unix.AT_FDCWD, s.host.procPath(p.pid, "io"), unix.O_RDONLY); err != nil {
+		fd, err = openAt(unix.AT_FDCWD, s.host.procPath(p.pid, "io"), unix.O_RDONLY)
+		if err != nil {
 			return false
 		}
 		defer f.keep(fd, &s.budget)
@@ -100,7 +103,7 @@ func (p *process) readIO(s *Sampler, into *buffer) bool {
 }
 
 // parseIO parses /proc/PID/io without allocating.
-func parseIO(text []byte) (c counters) {
+func parseIO(text []byte) (c processCounters) {
 	for key, value := range rows(text, ':') {
 		switch string(key) {
 		case "rchar":
@@ -108,20 +111,20 @@ func parseIO(text []byte) (c counters) {
 		case "wchar":
 			c.written = number(value)
 		case "read_bytes", "write_bytes":
-			c.storage = sumKnown(c.storage, number(value))
+			c.storage = c.storage.AddKnown(number(value))
 		}
 	}
 	return c
 }
 
-// readShare returns a process's share of the anonymous and shared pages that it maps. This walks its
+// readPSS returns a process's share of the anonymous and shared pages that it maps. This walks its
 // page tables under its memory lock. The keys are from Linux 5.3, and procfs does not parse them.
-func (p *process) readShare(h *host) record.Int {
+func (p *process) readPSS(h *host) record.Int {
 	text, _ := os.ReadFile(h.procPath(p.pid, "smaps_rollup"))
-	return parseShare(text)
+	return parsePSS(text)
 }
 
-func parseShare(text []byte) record.Int {
+func parsePSS(text []byte) record.Int {
 	var anon, shmem record.Int
 	for key, value := range rows(text, ':') {
 		switch string(bytes.TrimSpace(key)) {

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,7 +14,28 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
+// Reap calls wait, which must reap the zombie child pid, fill in its resource usage and do no more. It
+// returns that usage, with every figure that can be read only while the zombie exists. The caller adds
+// InheritedRSSBytes. What [ReapIO] says of other children holds here too.
+func Reap(pid int, wait func(*syscall.Rusage)) Exit {
+	return reapWith(sourceTypes(), pid, wait)
+}
+
+func reapWith(sources []sourceType, pid int, wait func(*syscall.Rusage)) Exit {
+	var exit Exit
+	for _, source := range sources {
+		if source.readZombie != nil {
+			source.readZombie(pid, &exit)
+		}
+	}
+	var usage syscall.Rusage
+	exit.ReadBytes, exit.WriteBytes = ReapIO(pid, func() { wait(&usage) })
+	exit.setRusage(&usage)
+	return exit
+}
+
 // reaping guards the kernel's count of this process's reaped children, of which there is only one.
+// It is therefore a package variable, and not part of a Sampler.
 var reaping sync.Mutex
 
 // ReapIO calls reap, which must reap the zombie child pid and do no more. It returns the bytes that
@@ -24,11 +46,12 @@ var reaping sync.Mutex
 func ReapIO(pid int, reap func()) (read, written record.Int) {
 	var text [512]byte
 	fd, err := openAt(unix.AT_FDCWD, "/proc/"+strconv.Itoa(pid)+"/io", unix.O_RDONLY)
-	var io counters
+	var io processCounters
 	if err == nil {
 		var got []byte
 		got, err = pread(fd, text[:])
-		io, _ = parseIO(got), unix.Close(fd)
+		_ = unix.Close(fd)
+		io = parseIO(got)
 	}
 	reaping.Lock()
 	defer reaping.Unlock()
@@ -39,6 +62,7 @@ func ReapIO(pid int, reap func()) (read, written record.Int) {
 	return io.read, io.written
 }
 
+// gainedBy returns what the I/O counters of this process's reaped children gain during reap.
 func gainedBy(reap func()) (read, written record.Int) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -61,7 +85,7 @@ type ownIO struct {
 	threadDir   *os.File
 	whole       int
 	threads     map[string]int // by thread id
-	threadEnded bool           // which passes its counters on just as a child does
+	threadEnded bool           // a thread has ended, whose counters then look like a reaped child's
 	text        [512]byte
 }
 
@@ -75,13 +99,15 @@ func openOwnIO() *ownIO {
 }
 
 func (o *ownIO) close() {
-	_, _ = o.threadDir.Close(), unix.Close(o.whole)
+	_ = o.threadDir.Close()
+	_ = unix.Close(o.whole)
 	for _, fd := range o.threads {
 		_ = unix.Close(fd)
 	}
 }
 
-// ofChildren takes the threads from the whole, at a moment when no other thread's counters move.
+// ofChildren returns the counters of the reaped children: those of the whole process less those of its
+// threads. It tries until it finds a moment at which no other thread's counters move.
 func (o *ownIO) ofChildren() (transfer, bool) {
 	if o.threadDir == nil || o.whole < 0 {
 		return transfer{}, false
@@ -100,7 +126,8 @@ func (o *ownIO) ofChildren() (transfer, bool) {
 		whole, got := o.read(o.whole)
 		if length > 0 && got > 0 && others == o.sumThreads(self) && o.hasAllThreads() {
 			// Reading this thread's counters has added to them.
-			return transfer{whole.read - others.read - mine.read - length, whole.written - others.written - mine.written}, true
+			read := whole.read - others.read - mine.read - length
+			return transfer{read, whole.written - others.written - mine.written}, true
 		}
 	}
 	return transfer{}, false

@@ -37,7 +37,8 @@ func TestGainedByReapIsTheChildsIO(t *testing.T) {
 		task.cmd.ProcessState = new(os.ProcessState)
 		_ = task.cmd.Process.Release()
 	}
-	if stop(); noise.Wait() != nil {
+	stop()
+	if noise.Wait() != nil {
 		t.Error(noise.Wait())
 	}
 }

@@ -1,11 +1,21 @@
-// Package sampler turns a task's cgroup and its entries in /proc into usage. It only reads: it never
-// makes, joins or removes a cgroup.
+// Package sampler measures what a task uses, from its cgroup and its entries in /proc.
 //
-// A [Sampler] holds what the tasks of a node share, and gives out one [Meter] for each task, step or job.
+// It never makes, joins or removes a cgroup. It does change two things in the kernel: it resets the
+// secondary high-water marks of memory cgroups that are not [Target.Foreign], and [OpenTracker] loads
+// an eBPF program.
+//
+// The supported core is [New] with [Options], [Sampler.Meter] with [Target], [Cgroup] and [Dir], and
+// these methods of [Meter]: Follow, Poll, Final, Usage and Close. A [Sampler] holds what the tasks of
+// a node share, and gives out one meter for each task, step or job.
+//
+// The other names exist for acctd's own daemon and commands: [Tracker] and [Loan], [Exit] with [Reap],
+// [ReapIO] and [ExitOf], and the remaining methods. For exact peaks and complete records, use package
+// gather, which drives all of them.
 package sampler
 
 import (
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/acctd/acctd/record"
@@ -34,7 +44,7 @@ type Options struct {
 	// Tracker makes peaks exact. Without one they are estimates.
 	Tracker *Tracker
 	// MaxHeld limits the descriptors that all meters keep open between polls. Past it, files are
-	// reopened for each read, and a task's CPU counter is the last to lose its place.
+	// reopened for each read, and a task's CPU counter is the last to be closed.
 	MaxHeld int
 }
 
@@ -42,14 +52,18 @@ type Options struct {
 type Sampler struct {
 	host    *host
 	tracker *Tracker
-	budget  budget
-	census  census
+	budget  descriptorBudget
+	tree    processTree
 	buffers sync.Pool
+
+	sourceTypes []sourceType
+	cumulative  []record.Figure // the counters and peaks
 }
 
 // New returns a Sampler. It opens nothing.
 func New(options Options) *Sampler {
-	s := &Sampler{host: newHost("/proc"), tracker: options.Tracker}
+	s := &Sampler{host: newHost("/proc"), tracker: options.Tracker, sourceTypes: sourceTypes()}
+	s.cumulative = slices.DeleteFunc(record.Figures(), func(f record.Figure) bool { return f.Kind == record.KindGauge })
 	s.budget.limit = int64(options.MaxHeld)
 	s.buffers.New = func() any { return new(buffer) }
 	return s

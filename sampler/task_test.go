@@ -37,14 +37,15 @@ func dirAt(tb testing.TB, path string) Dir {
 
 func cgroupAt(tb testing.TB, paths testenv.Cgroup) Cgroup {
 	tb.Helper()
-	cgroup := Cgroup{Unified: dirAt(tb, paths.Unified), Memory: dirAt(tb, paths.Memory), CPUAcct: dirAt(tb, paths.CPUAcct)}
+	cgroup := Cgroup{Unified: dirAt(tb, paths.Unified), Memory: dirAt(tb, paths.Memory),
+		CPUAcct: dirAt(tb, paths.CPUAcct)}
 	if paths.Memory == paths.Unified {
 		cgroup.Memory = cgroup.Unified
 	}
 	return cgroup
 }
 
-// task is a real process with a meter on it, driven as a gatherer would.
+// task is a real process with a meter on it, driven as a collector would.
 type task struct {
 	*Meter
 	tb    testing.TB
@@ -74,7 +75,8 @@ func bareTask(tb testing.TB) *task {
 
 func (t *task) start(program string, args ...string) *task {
 	t.tb.Helper()
-	if t.cmd = exec.Command(program, args...); len(t.paths.Dirs()) > 0 {
+	t.cmd = exec.Command(program, args...)
+	if len(t.paths.Dirs()) > 0 {
 		t.cmd = t.paths.Command(program, args...)
 	}
 	t.cmd.Dir, t.cmd.Stderr = diskDir(t.tb), os.Stderr
@@ -88,11 +90,12 @@ func (t *task) start(program string, args ...string) *task {
 			_ = t.cmd.Wait()
 		}
 	})
-	// A gatherer follows a process only once it is in its cgroup.
+	// A collector follows a process only once it is in its cgroup.
 	testenv.Await(t.tb, "the exec", func() bool {
 		text, _ := os.ReadFile(t.sampler.host.procPath(t.cmd.Process.Pid, "cmdline"))
 		// Start can return while the child still shows our own command line.
-		joining := len(text) == 0 || bytes.HasPrefix(text, []byte(os.Args[0])) || bytes.Contains(text, []byte("exit 125"))
+		joining := len(text) == 0 || bytes.HasPrefix(text, []byte(os.Args[0])) ||
+			bytes.Contains(text, []byte("exit 125"))
 		return len(t.paths.Dirs()) == 0 || t.ended() || !joining
 	})
 	t.Follow(t.cmd.Process.Pid)
@@ -135,7 +138,7 @@ func (t *task) awaitSleep(bytes int64) record.Sample {
 				return false
 			}
 		}
-		t.thorough = time.Time{}
+		t.nextDetailed = time.Time{}
 		return s.RSSBytes.Or(0) >= bytes-mebibyte && t.Poll(time.Now()).RSSBytes == s.RSSBytes && t.Idle()
 	})
 }
@@ -148,11 +151,13 @@ func (t *task) finish(interval time.Duration) (record.Usage, record.Flags) {
 		time.Sleep(interval)
 	}
 	testenv.Await(t.tb, "the exit", t.ended)
-	read, written := ReapIO(t.cmd.Process.Pid, func() { _ = t.cmd.Wait() })
+	t.exit = reapWith(t.sampler.sourceTypes, t.cmd.Process.Pid, func(usage *syscall.Rusage) {
+		_ = t.cmd.Wait()
+		*usage = *t.cmd.ProcessState.SysUsage().(*syscall.Rusage)
+	})
 	var own syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &own)
-	t.exit = ExitOf(t.cmd.ProcessState.SysUsage().(*syscall.Rusage))
-	t.exit.ReadBytes, t.exit.WriteBytes, t.exit.InheritedRSSBytes = read, written, ExitOf(&own).MaxRSSBytes
+	t.exit.InheritedRSSBytes = ExitOf(&own).MaxRSSBytes
 	t.forgetJoining()
 	t.Exited(t.exit)
 	if len(t.paths.Dirs()) > 0 {
@@ -168,7 +173,7 @@ func (t *task) forgetJoining() {
 	if t.cpu.dir == nil {
 		return
 	}
-	reader := cpuReader{dir: &directory{Dir: t.cpu.dir.Dir, budget: new(budget)}, v1: t.cpu.v1}
+	reader := cpuCounter{dir: &directory{Dir: t.cpu.dir.Dir, budget: new(descriptorBudget)}, v1: t.cpu.v1}
 	defer reader.dir.close()
 	var inside record.Usage
 	reader.read(&inside, &t.exit, new(buffer))

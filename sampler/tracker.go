@@ -16,8 +16,8 @@ import (
 // one. It is safe for concurrent use. See docs/internals/tracker.md.
 type Tracker struct{ kernel *peak.Tracker }
 
-// Loan is an empty memory cgroup, below another that is the lender's too, in which a new tracker is
-// tested.
+// Loan is an empty memory cgroup that the caller provides for the self-test of a new tracker. Its parent
+// must be the caller's too, since the test tracks both.
 type Loan struct {
 	Cgroup Cgroup
 	// Hold starts a process in the cgroup, and returns once that holds so much anonymous memory.
@@ -27,7 +27,8 @@ type Loan struct {
 	Return func() error
 }
 
-// OpenTracker joins the host's tracker, or loads and proves one. Only then does it call lend, once.
+// OpenTracker joins the host's tracker, or else loads one and tests it. It calls lend only for that test,
+// and at most once.
 // The error says why there can be no exact peaks, and what would help.
 func OpenTracker(ctx context.Context, lend func() (Loan, error)) (*Tracker, error) {
 	return openTracker(ctx, lend, peak.Options{})
@@ -35,7 +36,7 @@ func OpenTracker(ctx context.Context, lend func() (Loan, error)) (*Tracker, erro
 
 func openTracker(ctx context.Context, lend func() (Loan, error), options peak.Options) (*Tracker, error) {
 	var loan *Loan
-	options.Prove = func(t *peak.Tracker) error {
+	options.SelfTest = func(t *peak.Tracker) error {
 		if loan == nil {
 			lent, err := lend()
 			if err != nil {
@@ -43,12 +44,12 @@ func openTracker(ctx context.Context, lend func() (Loan, error), options peak.Op
 			}
 			loan = &lent
 		}
-		return prove(ctx, t, loan)
+		return selfTest(ctx, t, loan)
 	}
 	kernel, err := peak.Open(ctx, options)
 	if loan != nil {
 		_ = loan.Return()    // a cgroup that lingers is the lender's to remove, and no fault of the tracker
-		debug.FreeOSMemory() // the kernel's type information, which is larger than all that a collector keeps
+		debug.FreeOSMemory() // loading parsed the kernel's BTF, which is larger than all that a collector keeps
 	}
 	if err != nil {
 		return nil, err
@@ -74,12 +75,12 @@ func (t *Tracker) Close() error { return t.kernel.Close() }
 // Detach is Close for a collector whose tasks go on: a pinned tracker stays as it is.
 func (t *Tracker) Detach() error { return t.kernel.Detach() }
 
-// proofBytes is far more than a process needs to start, and takes about a millisecond to touch.
-const proofBytes = 4 << 20
+// selfTestBytes is far more than a process needs to start, and takes about a millisecond to touch.
+const selfTestBytes = 4 << 20
 
-// prove checks that the tracker sees a known allocation come and go, in the cgroup and in its parent.
-func prove(ctx context.Context, t *peak.Tracker, loan *Loan) (err error) {
-	memory := directory{Dir: loan.Cgroup.Memory, budget: new(budget)}
+// selfTest checks that the tracker sees a known allocation come and go, in the cgroup and in its parent.
+func selfTest(ctx context.Context, t *peak.Tracker, loan *Loan) (err error) {
+	memory := directory{Dir: loan.Cgroup.Memory, budget: new(descriptorBudget)}
 	defer memory.close()
 	var parent unix.Stat_t
 	if !memory.open() || unix.Fstatat(memory.fd, "..", &parent, 0) != nil {
@@ -91,7 +92,7 @@ func prove(ctx context.Context, t *peak.Tracker, loan *Loan) (err error) {
 			return err
 		}
 	}
-	release, err := loan.Hold(proofBytes)
+	release, err := loan.Hold(selfTestBytes)
 	if err != nil {
 		return fmt.Errorf("starting the tracker's self-test: %w", err)
 	}
@@ -102,19 +103,19 @@ func prove(ctx context.Context, t *peak.Tracker, loan *Loan) (err error) {
 		return fmt.Errorf("ending the tracker's self-test: %w", err)
 	}
 	switch {
-	case held.Total+held.Error < proofBytes || held.Total-held.Error > charged.Or(maxNumber):
-		return fmt.Errorf("%w: it saw %d of %d bytes", peak.ErrDisproved, held.Total, proofBytes)
-	case above.High < proofBytes/2:
-		return fmt.Errorf("%w: the parent cgroup saw %d of %d bytes", peak.ErrDisproved, above.Peak, proofBytes)
+	case held.Total+held.Error < selfTestBytes || held.Total-held.Error > charged.Or(maxNumber):
+		return fmt.Errorf("%w: it saw %d of %d bytes", peak.ErrSelfTest, held.Total, selfTestBytes)
+	case above.High < selfTestBytes/2:
+		return fmt.Errorf("%w: the parent cgroup saw %d of %d bytes", peak.ErrSelfTest, above.Peak, selfTestBytes)
 	}
 	// Whoever reads a process's files in /proc keeps its memory alive for a moment after its end.
 	for pause := time.Millisecond; ; pause *= 2 {
 		after, _ := t.ReadAll(memory.Inode)
-		if abs(after.Total) < proofBytes/16 && after.Peak >= held.Total-held.Error {
+		if abs(after.Total) < selfTestBytes/16 && after.Peak >= held.Total-held.Error {
 			return nil
 		}
 		if pause > time.Second || ctx.Err() != nil {
-			return fmt.Errorf("%w: %d bytes remained after the process had ended", peak.ErrDisproved, after.Total)
+			return fmt.Errorf("%w: %d bytes remained after the process had ended", peak.ErrSelfTest, after.Total)
 		}
 		time.Sleep(pause)
 	}

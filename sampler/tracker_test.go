@@ -49,7 +49,7 @@ func endHolder(cmd *exec.Cmd) { _, _ = cmd.Process.Kill(), cmd.Wait() }
 // lendFor lends a cgroup whose holder may be put elsewhere, which looks like a hook that sees nothing.
 func lendFor(t *testing.T, elsewhere bool, returns *int) func() (Loan, error) {
 	return func() (Loan, error) {
-		paths := testenv.NewCgroup(t).Child(t, "proof")
+		paths := testenv.NewCgroup(t).Child(t, "self-test")
 		loan := Loan{Cgroup: cgroupAt(t, paths), Return: func() error { *returns++; return nil }}
 		if elsewhere {
 			paths = testenv.NewCgroup(t)
@@ -62,9 +62,9 @@ func lendFor(t *testing.T, elsewhere bool, returns *int) func() (Loan, error) {
 	}
 }
 
-func ownRealm(t *testing.T) peak.Options {
+func ownNamespace(t *testing.T) peak.Options {
 	testenv.NeedTracker(t)
-	return peak.Options{Realm: fmt.Sprint(rand.Uint64()), PinRoot: os.DevNull}
+	return peak.Options{Namespace: fmt.Sprint(rand.Uint64()), PinRoot: os.DevNull}
 }
 
 func trackedSampler(t *testing.T, options peak.Options) *Sampler {
@@ -84,7 +84,8 @@ func wantTracked(t *testing.T, m *Meter, source record.Source, mib int64) {
 	usage, _ := m.Usage()
 	truth, got := mib*mebibyte, usage.MaxRSSBytes.Or(-1)
 	low, high := usage.MaxRSSLowBytes.Or(maxNumber), usage.MaxRSSHighBytes.Or(maxNumber)
-	if usage.MaxRSSSource != source || !testenv.NearPeak(got, truth) || low > min(got, truth+mebibyte) || high < max(got, truth) {
+	if usage.MaxRSSSource != source || !testenv.NearPeak(got, truth) || low > min(got, truth+mebibyte) ||
+		high < max(got, truth) {
 		t.Errorf("want %d MiB, %s; got %+v", mib, source, usage.Peak)
 	}
 }
@@ -97,14 +98,15 @@ func wantEstimate(t *testing.T, m *Meter) {
 	}
 }
 
-func TestTrackerIsProvenOnceAndMustPass(t *testing.T) {
-	options, returns := ownRealm(t), 0
+func TestTrackerIsTestedOnceAndMustPass(t *testing.T) {
+	options, returns := ownNamespace(t), 0
 	_, err := openTracker(t.Context(), lendFor(t, true, &returns), options)
 	if err == nil || !strings.Contains(err.Error(), "self-test: it saw 0 of") || returns != 1 {
 		t.Errorf("a blind tracker gave %v, and returned its loan %d times", err, returns)
 	}
 	first := trackedSampler(t, options).tracker
-	second, err := openTracker(t.Context(), func() (Loan, error) { return Loan{}, errors.New("asked for a loan") }, options)
+	refuse := func() (Loan, error) { return Loan{}, errors.New("asked for a loan") }
+	second, err := openTracker(t.Context(), refuse, options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -115,7 +117,7 @@ func TestTrackerIsProvenOnceAndMustPass(t *testing.T) {
 }
 
 func TestTrackedMeters(t *testing.T) {
-	options := ownRealm(t)
+	options := ownNamespace(t)
 	s := trackedSampler(t, options)
 
 	t.Run("a spike between polls, under page cache", func(t *testing.T) {
@@ -133,7 +135,8 @@ func TestTrackedMeters(t *testing.T) {
 		cmd := exec.Command("/bin/sh", "-c", `echo; read go; exec "$0" anon=16 free scratch=24`, testenv.Workload(t))
 		gate, _ := cmd.StdinPipe()
 		ready, _ := cmd.StdoutPipe()
-		if cmd.Dir = diskDir(t); cmd.Start() != nil {
+		cmd.Dir = diskDir(t)
+		if cmd.Start() != nil {
 			t.Fatal("cannot start a shell")
 		}
 		_, _ = ready.Read(make([]byte, 1))
@@ -156,7 +159,8 @@ func TestTrackedMeters(t *testing.T) {
 			endHolder(holdIn(t, paths, 16*mebibyte))
 			task := newTask(t, s, paths, target)
 			endHolder(holdIn(t, paths, 4*mebibyte))
-			if wantEstimate(t, task.Meter); !task.usage.MaxChargedBytes.Known() {
+			wantEstimate(t, task.Meter)
+			if !task.usage.MaxChargedBytes.Known() {
 				if task.usage.MaxRSSHighBytes.Known() {
 					t.Errorf("this kernel keeps no mark, yet the past is bounded: %+v", task.usage.Peak)
 				}
@@ -178,7 +182,8 @@ func TestTrackedMeters(t *testing.T) {
 		task.Final(time.Now())
 		usage, _ := task.Usage()
 		within(t, "the peak", usage.MaxRSSBytes, 16*mebibyte, mebibyte+s.host.lagBytes())
-		if high := usage.MaxRSSHighBytes; high.Known() != usage.MaxChargedBytes.Known() || high.Or(maxNumber) < 16*mebibyte {
+		high := usage.MaxRSSHighBytes
+		if high.Known() != usage.MaxChargedBytes.Known() || high.Or(maxNumber) < 16*mebibyte {
 			t.Errorf("the upper bound is %q", high)
 		}
 	})
@@ -227,14 +232,15 @@ func TestTrackedMeters(t *testing.T) {
 
 	t.Run("polls allocate nothing", func(t *testing.T) {
 		step := newTask(t, s, testenv.NewCgroup(t), Target{Group: true})
-		if n := testing.AllocsPerRun(50, func() { step.exactPeak(record.Peak{}, pass{}) }); n != 0 {
+		p := &poll{usage: &step.usage}
+		if n := testing.AllocsPerRun(50, func() { step.memory.bestPeak(record.Peak{}, p) }); n != 0 {
 			t.Errorf("%v allocations", n)
 		}
 	})
 }
 
 func TestStaleMemoryStatLeavesThePeakExact(t *testing.T) {
-	s := trackedSampler(t, ownRealm(t))
+	s := trackedSampler(t, ownNamespace(t))
 	mib := 8 + 4*s.host.lagBytes()/mebibyte
 	// freeze makes the meter read memory.stat as it is now for good, which the kernel does only by chance.
 	freeze := func(t *testing.T, task *task) {
@@ -247,8 +253,8 @@ func TestStaleMemoryStatLeavesThePeakExact(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		task.memory.statFile.eager = true
-		task.memory.statFile.keep(fd, &s.budget)
+		task.memory.files.statFile.eager = true
+		task.memory.files.statFile.keep(fd, &s.budget)
 	}
 
 	t.Run("memory that has gone", func(t *testing.T) {
@@ -268,7 +274,7 @@ func TestStaleMemoryStatLeavesThePeakExact(t *testing.T) {
 }
 
 func TestFullTrackerDegradesOneTask(t *testing.T) {
-	options := ownRealm(t)
+	options := ownNamespace(t)
 	options.Capacity = 2 // a step and one task
 	s, paths := trackedSampler(t, options), testenv.NewCgroup(t)
 	step := newTask(t, s, paths, Target{Group: true})

@@ -24,7 +24,8 @@ func Read(path string) ([]byte, error) {
 		if err != nil {
 			return nil, &fs.PathError{Op: "read", Path: "/proc/" + path, Err: err}
 		}
-		if text = text[:len(text)+n]; len(text) < cap(text) {
+		text = text[:len(text)+n]
+		if len(text) < cap(text) {
 			return text, nil
 		}
 	}

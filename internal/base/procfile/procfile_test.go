@@ -32,7 +32,8 @@ func FuzzNameCannotMoveTheStart(f *testing.F) {
 	f.Add("a) R 1 (b")
 	f.Fuzz(func(t *testing.T, name string) {
 		_, _ = parseStart([]byte(name))
-		if got, err := parseStart([]byte("7 (" + name + ") S 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242 0\n")); err != nil || got != 4242 {
+		stat := "7 (" + name + ") S 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242 0\n"
+		if got, err := parseStart([]byte(stat)); err != nil || got != 4242 {
 			t.Errorf("got %d (%v)", got, err)
 		}
 	})

@@ -36,14 +36,18 @@ func measureOverhead(b *testing.B, command []string) {
 		name    string
 		program *ebpf.Program
 		ratios  []float64
-	}{{name: "off"}, {name: "noise"}, {name: "floor", program: empty}, {name: "untracked", program: whole}, {name: "tracked", program: whole}}
+	}{
+		{name: "off"}, {name: "noise"}, {name: "floor", program: empty},
+		{name: "untracked", program: whole}, {name: "tracked", program: whole},
+	}
 
 	for b.Loop() {
 		var cpu [len(cases)]time.Duration
 		alone := true
 		for _, i := range rand.Perm(len(cases)) {
 			for _, c := range []testenv.Cgroup{job, step, task} {
-				if tracker.Forget(idOf(b, c)); cases[i].name == "tracked" {
+				tracker.Forget(idOf(b, c))
+				if cases[i].name == "tracked" {
 					register(b, tracker, c)
 				}
 			}
@@ -108,7 +112,8 @@ func otherTrackers(own *Tracker) bool {
 		var program programInfo
 		if describeID(unix.BPF_LINK_GET_FD_BY_ID, id, &link) == nil &&
 			describeID(unix.BPF_PROG_GET_FD_BY_ID, link.program, &program) == nil {
-			if name := unix.ByteSliceToString(program.name[:]); name != own.name && strings.HasPrefix(name, namePrefix) {
+			name := unix.ByteSliceToString(program.name[:])
+			if name != own.name && strings.HasPrefix(name, namePrefix) {
 				return true
 			}
 		}

@@ -20,12 +20,13 @@ func (t *Tracker) Register(id uint64, late bool) (created bool, err error) {
 	if t.header == nil {
 		return false, os.ErrClosed
 	}
-	e := entry{Born: atomic.LoadUint64(&t.header.Epoch)}
+	e := entry{Registered: atomic.LoadUint64(&t.header.Epoch)}
 	if late {
 		e.Late = 1
 	}
 	err = insert(t, id, &e)
-	// Also when another collector was first: it may not have got this far yet.
+	// The epoch must change even if another collector made the entry, since that one may not have
+	// changed it yet.
 	atomic.AddUint64(&t.header.Epoch, 1)
 	if errors.Is(err, unix.EEXIST) {
 		return false, nil
@@ -81,8 +82,8 @@ func (t *Tracker) remove(key uint64) bool {
 	return element[entry](unix.BPF_MAP_DELETE_ELEM, t.entries, &key, nil, 0) == nil
 }
 
-// Reading is a cgroup's anonymous plus shared memory, descendants included, in bytes.
-type Reading struct {
+// Snapshot is a cgroup's anonymous plus shared memory, descendants included, in bytes.
+type Snapshot struct {
 	Total, Shared    int64 // now
 	Error            int64 // how far off those two may be
 	Peak, SharedPeak int64
@@ -91,37 +92,37 @@ type Reading struct {
 	Before           int64 // Start.Most
 	Gap              bool  // see Start
 	Swapped          bool  // some of it has gone to swap; Linux 5.10 does not tell
-	Fed              bool  // the hook has reported at least one change
+	Updated          bool  // the hook has reported at least one change
 }
 
 // Read returns what the CPUs have published. It costs one system call, or two for a late cgroup.
 // It is not ok if the cgroup has no entry.
-func (t *Tracker) Read(id uint64) (_ Reading, ok bool) { return t.read(id, false) }
+func (t *Tracker) Read(id uint64) (_ Snapshot, ok bool) { return t.read(id, false) }
 
 // ReadAll adds what the CPUs have not published yet. It pulls a cache line from each of them, so it is
 // for the final poll.
-func (t *Tracker) ReadAll(id uint64) (_ Reading, ok bool) { return t.read(id, true) }
+func (t *Tracker) ReadAll(id uint64) (_ Snapshot, ok bool) { return t.read(id, true) }
 
-func (t *Tracker) read(id uint64, all bool) (Reading, bool) {
+func (t *Tracker) read(id uint64, all bool) (Snapshot, bool) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	var e entry
 	var start startEntry
 	if !lookUp(t, id, &e) || (e.Late != 0 && !lookUp(t, id|startKey, &start)) {
-		return Reading{}, false
+		return Snapshot{}, false
 	}
 	slack := e.slack()
 	low, high := e.Total.Seen-slack, e.Total.Peak+slack
 	if all {
 		t.addSlots(id, &e)
-		if e.Slack.Peak <= fullBatch { // one CPU at a time has held anything back, so the crests were the truth
+		if e.Slack.Peak <= fullBatch { // one CPU at a time has held anything back, so the highest points were the truth
 			low, high = max(e.Total.Seen, low), e.Total.Peak
 		}
 	}
 	page := int64(os.Getpagesize())
 	startLow, startHigh := max(start.Total-start.Error, 0), min(start.Total+start.Error, start.Most)
 	upper := max(high*page+startHigh, start.Most)
-	return Reading{
+	return Snapshot{
 		Total:      e.Total.Now*page + start.Total,
 		Shared:     e.Shared.Now*page + start.Shared,
 		Error:      slack*page + min(start.Error, start.Most),
@@ -133,7 +134,7 @@ func (t *Tracker) read(id uint64, all bool) (Reading, bool) {
 		Before:     start.Most,
 		Gap:        start.Gap,
 		Swapped:    e.Swapped != 0,
-		Fed:        slack > 0,
+		Updated:    slack > 0,
 	}, true
 }
 
@@ -146,7 +147,7 @@ func lookUp[Value entry | startEntry](t *Tracker, key uint64, e *Value) bool {
 func (t *Tracker) addSlots(id uint64, e *entry) {
 	var total, shared unpublished
 	for i := 0; i < len(t.slots) && e.Slack.Now != 0; i++ {
-		if s := &t.slots[i]; s.feeds(id, e.Born) {
+		if s := &t.slots[i]; s.publishesTo(id, e.Registered) {
 			allowance := atomic.LoadInt64(&s.Allowance)
 			total.add(&s.Total, allowance, atomic.LoadInt64(&s.Advance))
 			shared.add(&s.Shared, allowance, 0)
@@ -156,27 +157,28 @@ func (t *Tracker) addSlots(id uint64, e *entry) {
 	shared.applyTo(&e.Shared)
 }
 
-func (s *slot) feeds(id, born uint64) bool {
+func (s *slot) publishesTo(id, registered uint64) bool {
 	for level := range min(atomic.LoadUint64(&s.Levels), maxLevels) {
 		if atomic.LoadUint64(&s.IDs[level]) == id {
-			return born <= atomic.LoadUint64(&s.Epoch)
+			return registered <= atomic.LoadUint64(&s.Epoch)
 		}
 	}
 	return false
 }
 
-// unpublished is the sum of some batches, and the furthest that one has fallen from its crest.
+// unpublished is the sum of some batches, and the furthest that one has fallen from its highest point.
 type unpublished struct{ pending, fall int64 }
 
 func (u *unpublished) add(b *batch, allowance, advance int64) {
 	pending := atomic.LoadInt64(&b.Pending)
-	fall := atomic.LoadInt64(&b.Crest) - pending
+	fall := atomic.LoadInt64(&b.Highest) - pending
 	if pending < allowance && fall < allowance {
-		u.pending, u.fall = u.pending+pending-advance, max(u.fall, fall)
+		u.pending += pending - advance
+		u.fall = max(u.fall, fall)
 	}
 }
 
-func (u unpublished) applyTo(g *gauge) {
+func (u unpublished) applyTo(g *counter) {
 	g.Now += u.pending
 	g.Peak, g.Seen = max(g.Peak, g.Now+u.fall), max(g.Seen, g.Now+u.fall)
 }

@@ -48,7 +48,8 @@ func TestLateEntryNeedsItsStart(t *testing.T) {
 			t.Errorf("want %+v, got %+v", want, r)
 		}
 	}
-	if tracker.Forget(id); len(tracker.keys()) != 0 {
+	tracker.Forget(id)
+	if len(tracker.keys()) != 0 {
 		t.Errorf("keys left: %v", tracker.keys())
 	}
 }

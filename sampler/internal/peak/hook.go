@@ -11,7 +11,7 @@ import (
 // Hook is a way to see a memory cgroup's counters change.
 type Hook string
 
-// The hooks, from cheapest to dearest.
+// The hooks, from cheapest to costliest.
 const (
 	Tracepoint Hook = "tracepoint"
 	Fentry     Hook = "fentry"

@@ -29,29 +29,46 @@ type kernel struct {
 
 func readKernel(spec *btf.Spec) (kernel, error) {
 	var k kernel
-	var errs [11]error
-	k.anon, errs[0] = statItem(spec, "NR_ANON_MAPPED")
-	k.shmem, errs[1] = statItem(spec, "NR_SHMEM")
-	k.lruvec, errs[2] = offset(spec, "mem_cgroup_per_node", "lruvec")
-	k.memcg, errs[3] = offset(spec, "mem_cgroup_per_node", "memcg")
-	k.css, errs[4] = offset(spec, "mem_cgroup", "css")
-	k.serial, errs[5] = offset(spec, "cgroup_subsys_state", "serial_nr")
-	k.level, errs[6] = offset(spec, "cgroup", "level")
-	k.cgroup, errs[7] = offset(spec, "cgroup_subsys_state", "cgroup")
-	k.node, errs[8] = offset(spec, "cgroup", "kn")
-	k.id, errs[9] = offset(spec, "kernfs_node", "id")
-	if k.ancestors, errs[10] = offset(spec, "cgroup", "ancestors"); errs[10] != nil {
-		k.ancestors, errs[10] = offset(spec, "cgroup", "ancestor_ids")
-		k.ancestorIDs = true
-	}
-	for _, err := range errs {
+	var err error
+	for _, item := range []struct {
+		value *int32
+		name  string
+	}{{&k.anon, "NR_ANON_MAPPED"}, {&k.shmem, "NR_SHMEM"}} {
+		*item.value, err = statItem(spec, item.name)
 		if err != nil {
-			return kernel{}, fmt.Errorf("this kernel's memory cgroups are not supported: %w", err)
+			return kernel{}, unsupported(err)
+		}
+	}
+	ancestors := "ancestors"
+	if _, err := offset(spec, "cgroup", ancestors); err != nil {
+		ancestors, k.ancestorIDs = "ancestor_ids", true
+	}
+	for _, field := range []struct {
+		offset             *int32
+		structName, member string
+	}{
+		{&k.lruvec, "mem_cgroup_per_node", "lruvec"},
+		{&k.memcg, "mem_cgroup_per_node", "memcg"},
+		{&k.css, "mem_cgroup", "css"},
+		{&k.serial, "cgroup_subsys_state", "serial_nr"},
+		{&k.level, "cgroup", "level"},
+		{&k.cgroup, "cgroup_subsys_state", "cgroup"},
+		{&k.node, "cgroup", "kn"},
+		{&k.id, "kernfs_node", "id"},
+		{&k.ancestors, "cgroup", ancestors},
+	} {
+		*field.offset, err = offset(spec, field.structName, field.member)
+		if err != nil {
+			return kernel{}, unsupported(err)
 		}
 	}
 	k.swapCache, _ = statItem(spec, "NR_SWAPCACHE")
 	k.perNodeArg = firstArgument(spec, hookedFunction) == "mem_cgroup_per_node"
 	return k, nil
+}
+
+func unsupported(err error) error {
+	return fmt.Errorf("this kernel's memory cgroups are not supported: %w", err)
 }
 
 func statItem(spec *btf.Spec, name string) (int32, error) {
@@ -68,7 +85,8 @@ func statItem(spec *btf.Spec, name string) (int32, error) {
 	return -1, errors.New("its BTF has no " + name)
 }
 
-// offset allows for several structs of one name, which imperfect deduplication leaves in some builds.
+// offset returns where a member lies in a struct. It allows for
+// several structs of one name, which imperfect deduplication leaves in some builds.
 func offset(spec *btf.Spec, structName, member string) (int32, error) {
 	types, _ := spec.AnyTypesByName(structName)
 	for _, typ := range types {

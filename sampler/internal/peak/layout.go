@@ -20,7 +20,7 @@ const (
 	maxEntries = 32768
 
 	// A path is followed from the root, so a task may nest cgroups as deep as it likes. A registered
-	// cgroup beyond either limit is never fed, which its final poll notices.
+	// cgroup beyond either limit is never updated, which its final poll notices.
 	maxDepth  = 32
 	maxLevels = 8 // registered cgroups on one path
 
@@ -33,22 +33,22 @@ const (
 	slackShift  = 8
 )
 
-// gauge is a count and its maximum. Peak is never below the maximum, and Seen never above it; they
+// counter is a count and its maximum. Peak is never below the maximum, and Seen never above it; they
 // differ only after CPUs have raced.
-type gauge struct{ Now, Peak, Seen int64 }
+type counter struct{ Now, Peak, Seen int64 }
 
 // entry is the state of one registered cgroup, descendants included. Its key is the cgroup's id.
 type entry struct {
-	Total   gauge
-	Shared  gauge
-	Slack   gauge  // the sum of the allowances of the slots that publish here
-	Born    uint64 // the epoch of registration; slots claimed before it belong to an earlier entry
-	Late    uint64 // nonzero if the cgroup may have held memory at registration
-	Swapped uint64 // nonzero once a page has entered the swap cache
+	Total      counter
+	Shared     counter
+	Slack      counter // the sum of the allowances of the slots that publish here
+	Registered uint64  // the epoch of registration; slots claimed before it belong to an earlier entry
+	Late       uint64  // nonzero if the cgroup may have held memory at registration
+	Swapped    uint64  // nonzero once a page has entered the swap cache
 }
 
 // slack returns how far an entry's figures may be from the truth: an allowance for what each CPU holds
-// back, and half of one for its advance.
+// back, and half of one for what it has published in advance.
 func (e *entry) slack() int64 { return e.Slack.Peak * 3 / 2 }
 
 // startKey marks the key of the entry that holds a late cgroup's Start. It is a second entry because
@@ -60,26 +60,26 @@ type startEntry struct {
 	_ [unsafe.Sizeof(entry{}) - unsafe.Sizeof(Start{})]byte
 }
 
-// header is the start of the board, the memory that the program and all collectors map.
+// header is the start of the slots map, the memory that the program and all collectors map.
 // Page faults only read it.
 type header struct {
 	Epoch  uint64 // changes with the set of entries, which makes each CPU look its cgroup up again
-	Proven uint64 // one plus the hook's index, once the tracker may be joined
+	Tested uint64 // one plus the hook's index, once the tracker may be joined
 	_      [14]uint64
 }
 
 // batch is what a CPU has not published yet.
 type batch struct {
 	Pending int64
-	Crest   int64 // the highest Pending since the last publication
+	Highest int64 // the highest Pending since the last publication
 }
 
-// slot is one CPU's part of the board. A page fault touches only its first cache line.
+// slot is one CPU's part of the slots map. A page fault touches only its first cache line.
 type slot struct {
 	Serial    uint64 // of the memory cgroup that has the slot; unlike its address, never reused
 	Epoch     uint64
 	Levels    uint64 // the number of IDs; 0 for a cgroup that is none of ours
-	Allowance int64
+	Allowance int64  // how many pages the CPU may hold back before it must publish
 	Total     batch
 	Shared    batch
 	IDs       [maxLevels]uint64 // the registered cgroups on its path, from the top down
@@ -98,7 +98,7 @@ const (
 // layoutName returns the name under which a tracker is found. It fits the kernel's 15 characters.
 func layoutName(o Options) (string, error) {
 	sum := fnv.New64a()
-	fmt.Fprintln(sum, version, o.Capacity, o.Hook, o.NoCompareSwap, o.Realm)
+	fmt.Fprintln(sum, version, o.Capacity, o.Hook, o.NoCompareSwap, o.Namespace)
 	for _, h := range hooks() {
 		for _, ins := range assemble(kernel{}, h, 1, true) {
 			_, _ = sum.Write([]byte(ins.Reference()))

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// loadProven tries each hook until one loads and passes the proof. Whether a function is inlined
+// loadTested tries each hook until one loads and passes the self-test. Whether a function is inlined
 // depends on the kernel's build, so a hook can attach and still see only some changes, or none.
-func loadProven(o Options, name string) (*Tracker, error) {
+func loadTested(o Options, name string) (*Tracker, error) {
 	types := btf.NewCache()
 	spec, err := types.Kernel()
 	if err != nil {
@@ -32,17 +32,19 @@ func loadProven(o Options, name string) (*Tracker, error) {
 		}
 		t, err := loadHook(o, name, k, h, types)
 		if errors.Is(err, unix.EPERM) {
-			if err = unix.EPERM; os.Geteuid() != 0 { // without the library's guess at the cause
+			if os.Geteuid() != 0 {
 				return nil, denied()
 			}
+			err = unix.EPERM // without the library's guess at the cause
 		}
 		if err == nil {
-			if err = o.Prove(t); err == nil {
-				atomic.StoreUint64(&t.header.Proven, uint64(i+1))
+			err = o.SelfTest(t)
+			if err == nil {
+				atomic.StoreUint64(&t.header.Tested, uint64(i+1))
 				return t, nil
 			}
 			_ = t.Close()
-			if !errors.Is(err, ErrDisproved) {
+			if !errors.Is(err, ErrSelfTest) {
 				return nil, err
 			}
 		}
@@ -53,15 +55,17 @@ func loadProven(o Options, name string) (*Tracker, error) {
 		"CONFIG_BPF_EVENTS, CAP_PERFMON and no lockdown (%s)", strings.Join(reasons, "; "))
 }
 
-// ErrDisproved is what Options.Prove wraps when the tracker's figures were wrong, and the next hook
+// ErrSelfTest is what Options.SelfTest wraps when the tracker's figures were wrong, and the next hook
 // should be tried.
-var ErrDisproved = errors.New("failed its self-test")
+var ErrSelfTest = errors.New("failed its self-test")
 
 func denied() error {
 	if os.Geteuid() == 0 {
-		return errors.New("the kernel refuses eBPF even to root; in a container, grant CAP_SYS_ADMIN and allow the bpf system call")
+		return errors.New("the kernel refuses eBPF even to root; " +
+			"in a container, grant CAP_SYS_ADMIN and allow the bpf system call")
 	}
-	return errors.New("exact peaks need root, or CAP_BPF and CAP_PERFMON; run as root, or through a running acctd serve")
+	return errors.New("exact peaks need root, or CAP_BPF and CAP_PERFMON; " +
+		"run as root, or through a running acctd serve")
 }
 
 func loadHook(o Options, name string, k kernel, h Hook, types *btf.Cache) (*Tracker, error) {
@@ -78,7 +82,7 @@ func loadHook(o Options, name string, k kernel, h Hook, types *btf.Cache) (*Trac
 	if t.link, err = h.attach(loaded.Programs[name]); err != nil {
 		return nil, err
 	}
-	if err := t.mapBoard(loaded.Maps[boardMap].FD(), loaded.Maps[entriesMap].FD()); err != nil {
+	if err := t.mapSlots(loaded.Maps[slotsMap].FD(), loaded.Maps[entriesMap].FD()); err != nil {
 		return nil, errors.Join(err, t.link.Close())
 	}
 	return t, nil
@@ -94,12 +98,13 @@ func loadObjects(o Options, name string, k kernel, h Hook, types *btf.Cache) (*e
 		return nil, err
 	}
 	program.Name, program.Instructions = name, assemble(k, h, cpus, !o.NoCompareSwap)
-	return ebpf.NewCollectionWithOptions(collectionSpec(program, cpus, o.Capacity), ebpf.CollectionOptions{Cache: types})
+	return ebpf.NewCollectionWithOptions(collectionSpec(program, cpus, o.Capacity),
+		ebpf.CollectionOptions{Cache: types})
 }
 
 func collectionSpec(program *ebpf.ProgramSpec, cpus, capacity int) *ebpf.CollectionSpec {
-	board := &ebpf.MapSpec{
-		Name: boardMap, Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE,
+	slots := &ebpf.MapSpec{
+		Name: slotsMap, Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE,
 		KeySize: 4, ValueSize: uint32(headerSize + cpus*slotSize), MaxEntries: 1,
 	}
 	entries := &ebpf.MapSpec{
@@ -111,7 +116,7 @@ func collectionSpec(program *ebpf.ProgramSpec, cpus, capacity int) *ebpf.Collect
 	}
 	return &ebpf.CollectionSpec{
 		Programs: map[string]*ebpf.ProgramSpec{program.Name: program},
-		Maps:     map[string]*ebpf.MapSpec{boardMap: board, entriesMap: entries},
+		Maps:     map[string]*ebpf.MapSpec{slotsMap: slots, entriesMap: entries},
 	}
 }
 

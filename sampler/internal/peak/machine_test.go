@@ -37,7 +37,9 @@ func newMachine(t *testing.T, taskOn func(cpu int) uint64) *machine {
 	code := slices.Concat(asm.Instructions{load(asm.R2, asm.R1, 24), store(asm.RFP, stackCPU, asm.R2)},
 		assemble(kernel{anon: 1, shmem: 2, swapCache: 3}, Fentry, machineCPUs, false))
 	askCPU := asm.FnGetSmpProcessorId.Call()
-	at := slices.IndexFunc(code, func(i asm.Instruction) bool { return i.OpCode == askCPU.OpCode && i.Constant == askCPU.Constant })
+	at := slices.IndexFunc(code, func(i asm.Instruction) bool {
+		return i.OpCode == askCPU.OpCode && i.Constant == askCPU.Constant
+	})
 	code[at] = load(asm.R0, asm.RFP, stackCPU)
 	spec := &ebpf.ProgramSpec{Name: "machine", Type: ebpf.RawTracepoint, License: "Dual MIT/GPL", Instructions: code}
 	loaded, err := ebpf.NewCollection(collectionSpec(spec, machineCPUs, 2*machineCPUs))
@@ -45,10 +47,10 @@ func newMachine(t *testing.T, taskOn func(cpu int) uint64) *machine {
 		t.Fatalf("%+v", err)
 	}
 	m := &machine{Tracker: new(Tracker), t: t, program: loaded.Programs[spec.Name]}
-	if err := m.mapBoard(loaded.Maps[boardMap].FD(), loaded.Maps[entriesMap].FD()); err != nil {
+	if err := m.mapSlots(loaded.Maps[slotsMap].FD(), loaded.Maps[entriesMap].FD()); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { loaded.Close(); _, _ = unix.Close(m.entries), unix.Munmap(m.board) })
+	t.Cleanup(func() { loaded.Close(); _, _ = unix.Close(m.entries), unix.Munmap(m.mapped) })
 	_, _ = m.Register(machineStep, false)
 	for cpu := range m.slots {
 		_, _ = m.Register(taskOn(cpu), false)
@@ -91,7 +93,7 @@ func (m *machine) check() int64 {
 	page := int64(os.Getpagesize())
 	quick, _ := m.Read(machineStep)
 	all := read(m.t, m.Tracker, machineStep)
-	for _, r := range []Reading{quick, all} {
+	for _, r := range []Snapshot{quick, all} {
 		if r.Low > m.peak*page || r.High < m.peak*page || max(r.Total-m.now*page, m.now*page-r.Total) > r.Error {
 			m.t.Fatalf("the truth is %d now and %d at the peak, got %+v", m.now*page, m.peak*page, r)
 		}
@@ -105,7 +107,8 @@ func (m *machine) check() int64 {
 func (m *machine) wantClose(pages int64, changesPerWrite int) {
 	m.t.Helper()
 	off, r := m.check(), read(m.t, m.Tracker, machineStep)
-	m.t.Logf("off by %d KiB within %d KiB; one write to the step for %d changes", off>>10, r.Error>>10, m.changes/m.writes)
+	m.t.Logf("off by %d KiB within %d KiB; one write to the step for %d changes",
+		off>>10, r.Error>>10, m.changes/m.writes)
 	if max(off, -off) > pages*int64(os.Getpagesize()) || m.changes/m.writes < changesPerWrite {
 		m.t.Errorf("want at most %d pages off, and at least %d changes for each write", pages, changesPerWrite)
 	}

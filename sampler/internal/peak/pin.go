@@ -9,62 +9,64 @@ import (
 
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/internal/base/filelock"
 )
 
 // pin is the directory in the BPF filesystem that keeps a tracker attached while no collector lives.
 // Each user holds a shared flock on it, so whoever gets the exclusive one is the last, however the
 // others ended. A nil pin stands for a host without that filesystem.
 type pin struct {
-	dir string
-	fd  int
+	dir  string
+	file *os.File // dir, opened to hold the lock
 }
 
-// enterPin returns nil if it cannot pin. Trackers are then still shared, but die with their last user.
-func enterPin(ctx context.Context, root, name string) *pin {
+// usePin returns nil if it cannot pin. Trackers are then still shared, but die with their last user.
+func usePin(ctx context.Context, root, name string) *pin {
 	var fs unix.Statfs_t
 	if os.Geteuid() != 0 || unix.Statfs(root, &fs) != nil || uint32(fs.Type) != unix.BPF_FS_MAGIC {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
-	var entered *pin
+	var used *pin
 	await(ctx, func() bool {
 		dir := filepath.Join(root, name)
 		if err := unix.Mkdir(dir, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
 			return true
 		}
 		var err error
-		entered, err = lockPin(dir, unix.LOCK_SH)
-		return !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EWOULDBLOCK) // else the last user is removing it
+		used, err = lockPin(dir, filelock.Shared)
+		// Each of these means that the last user is removing the directory, so it must be made again.
+		removed := errors.Is(err, unix.ENOENT) || errors.Is(err, filelock.ErrRemoved)
+		return !removed && !errors.Is(err, filelock.ErrTaken)
 	})
-	return entered
+	return used
 }
 
-func lockPin(dir string, how int) (*pin, error) {
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+func lockPin(dir string, mode filelock.Mode) (*pin, error) {
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil, err
 	}
-	p := &pin{dir, fd}
-	if err := p.lock(how); err != nil {
-		return nil, errors.Join(err, unix.Close(fd))
+	err = checkPrivateToRoot(file)
+	if err == nil {
+		err = filelock.Lock(file, mode)
 	}
-	return p, nil
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &pin{dir, file}, nil
 }
 
-func (p *pin) lock(how int) error {
+// checkPrivateToRoot is needed because anybody may make a directory in some BPF filesystems.
+func checkPrivateToRoot(dir *os.File) error {
 	var stat unix.Stat_t
-	if err := unix.Fstat(p.fd, &stat); err != nil {
+	if err := unix.Fstat(int(dir.Fd()), &stat); err != nil {
 		return err
 	}
-	if stat.Uid != 0 || stat.Mode&0o077 != 0 { // anybody may make a directory in some BPF filesystems
+	if stat.Uid != 0 || stat.Mode&0o077 != 0 {
 		return unix.EACCES
-	}
-	if err := unix.Flock(p.fd, how|unix.LOCK_NB); err != nil {
-		return err
-	}
-	if err := unix.Fstat(p.fd, &stat); err != nil || stat.Nlink == 0 {
-		return unix.ENOENT
 	}
 	return nil
 }
@@ -98,17 +100,16 @@ func (p *pin) leave(unneeded func() bool) {
 	if p == nil {
 		return
 	}
-	_ = unix.Flock(p.fd, unix.LOCK_UN)
-	if p.lock(unix.LOCK_EX) == nil && unneeded() {
+	filelock.Unlock(p.file)
+	if filelock.Lock(p.file, filelock.Exclusive) == nil && unneeded() {
 		_ = unix.Unlink(p.path())
 		_ = unix.Rmdir(p.dir)
 	}
-	_ = unix.Flock(p.fd, unix.LOCK_UN) // a child that has not reached exec shares the descriptor
-	_ = unix.Close(p.fd)
+	_ = filelock.Close(p.file)
 }
 
-// retireOthers removes the pins that other versions of acctd have left and that nobody uses.
-func (p *pin) retireOthers() {
+// removeOtherVersions removes the pins that other versions of acctd have left and that nobody uses.
+func (p *pin) removeOtherVersions() {
 	if p == nil {
 		return
 	}
@@ -119,7 +120,7 @@ func (p *pin) retireOthers() {
 		if name == own || len(name) != len(own) || !strings.HasPrefix(name, namePrefix) {
 			continue
 		}
-		if other, err := lockPin(filepath.Join(root, name), unix.LOCK_EX); err == nil {
+		if other, err := lockPin(filepath.Join(root, name), filelock.Exclusive); err == nil {
 			other.leave(func() bool { return true })
 		}
 	}

@@ -43,9 +43,9 @@ func wantRemoved(t *testing.T, o Options, last *Tracker) {
 }
 
 func TestGuestPinOutlivesKilledUser(t *testing.T) {
-	if realm := os.Getenv("PEAK_TEST_REALM"); realm != "" {
+	if namespace := os.Getenv("PEAK_TEST_NAMESPACE"); namespace != "" {
 		o := private(t)
-		o.Realm, o.PinRoot = realm, os.Getenv("PEAK_TEST_ROOT")
+		o.Namespace, o.PinRoot = namespace, os.Getenv("PEAK_TEST_ROOT")
 		id, _ := strconv.ParseUint(os.Getenv("PEAK_TEST_ID"), 10, 64)
 		_, err := open(t, o).Register(id, false)
 		fmt.Println(err)
@@ -55,14 +55,16 @@ func TestGuestPinOutlivesKilledUser(t *testing.T) {
 	o, task := pinned(t), testenv.NewCgroup(t)
 	id := idOf(t, task)
 	user := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-	user.Env = append(os.Environ(), "PEAK_TEST_REALM="+o.Realm, "PEAK_TEST_ROOT="+o.PinRoot, fmt.Sprint("PEAK_TEST_ID=", id))
+	user.Env = append(os.Environ(), "PEAK_TEST_NAMESPACE="+o.Namespace, "PEAK_TEST_ROOT="+o.PinRoot,
+		fmt.Sprint("PEAK_TEST_ID=", id))
 	_, _ = user.StdinPipe()
 	out, _ := user.StdoutPipe()
 	if err := user.Start(); err != nil {
 		t.Fatal(err)
 	}
 	line, _ := bufio.NewReader(out).ReadString('\n')
-	if stop(user); line != "<nil>\n" {
+	stop(user)
+	if line != "<nil>\n" {
 		t.Fatalf("the first user said %q", line)
 	}
 	run(t, task, "anon=16")
@@ -70,7 +72,7 @@ func TestGuestPinOutlivesKilledUser(t *testing.T) {
 		t.Errorf("the pin is %v, %v", info, err)
 	}
 
-	o.Prove = func(*Tracker) error { t.Error("loaded a second tracker"); return nil }
+	o.SelfTest = func(*Tracker) error { t.Error("loaded a second tracker"); return nil }
 	if err := open(t, o).Close(); err != nil { // a bystander must leave the dead user's task alone
 		t.Fatal(err)
 	}
@@ -82,8 +84,8 @@ func TestGuestPinOutlivesKilledUser(t *testing.T) {
 
 func TestGuestPinStaysUntilTheLastOfMany(t *testing.T) {
 	o := pinned(t)
-	var proofs atomic.Int64
-	o.Prove = func(*Tracker) error { proofs.Add(1); return nil }
+	var selfTests atomic.Int64
+	o.SelfTest = func(*Tracker) error { selfTests.Add(1); return nil }
 	come := func() {
 		var users errgroup.Group
 		for range 64 {
@@ -102,18 +104,19 @@ func TestGuestPinStaysUntilTheLastOfMany(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	resident := open(t, o)
-	if come(); !resident.Pinned() || proofs.Load() != 1 || attached(t, o) != 1 {
-		t.Errorf("pinned %v, %d proofs, %d attachments", resident.Pinned(), proofs.Load(), attached(t, o))
+	longLived := open(t, o)
+	come()
+	if !longLived.Pinned() || selfTests.Load() != 1 || attached(t, o) != 1 {
+		t.Errorf("pinned %v, %d self-tests, %d attachments", longLived.Pinned(), selfTests.Load(), attached(t, o))
 	}
-	if err := resident.Detach(); err != nil || attached(t, o) != 1 {
+	if err := longLived.Detach(); err != nil || attached(t, o) != 1 {
 		t.Fatalf("Detach = %v, with %d attachments", err, attached(t, o))
 	}
 	come()
-	wantRemoved(t, o, resident)
+	wantRemoved(t, o, longLived)
 }
 
-func TestGuestSweepRetiresOtherVersions(t *testing.T) {
+func TestGuestSweepRemovesOtherVersions(t *testing.T) {
 	o := pinned(t)
 	old := o
 	old.Capacity = 100

@@ -9,7 +9,7 @@ import (
 
 // The maps that the program refers to.
 const (
-	boardMap   = "acctd_board"
+	slotsMap   = "acctd_board" // the name is part of the hash by which releases share a tracker
 	entriesMap = "acctd_entries"
 )
 
@@ -44,16 +44,16 @@ const (
 	slotIDs       = int16(unsafe.Offsetof(slot{}.IDs))
 	slotAdvance   = int16(unsafe.Offsetof(slot{}.Advance))
 	batchPending  = int16(unsafe.Offsetof(batch{}.Pending))
-	batchCrest    = int16(unsafe.Offsetof(batch{}.Crest))
+	batchHighest  = int16(unsafe.Offsetof(batch{}.Highest))
 
-	entryTotal   = int16(unsafe.Offsetof(entry{}.Total))
-	entryShared  = int16(unsafe.Offsetof(entry{}.Shared))
-	entrySlack   = int16(unsafe.Offsetof(entry{}.Slack))
-	entryBorn    = int16(unsafe.Offsetof(entry{}.Born))
-	entrySwapped = int16(unsafe.Offsetof(entry{}.Swapped))
-	gaugeNow     = int16(unsafe.Offsetof(gauge{}.Now))
-	gaugePeak    = int16(unsafe.Offsetof(gauge{}.Peak))
-	gaugeSeen    = int16(unsafe.Offsetof(gauge{}.Seen))
+	entryTotal      = int16(unsafe.Offsetof(entry{}.Total))
+	entryShared     = int16(unsafe.Offsetof(entry{}.Shared))
+	entrySlack      = int16(unsafe.Offsetof(entry{}.Slack))
+	entryRegistered = int16(unsafe.Offsetof(entry{}.Registered))
+	entrySwapped    = int16(unsafe.Offsetof(entry{}.Swapped))
+	counterNow      = int16(unsafe.Offsetof(counter{}.Now))
+	counterPeak     = int16(unsafe.Offsetof(counter{}.Peak))
+	counterSeen     = int16(unsafe.Offsetof(counter{}.Seen))
 )
 
 // assemble returns the program:
@@ -68,7 +68,11 @@ const (
 // Only task context changes these items, and with preemption off, so a slot needs no lock.
 func assemble(k kernel, h Hook, cpus int, compareSwap bool) asm.Instructions {
 	p := program{kernel: k, compareSwap: compareSwap}
-	exit, claimed, stale, full, swapped := p.label(), p.label(), p.label(), p.label(), p.label()
+	exit := p.label()
+	claimed := p.label() // the slot is this cgroup's
+	stale := p.label()   // it is another's, or out of date
+	full := p.label()    // it is past its allowance
+	swapped := p.label() // the item is swap cache
 
 	p.readArguments(h, exit)
 	p.findSlot(cpus, exit)
@@ -143,8 +147,8 @@ func atomicAdd(at int16, src asm.Register) asm.Instruction {
 	return asm.AddAtomic.Mem(asm.R5, src, asm.DWord, at)
 }
 
-func loadBoard(dst asm.Register) asm.Instruction {
-	return asm.LoadMapValue(dst, 0, 0).WithReference(boardMap)
+func loadSlotsMap(dst asm.Register) asm.Instruction {
+	return asm.LoadMapValue(dst, 0, 0).WithReference(slotsMap)
 }
 
 // readKernelWord sets dst and stackWord to the word at base+at, or to 0 if it cannot be read.
@@ -171,7 +175,8 @@ func (p *program) readArguments(h Hook, exit string) {
 	args, wanted := h.arguments(), p.label()
 	p.emit(
 		load(asm.R2, asm.R1, args[1]), asm.Mov.Reg32(asm.R2, asm.R2),
-		asm.JEq.Imm(asm.R2, p.anon, wanted), asm.JEq.Imm(asm.R2, p.swapCache, wanted), asm.JNE.Imm(asm.R2, p.shmem, exit),
+		asm.JEq.Imm(asm.R2, p.anon, wanted), asm.JEq.Imm(asm.R2, p.swapCache, wanted), asm.JNE.Imm(asm.R2, p.shmem,
+			exit),
 	)
 	p.mark(wanted)
 	p.emit(
@@ -196,7 +201,7 @@ func (p *program) readArguments(h Hook, exit string) {
 func (p *program) findSlot(cpus int, exit string) {
 	p.emit(
 		asm.FnGetSmpProcessorId.Call(), asm.JGE.Imm(asm.R0, int32(cpus), exit),
-		asm.Mul.Imm(asm.R0, int32(slotSize)), loadBoard(asm.R1),
+		asm.Mul.Imm(asm.R0, int32(slotSize)), loadSlotsMap(asm.R1),
 		asm.Mov.Reg(rSlot, asm.R1), asm.Add.Imm(rSlot, int32(headerSize)), asm.Add.Reg(rSlot, asm.R0),
 	)
 }
@@ -216,16 +221,16 @@ func (p *program) addToBatch(at int16) {
 	done := p.label()
 	p.emit(
 		load(asm.R1, rSlot, at+batchPending), asm.Add.Reg(asm.R1, rPages), store(rSlot, at+batchPending, asm.R1),
-		load(asm.R2, rSlot, at+batchCrest), asm.JSLE.Reg(asm.R1, asm.R2, done), store(rSlot, at+batchCrest, asm.R1),
+		load(asm.R2, rSlot, at+batchHighest), asm.JSLE.Reg(asm.R1, asm.R2, done), store(rSlot, at+batchHighest, asm.R1),
 	)
 	p.mark(done)
 }
 
-// checkBatch holds both the rise and the fall from the crest below the allowance, which is in R3.
+// checkBatch holds both the rise and the fall from the highest point below the allowance, which is in R3.
 func (p *program) checkBatch(at int16, full string) {
 	p.emit(
 		load(asm.R1, rSlot, at+batchPending), asm.JSGE.Reg(asm.R1, asm.R3, full),
-		load(asm.R2, rSlot, at+batchCrest), asm.Sub.Reg(asm.R2, asm.R1), asm.JSGE.Reg(asm.R2, asm.R3, full),
+		load(asm.R2, rSlot, at+batchHighest), asm.Sub.Reg(asm.R2, asm.R1), asm.JSGE.Reg(asm.R2, asm.R3, full),
 	)
 }
 
@@ -235,12 +240,13 @@ func (p *program) claim() {
 	loop, next, done := p.label(), p.label(), p.label()
 	p.emit(
 		load(asm.R1, asm.RFP, stackSerial), store(rSlot, slotSerial, asm.R1),
-		loadBoard(asm.R1), load(asm.R1, asm.R1, headerEpoch), store(rSlot, slotEpoch, asm.R1),
+		loadSlotsMap(asm.R1), load(asm.R1, asm.R1, headerEpoch), store(rSlot, slotEpoch, asm.R1),
 		asm.Mov.Imm(asm.R1, 0), store(rSlot, slotLevels, asm.R1),
 	)
 	p.readKernelWord(rState, rState, p.cgroup)
 	p.readKernelWord(asm.R1, rState, p.level)
-	p.emit(asm.LoadMem(asm.R1, asm.RFP, stackWord, asm.Word), store(asm.RFP, stackLevel, asm.R1), asm.Mov.Imm(rIndex, 1))
+	p.emit(asm.LoadMem(asm.R1, asm.RFP, stackWord, asm.Word), store(asm.RFP, stackLevel, asm.R1),
+		asm.Mov.Imm(rIndex, 1))
 	p.mark(loop)
 	p.emit(
 		load(asm.R1, asm.RFP, stackLevel), asm.JGT.Reg(rIndex, asm.R1, done),

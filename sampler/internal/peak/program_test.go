@@ -42,7 +42,7 @@ func TestEachHookCountsEveryLevel(t *testing.T) {
 			tracker, job := open(t, o), testenv.NewCgroup(t)
 			if attached(t, o) > 0 { // a kprobe has no link to share before Linux 5.15
 				loader, joining := tracker, o
-				joining.Prove = func(*Tracker) error { return errors.New("loaded a second tracker") }
+				joining.SelfTest = func(*Tracker) error { return errors.New("loaded a second tracker") }
 				tracker = open(t, joining)
 				_ = loader.Close()
 			}
@@ -52,7 +52,9 @@ func TestEachHookCountsEveryLevel(t *testing.T) {
 			firstID, secondID := register(t, tracker, first), register(t, tracker, second)
 
 			holder := start(t, first, "anon=12 hold=600000")
-			testenv.Await(t, "the first task's memory", func() bool { return read(t, tracker, firstID).Total >= 12*mib })
+			testenv.Await(t, "the first task's memory", func() bool {
+				return read(t, tracker, firstID).Total >= 12*mib
+			})
 			run(t, second.Child(t, "nested").Child(t, "deeper"), "shm=8 anon=12 free file=8")
 			stop(holder)
 			run(t, job.Child(t, "unregistered"), "anon=40")
@@ -101,7 +103,7 @@ func TestTaskSmallerThanABatch(t *testing.T) {
 	tracker, task := open(t, private(t)), testenv.NewCgroup(t)
 	id := register(t, tracker, task)
 	run(t, task, "")
-	if r := read(t, tracker, id); !r.Fed || r.Peak < 4*int64(os.Getpagesize()) || r.Peak > mib {
+	if r := read(t, tracker, id); !r.Updated || r.Peak < 4*int64(os.Getpagesize()) || r.Peak > mib {
 		t.Errorf("got %+v", r)
 	}
 }
@@ -115,12 +117,12 @@ func TestTaskMayNestWithoutLimit(t *testing.T) {
 	bottomID := register(t, tracker, bottom)
 	run(t, bottom, "anon=4")
 	wantPeak(t, tracker, id, 4*mib)
-	if r := read(t, tracker, bottomID); r.Fed {
+	if r := read(t, tracker, bottomID); r.Updated {
 		t.Errorf("a cgroup beyond the limit reads %+v", r)
 	}
 }
 
-func TestOnlyLevelsPastTheLimitGoUnfed(t *testing.T) {
+func TestOnlyLevelsPastTheLimitAreNotUpdated(t *testing.T) {
 	tracker, bottom := open(t, private(t)), testenv.NewCgroup(t)
 	var ids []uint64
 	for range maxLevels + 1 {
@@ -131,7 +133,7 @@ func TestOnlyLevelsPastTheLimitGoUnfed(t *testing.T) {
 	for _, id := range ids[:maxLevels] {
 		wantPeak(t, tracker, id, 4*mib)
 	}
-	if r := read(t, tracker, ids[maxLevels]); r.Fed {
+	if r := read(t, tracker, ids[maxLevels]); r.Updated {
 		t.Errorf("a cgroup beyond the limit reads %+v", r)
 	}
 }
@@ -141,25 +143,27 @@ func TestRaiseLosesNoMaximum(t *testing.T) {
 	testenv.NeedTracker(t)
 	defer liftMemoryLock()()
 	for _, compareSwap := range []bool{false, true} {
-		board, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4, ValueSize: 64, MaxEntries: 1})
+		shared, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4,
+			ValueSize: 64, MaxEntries: 1})
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer board.Close()
-		memory, err := unix.Mmap(board.FD(), 0, 64, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		defer shared.Close()
+		memory, err := unix.Mmap(shared.FD(), 0, 64, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer func() { _ = unix.Munmap(memory) }()
-		g := (*gauge)(unsafe.Pointer(&memory[0]))
+		g := (*counter)(unsafe.Pointer(&memory[0]))
 
 		// Each run adds one, offers the sum, and fails if the maximum is then below its offer.
 		p := program{compareSwap: compareSwap}
 		lost := p.label()
-		p.emit(asm.LoadMapValue(asm.R5, board.FD(), 0), asm.Mov.Imm(asm.R1, 1), atomicAdd(gaugeNow, asm.R1),
-			load(asm.R1, asm.R5, gaugeNow))
+		p.emit(asm.LoadMapValue(asm.R5, shared.FD(), 0), asm.Mov.Imm(asm.R1, 1), atomicAdd(counterNow, asm.R1),
+			load(asm.R1, asm.R5, counterNow))
 		p.raise(0)
-		p.emit(load(asm.R2, asm.R5, gaugePeak), asm.JSLT.Reg(asm.R2, asm.R1, lost), asm.Mov.Imm(asm.R0, 0), asm.Return())
+		p.emit(load(asm.R2, asm.R5, counterPeak), asm.JSLT.Reg(asm.R2, asm.R1, lost), asm.Mov.Imm(asm.R0, 0),
+			asm.Return())
 		p.mark(lost)
 		p.emit(asm.Mov.Imm(asm.R1, 1), atomicAdd(32, asm.R1), asm.Mov.Imm(asm.R0, 0), asm.Return())
 		offer, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SocketFilter, Instructions: p.instructions})

@@ -9,12 +9,13 @@ func (p *program) chooseAllowance() {
 	full, done := p.label(), p.label()
 	p.emit(
 		load(asm.R1, rSlot, slotLevels), asm.Sub.Imm(asm.R1, 1), asm.And.Imm(asm.R1, maxLevels-1),
-		asm.LSh.Imm(asm.R1, 3), asm.Add.Reg(asm.R1, rSlot), load(asm.R1, asm.R1, slotIDs), store(asm.RFP, stackWord, asm.R1),
+		asm.LSh.Imm(asm.R1, 3), asm.Add.Reg(asm.R1, rSlot), load(asm.R1, asm.R1, slotIDs), store(asm.RFP, stackWord,
+			asm.R1),
 	)
 	p.lookUp(full)
 	p.emit(
-		load(asm.R1, asm.R0, entrySlack+gaugeNow), load(asm.R2, rSlot, slotAllowance), asm.Sub.Reg(asm.R1, asm.R2),
-		load(asm.R2, asm.R0, entryTotal+gaugeNow), asm.ArSh.Imm(asm.R2, slackShift),
+		load(asm.R1, asm.R0, entrySlack+counterNow), load(asm.R2, rSlot, slotAllowance), asm.Sub.Reg(asm.R1, asm.R2),
+		load(asm.R2, asm.R0, entryTotal+counterNow), asm.ArSh.Imm(asm.R2, slackShift),
 		asm.Add.Imm(asm.R2, slackBudget), asm.JSLT.Reg(asm.R1, asm.R2, full),
 		asm.Mov.Imm(asm.R1, smallBatch), store(asm.RFP, stackAllowance, asm.R1), asm.Ja.Label(done),
 	)
@@ -51,7 +52,7 @@ func (p *program) eachEntry(body func(next string)) {
 	p.lookUp(next)
 	p.emit(
 		asm.Mov.Reg(asm.R5, asm.R0),
-		load(asm.R1, asm.R5, entryBorn), load(asm.R2, rSlot, slotEpoch), asm.JGT.Reg(asm.R1, asm.R2, next),
+		load(asm.R1, asm.R5, entryRegistered), load(asm.R2, rSlot, slotEpoch), asm.JGT.Reg(asm.R1, asm.R2, next),
 	)
 	body(next)
 	p.mark(next)
@@ -78,30 +79,31 @@ func (p *program) publish() {
 		p.publishBatch(slotShared, entryShared)
 		p.emit(
 			load(asm.R1, asm.RFP, stackAllowance), load(asm.R2, rSlot, slotAllowance), asm.Sub.Reg(asm.R1, asm.R2),
-			asm.JEq.Imm(asm.R1, 0, next), atomicAdd(entrySlack+gaugeNow, asm.R1),
-			load(asm.R1, asm.R5, entrySlack+gaugeNow),
+			asm.JEq.Imm(asm.R1, 0, next), atomicAdd(entrySlack+counterNow, asm.R1),
+			load(asm.R1, asm.R5, entrySlack+counterNow),
 		)
 		p.raise(entrySlack)
 	})
 	p.emit(
 		load(asm.R1, asm.RFP, stackAdvance), store(rSlot, slotAdvance, asm.R1),
 		load(asm.R1, asm.RFP, stackAllowance), store(rSlot, slotAllowance, asm.R1), asm.Mov.Imm(asm.R1, 0),
-		store(rSlot, slotTotal+batchPending, asm.R1), store(rSlot, slotTotal+batchCrest, asm.R1),
-		store(rSlot, slotShared+batchPending, asm.R1), store(rSlot, slotShared+batchCrest, asm.R1),
+		store(rSlot, slotTotal+batchPending, asm.R1), store(rSlot, slotTotal+batchHighest, asm.R1),
+		store(rSlot, slotShared+batchPending, asm.R1), store(rSlot, slotShared+batchHighest, asm.R1),
 	)
 }
 
-// publishBatch adds a batch to a gauge of the entry in R5, and replaces the advance in R0 by that in R4.
-// It offers as a maximum what the gauge would have read at the batch's crest, without either advance.
-// The gauge is read after the addition, so of two CPUs that add at once, at least one sees the sum.
+// publishBatch adds a batch to a counter of the entry in R5, and replaces the advance in R0 by that in R4.
+// It offers as a maximum what the counter would have read at the batch's highest point, without either advance.
+// The counter is read after the addition, so of two CPUs that add at once, at least one sees the sum.
 func (p *program) publishBatch(from, to int16) {
 	done := p.label()
 	p.emit(
-		load(asm.R2, rSlot, from+batchPending), load(asm.R3, rSlot, from+batchCrest),
+		load(asm.R2, rSlot, from+batchPending), load(asm.R3, rSlot, from+batchHighest),
 		asm.Add.Reg(asm.R2, asm.R4), asm.Sub.Reg(asm.R2, asm.R0),
 		asm.Mov.Reg(asm.R1, asm.R2), asm.Or.Reg(asm.R1, asm.R3), asm.JEq.Imm(asm.R1, 0, done),
-		atomicAdd(to+gaugeNow, asm.R2),
-		load(asm.R1, asm.R5, to+gaugeNow), asm.Sub.Reg(asm.R1, asm.R2), asm.Sub.Reg(asm.R1, asm.R0), asm.Add.Reg(asm.R1, asm.R3),
+		atomicAdd(to+counterNow, asm.R2),
+		load(asm.R1, asm.R5, to+counterNow), asm.Sub.Reg(asm.R1, asm.R2), asm.Sub.Reg(asm.R1,
+			asm.R0), asm.Add.Reg(asm.R1, asm.R3),
 	)
 	p.raise(to)
 	p.mark(done)
@@ -110,7 +112,7 @@ func (p *program) publishBatch(from, to int16) {
 // swapTries is how often a CPU tries to swap a maximum in. A program cannot loop until it succeeds.
 const swapTries = 3
 
-// raise makes the maximum of a gauge of the entry in R5 at least R1.
+// raise makes the maximum of a counter of the entry in R5 at least R1.
 //
 // Where swapping fails, or the kernel is older than 5.12 and has none, it adds the difference to Peak.
 // Two CPUs that do so at once overshoot, but lose nothing, since Peak only grows. Seen gets a plain
@@ -118,14 +120,16 @@ const swapTries = 3
 // maximum makes the two agree again.
 func (p *program) raise(at int16) {
 	raised, done := p.label(), p.label()
-	p.emit(load(asm.R0, asm.R5, at+gaugePeak), asm.JSLE.Reg(asm.R1, asm.R0, raised))
+	p.emit(load(asm.R0, asm.R5, at+counterPeak), asm.JSLE.Reg(asm.R1, asm.R0, raised))
 	for try := 0; p.compareSwap && try < swapTries; try++ {
-		swap := asm.CmpXchg.Mem(asm.R5, asm.R1, asm.DWord, at+gaugePeak)
+		swap := asm.CmpXchg.Mem(asm.R5, asm.R1, asm.DWord, at+counterPeak)
 		swap.Constant = int64(asm.CmpXchg >> 8) // the assembler would leave this 0, which means add
-		p.emit(asm.Mov.Reg(asm.R2, asm.R0), swap, asm.JEq.Reg(asm.R0, asm.R2, raised), asm.JSLE.Reg(asm.R1, asm.R0, raised))
+		p.emit(asm.Mov.Reg(asm.R2, asm.R0), swap, asm.JEq.Reg(asm.R0, asm.R2, raised),
+			asm.JSLE.Reg(asm.R1, asm.R0, raised))
 	}
-	p.emit(asm.Mov.Reg(asm.R2, asm.R1), asm.Sub.Reg(asm.R2, asm.R0), atomicAdd(at+gaugePeak, asm.R2))
+	p.emit(asm.Mov.Reg(asm.R2, asm.R1), asm.Sub.Reg(asm.R2, asm.R0), atomicAdd(at+counterPeak, asm.R2))
 	p.mark(raised)
-	p.emit(load(asm.R0, asm.R5, at+gaugeSeen), asm.JSLE.Reg(asm.R1, asm.R0, done), store(asm.R5, at+gaugeSeen, asm.R1))
+	p.emit(load(asm.R0, asm.R5, at+counterSeen), asm.JSLE.Reg(asm.R1, asm.R0, done),
+		store(asm.R5, at+counterSeen, asm.R1))
 	p.mark(done)
 }

@@ -12,35 +12,36 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// patience is how long a collector waits for another, which may have been stopped, before it goes on
+// maxWait is how long a collector waits for another, which may have been stopped, before it goes on
 // without sharing.
-const patience = 10 * time.Second
+const maxWait = 10 * time.Second
 
 // joinOrLoad lets one of the collectors that start together load the tracker, while the others wait.
 //
-// Each takes a ticket, which is a tiny BPF map with the tracker's name, and the lowest id goes first.
+// Each makes a marker, which is a tiny BPF map with the tracker's name. The one whose marker has the
+// lowest id loads.
 // Unlike a lock file, that works across containers, needs no directory, and dies with its holder.
 func joinOrLoad(ctx context.Context, o Options, name string, pin *pin) (*Tracker, error) {
 	if t := join(name, pin); t != nil {
 		return t, nil
 	}
 	defer liftMemoryLock()()
-	ticket, err := ebpf.NewMap(&ebpf.MapSpec{Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: 4, MaxEntries: 1})
+	marker, err := ebpf.NewMap(&ebpf.MapSpec{Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: 4, MaxEntries: 1})
 	switch {
 	case errors.Is(err, unix.EPERM):
 		return nil, denied()
 	case err != nil:
 		return nil, fmt.Errorf("exact peaks need a kernel built with CONFIG_BPF_SYSCALL: %w", err)
 	}
-	defer ticket.Close()
+	defer marker.Close()
 	var own mapInfo
-	if err := describe(ticket.FD(), &own); err != nil {
+	if err := describe(marker.FD(), &own); err != nil {
 		return nil, err
 	}
-	waiting, cancel := context.WithTimeout(ctx, patience)
+	waiting, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	for {
-		first := firstTicket(name, own.id)
+		first := firstMarker(name, own.id)
 		if t := join(name, pin); t != nil {
 			return t, nil
 		}
@@ -48,13 +49,13 @@ func joinOrLoad(ctx context.Context, o Options, name string, pin *pin) (*Tracker
 			return nil, err
 		}
 		if first == own.id || waiting.Err() != nil {
-			return loadProven(o, name)
+			return loadTested(o, name)
 		}
 		await(waiting, func() bool { return describeID(unix.BPF_MAP_GET_FD_BY_ID, first, &mapInfo{}) != nil })
 	}
 }
 
-func firstTicket(name string, own uint32) uint32 {
+func firstMarker(name string, own uint32) uint32 {
 	for id := range objectIDs(unix.BPF_MAP_GET_NEXT_ID) {
 		if id >= own {
 			break
@@ -78,7 +79,7 @@ func await(ctx context.Context, done func() bool) {
 	}
 }
 
-// join returns the proven tracker of that name, pinned or else held open by another collector.
+// join returns the tested tracker of that name, pinned or else held open by another collector.
 func join(name string, pin *pin) *Tracker {
 	if t := joinLink(name, pin.open()); t != nil {
 		return t
@@ -107,7 +108,7 @@ func mapsOf(program uint32, name string) (ids [2]uint32, ours bool) {
 	return ids, err == nil && unix.ByteSliceToString(info.name[:]) == name && int(info.mapCount) == len(ids)
 }
 
-// joinLink takes over l, which may be nil.
+// joinLink returns the tracker that l attaches, or closes l and returns nil. l may be nil.
 func joinLink(name string, l link.Link) *Tracker {
 	if l == nil {
 		return nil
@@ -117,12 +118,12 @@ func joinLink(name string, l link.Link) *Tracker {
 		_ = l.Close()
 		return nil
 	}
-	proven := atomic.LoadUint64(&t.header.Proven)
-	if proven == 0 {
+	tested := atomic.LoadUint64(&t.header.Tested)
+	if tested == 0 {
 		_ = t.Close()
 		return nil
 	}
-	t.hook = hooks()[proven-1]
+	t.hook = hooks()[tested-1]
 	return t
 }
 
@@ -135,15 +136,15 @@ func (t *Tracker) openMaps() error {
 	if !ours {
 		return errors.New("not a tracker")
 	}
-	board, err := openID(unix.BPF_MAP_GET_FD_BY_ID, ids[0])
+	slots, err := openID(unix.BPF_MAP_GET_FD_BY_ID, ids[0])
 	if err != nil {
 		return err
 	}
-	defer unix.Close(board)
+	defer unix.Close(slots)
 	entries, err := openID(unix.BPF_MAP_GET_FD_BY_ID, ids[1])
 	if err != nil {
 		return err
 	}
 	defer unix.Close(entries)
-	return t.mapBoard(board, entries)
+	return t.mapSlots(slots, entries)
 }

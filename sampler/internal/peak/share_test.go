@@ -14,8 +14,8 @@ import (
 
 func TestManyUsersAttachOnce(t *testing.T) {
 	o := private(t)
-	var proofs atomic.Int64
-	o.Prove = func(*Tracker) error { proofs.Add(1); return nil }
+	var selfTests atomic.Int64
+	o.SelfTest = func(*Tracker) error { selfTests.Add(1); return nil }
 	users := make([]*Tracker, 64)
 	var starting errgroup.Group
 	for i := range users {
@@ -27,8 +27,8 @@ func TestManyUsersAttachOnce(t *testing.T) {
 	if err := starting.Wait(); err != nil {
 		t.Fatal(err)
 	}
-	if n := attached(t, o); n != 1 || proofs.Load() != 1 {
-		t.Errorf("%d attachments and %d proofs", n, proofs.Load())
+	if n := attached(t, o); n != 1 || selfTests.Load() != 1 {
+		t.Errorf("%d attachments and %d self-tests", n, selfTests.Load())
 	}
 	task := testenv.NewCgroup(t)
 	id := register(t, users[0], task)
@@ -55,14 +55,14 @@ func TestOtherLayoutsAreNotJoined(t *testing.T) {
 	}
 }
 
-func TestDisprovedTrackerIsNeverUsed(t *testing.T) {
+func TestFailedTrackerIsNeverUsed(t *testing.T) {
 	o := private(t)
-	o.Prove = func(unproven *Tracker) error {
-		if joined := join(unproven.name, nil); joined != nil {
-			t.Error("joined a tracker before its proof")
+	o.SelfTest = func(untested *Tracker) error {
+		if joined := join(untested.name, nil); joined != nil {
+			t.Error("joined a tracker before its self-test")
 			return joined.Close()
 		}
-		return fmt.Errorf("%w: saw nothing", ErrDisproved)
+		return fmt.Errorf("%w: saw nothing", ErrSelfTest)
 	}
 	_, err := Open(t.Context(), o)
 	for _, want := range []string{"tracepoint: ", "fentry: ", "kprobe: ", "self-test: saw nothing"} {
@@ -73,10 +73,10 @@ func TestDisprovedTrackerIsNeverUsed(t *testing.T) {
 	testenv.Await(t, "the tracker's removal", func() bool { return attached(t, o) == 0 })
 }
 
-func TestProofThatCannotRunEndsTheSearch(t *testing.T) {
-	o, proofs, noCgroup := private(t), 0, errors.New("no cgroup")
-	o.Prove = func(*Tracker) error { proofs++; return noCgroup }
-	if _, err := Open(t.Context(), o); !errors.Is(err, noCgroup) || proofs != 1 {
-		t.Errorf("got %v after %d proofs", err, proofs)
+func TestSelfTestThatCannotRunEndsTheSearch(t *testing.T) {
+	o, selfTests, noCgroup := private(t), 0, errors.New("no cgroup")
+	o.SelfTest = func(*Tracker) error { selfTests++; return noCgroup }
+	if _, err := Open(t.Context(), o); !errors.Is(err, noCgroup) || selfTests != 1 {
+		t.Errorf("got %v after %d self-tests", err, selfTests)
 	}
 }

@@ -22,7 +22,7 @@ func (t *Tracker) Sweep() (int, error) {
 	if t.header == nil {
 		return 0, os.ErrClosed
 	}
-	t.pin.retireOthers()
+	t.pin.removeOtherVersions()
 	return t.sweep()
 }
 
@@ -39,7 +39,8 @@ func (t *Tracker) makeRoom() {
 // fileIDKernfs is the type of a file handle that holds a cgroup's id.
 const fileIDKernfs = 0xfe
 
-// sweep asks the kernel about each id. A walk of the directories would miss the cgroups of collectors
+// sweep asks the kernel whether each id still has a cgroup.
+// A walk of the directories would miss the cgroups of collectors
 // in other cgroup namespaces, and those made during the walk.
 func (t *Tracker) sweep() (dropped int, _ error) {
 	keys := t.keys()
@@ -76,13 +77,15 @@ func (t *Tracker) keys() []uint64 {
 		if element(unix.BPF_MAP_GET_NEXT_KEY, t.entries, previous, &key, 0) != nil {
 			break
 		}
-		keys, previous = append(keys, key), &key
+		keys = append(keys, key)
+		previous = &key
 	}
 	slices.Sort(keys)
 	return slices.Compact(keys)
 }
 
-// openMemoryHierarchy must not guess: each hierarchy numbers its cgroups by itself.
+// openMemoryHierarchy opens the mount that has the memory controller. No other will do, since each
+// hierarchy numbers its cgroups by itself.
 func openMemoryHierarchy() (*os.File, error) {
 	mounts, err := procfs.GetMounts()
 	if err != nil {

@@ -13,24 +13,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Options says how to find or load a tracker. Only Prove is needed; the others are for tests.
+// Options says how to find or load a tracker. Only SelfTest is needed; the others are for tests.
 type Options struct {
-	// Prove tests a tracker that has just been loaded, before anybody else may use it.
-	Prove func(*Tracker) error
+	// SelfTest tests a tracker that has just been loaded, before anybody else may use it.
+	SelfTest func(*Tracker) error
 
 	Hook          Hook   // the only hook to try
 	Capacity      int    // the number of entries
 	NoCompareSwap bool   // use only the instructions of Linux 5.10
-	Realm         string // trackers of different realms are not shared
+	Namespace     string // trackers of different namespaces are not shared
 	PinRoot       string // where a BPF filesystem may be mounted
 }
 
 func (o Options) withDefaults() Options {
-	o.Capacity, o.PinRoot = cmp.Or(o.Capacity, maxEntries), cmp.Or(o.PinRoot, "/sys/fs/bpf")
+	o.Capacity = cmp.Or(o.Capacity, maxEntries)
+	o.PinRoot = cmp.Or(o.PinRoot, "/sys/fs/bpf")
 	return o
 }
 
-// Tracker is one collector's hold on the host's tracker. Its methods may be called concurrently, and
+// Tracker is one collector's handle on the host's tracker. Its methods may be called concurrently, and
 // after Close they find no entries.
 type Tracker struct {
 	hook Hook
@@ -40,7 +41,7 @@ type Tracker struct {
 	link    link.Link
 	pin     *pin // nil if the tracker lives only while somebody has it open
 	entries int
-	board   []byte
+	mapped  []byte // the slots map: the header, then a slot for each CPU
 	header  *header
 	slots   []slot
 
@@ -48,7 +49,7 @@ type Tracker struct {
 	lastSweep time.Time
 }
 
-// Open joins the host's tracker, or else loads and proves one.
+// Open joins the host's tracker, or else loads and tests one.
 func Open(ctx context.Context, o Options) (*Tracker, error) {
 	if unsafe.Sizeof(uintptr(0)) != 8 {
 		return nil, errors.New("exact peaks need a 64-bit build of acctd")
@@ -58,7 +59,7 @@ func Open(ctx context.Context, o Options) (*Tracker, error) {
 	if err != nil {
 		return nil, err
 	}
-	pin := enterPin(ctx, o.PinRoot, name)
+	pin := usePin(ctx, o.PinRoot, name)
 	t, err := joinOrLoad(ctx, o, name, pin)
 	if err != nil {
 		pin.leave(func() bool { return !pin.exists() })
@@ -69,26 +70,26 @@ func Open(ctx context.Context, o Options) (*Tracker, error) {
 	return t, nil
 }
 
-// mapBoard completes a tracker from the descriptors of its maps. It keeps neither.
-func (t *Tracker) mapBoard(board, entries int) error {
+// mapSlots completes a tracker from the descriptors of its maps. It keeps neither.
+func (t *Tracker) mapSlots(slots, entries int) error {
 	var info mapInfo
-	if err := describe(board, &info); err != nil {
+	if err := describe(slots, &info); err != nil {
 		return err
 	}
 	size := int(info.valueSize)
-	memory, err := unix.Mmap(board, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	memory, err := unix.Mmap(slots, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return fmt.Errorf("mapping the tracker's memory: %w", err)
 	}
 	if t.entries, err = unix.FcntlInt(uintptr(entries), unix.F_DUPFD_CLOEXEC, 3); err != nil {
 		return errors.Join(err, unix.Munmap(memory))
 	}
-	t.board, t.header = memory, (*header)(unsafe.Pointer(&memory[0]))
+	t.mapped, t.header = memory, (*header)(unsafe.Pointer(&memory[0]))
 	t.slots = unsafe.Slice((*slot)(unsafe.Pointer(&memory[headerSize])), (size-headerSize)/slotSize)
 	return nil
 }
 
-// Hook returns the hook that feeds the tracker.
+// Hook returns the hook to which the program is attached.
 func (t *Tracker) Hook() Hook { return t.hook }
 
 // Pinned reports whether the tracker would outlive the death of all its users.
@@ -117,7 +118,10 @@ func (t *Tracker) close(unneeded func() bool) error {
 		return nil
 	}
 	t.pin.leave(unneeded)
-	err := errors.Join(t.link.Close(), unix.Close(t.entries), unix.Munmap(t.board))
-	t.pin, t.entries, t.board, t.header, t.slots = nil, -1, nil, nil, nil
+	err := errors.Join(t.link.Close(), unix.Close(t.entries), unix.Munmap(t.mapped))
+	t.pin = nil
+	t.entries = -1
+	t.mapped = nil
+	t.header, t.slots = nil, nil
 	return err
 }

@@ -15,11 +15,11 @@ func TestSleepingGroupIsReadOnceAndAWakingMemberIsNoticed(t *testing.T) {
 	sleeper := newTask(t, s, paths.Child(t, "task_0"), Target{Parent: step.Meter}).work("anon=2", "hold=600000")
 	waker := newTask(t, s, paths.Child(t, "task_1"), Target{Parent: step.Meter})
 	waker.start("/bin/sh", "-c", `kill -STOP $$; exec "$0" anon=16 hold=600000`, testenv.Workload(t))
-	awaitLull := func() (sample record.Sample) {
+	awaitIdleGroup := func() (sample record.Sample) {
 		testenv.Await(t, "the tasks' own counters to go unread", func() bool {
 			now := time.Now()
 			sleeper.cpu.seen, waker.cpu.seen = false, false // a read would set this, and find the task busy
-			sleeper.idle, waker.idle = true, true
+			sleeper.cpu.idle, waker.cpu.idle = true, true
 			sleeper.Poll(now)
 			sample = waker.Poll(now)
 			step.Poll(now)
@@ -28,13 +28,13 @@ func TestSleepingGroupIsReadOnceAndAWakingMemberIsNoticed(t *testing.T) {
 		return sample
 	}
 	sleeper.awaitSleep(2 * mebibyte)
-	within(t, "the memory before", awaitLull().RSSBytes, 0, 2*mebibyte)
+	within(t, "the memory before", awaitIdleGroup().RSSBytes, 0, 2*mebibyte)
 
 	waker.await("the memory", func(s record.Sample) bool {
 		_ = waker.cmd.Process.Signal(syscall.SIGCONT)
 		return s.RSSBytes.Or(0) > 15*mebibyte
 	})
-	awaitLull()
+	awaitIdleGroup()
 	usage, _ := step.Usage()
 	within(t, "the step's peak", usage.MaxRSSBytes, 18*mebibyte, 2*mebibyte)
 

@@ -16,10 +16,11 @@ import (
 
 const mib = 1 << 20
 
-// private returns options for a tracker that only this test can find. The tests are its proof.
+// private returns options for a tracker that only this test can find. The tests are its self-test.
 func private(tb testing.TB) Options {
 	testenv.NeedTracker(tb)
-	return Options{Realm: fmt.Sprint(rand.Uint64()), PinRoot: os.DevNull, Prove: func(*Tracker) error { return nil }}
+	return Options{Namespace: fmt.Sprint(rand.Uint64()), PinRoot: os.DevNull,
+		SelfTest: func(*Tracker) error { return nil }}
 }
 
 func open(tb testing.TB, o Options) *Tracker {
@@ -74,7 +75,7 @@ func run(tb testing.TB, c testenv.Cgroup, args string) {
 	}
 }
 
-func read(tb testing.TB, tracker *Tracker, id uint64) Reading {
+func read(tb testing.TB, tracker *Tracker, id uint64) Snapshot {
 	tb.Helper()
 	r, ok := tracker.ReadAll(id)
 	if !ok {
@@ -84,7 +85,7 @@ func read(tb testing.TB, tracker *Tracker, id uint64) Reading {
 }
 
 // wantPeak allows the workload program up to 1 MiB of its own.
-func wantPeak(tb testing.TB, tracker *Tracker, id uint64, want int64) Reading {
+func wantPeak(tb testing.TB, tracker *Tracker, id uint64, want int64) Snapshot {
 	tb.Helper()
 	r := read(tb, tracker, id)
 	if !testenv.NearPeak(r.Peak, want) || r.Low > want+mib || r.High < want || r.Low > r.Peak || r.High < r.Peak {

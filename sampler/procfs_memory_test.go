@@ -39,7 +39,10 @@ func TestProcfsIgnoresTheLaunchersPeak(t *testing.T) {
 	m := New(Options{}).Meter(Target{})
 	defer m.Close()
 	launcher := record.Known(509 * mebibyte)
-	m.Exited(Exit{MaxRSSBytes: launcher, InheritedRSSBytes: launcher, MinorFaults: record.Known(mebibyte / m.sampler.host.pageBytes), MajorFaults: record.Known(0)})
+	m.Exited(Exit{
+		MaxRSSBytes: launcher, InheritedRSSBytes: launcher,
+		MinorFaults: record.Known(mebibyte / m.sampler.host.pageBytes), MajorFaults: record.Known(0),
+	})
 	within(t, "the peak", m.Final(time.Now()).MaxRSSBytes, mebibyte, 0)
 }
 
@@ -64,7 +67,7 @@ func TestProcfsFollowsOrphansAndOddNames(t *testing.T) {
 	if err := os.Symlink(testenv.Workload(t), odd); err != nil {
 		t.Fatal(err)
 	}
-	stranger := bareTask(t).work("hold=600000")
+	unrelated := bareTask(t).work("hold=600000")
 	task := bareTask(t).start("/bin/sh", "-c", `"$0" scratch=1 anon=8 hold=600000 & wait`, odd)
 	task.awaitSleep(8 * mebibyte)
 	pids := task.Processes()
@@ -74,7 +77,8 @@ func TestProcfsFollowsOrphansAndOddNames(t *testing.T) {
 	orphan := pids[1]
 	_ = task.cmd.Process.Kill()
 	task.finish(0)
-	if pids = task.Processes(); !slices.Equal(pids, []int{orphan}) {
+	pids = task.Processes()
+	if !slices.Equal(pids, []int{orphan}) {
 		t.Errorf("after the main process, the processes are %v, want %d", pids, orphan)
 	}
 	_ = syscall.Kill(orphan, syscall.SIGKILL)
@@ -83,8 +87,9 @@ func TestProcfsFollowsOrphansAndOddNames(t *testing.T) {
 	usage, _ := task.Usage()
 	within(t, "the orphan's bytes written", usage.WriteBytes, mebibyte, 100)
 
-	task.Claim(stranger.cmd.Process.Pid)
-	if pids = task.Processes(); !slices.Equal(pids, []int{stranger.cmd.Process.Pid}) {
+	task.Claim(unrelated.cmd.Process.Pid)
+	pids = task.Processes()
+	if !slices.Equal(pids, []int{unrelated.cmd.Process.Pid}) {
 		t.Errorf("after a claim, the processes are %v", pids)
 	}
 }

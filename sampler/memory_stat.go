@@ -25,7 +25,7 @@ func (s *memoryStat) resident() record.Int {
 	if !s.anon.Known() {
 		return record.Int{}
 	}
-	return sumKnown(s.anon, s.shmem)
+	return s.anon.AddKnown(s.shmem)
 }
 
 // cache returns the page cache without shared memory.
@@ -49,7 +49,7 @@ func parseMemoryStatV2(text []byte) (stat memoryStat) {
 		case "kernel":
 			stat.kernel = number(value)
 		case "kernel_stack", "pagetables", "percpu", "slab":
-			kernelParts = sumKnown(kernelParts, number(value)).Min(record.Known(maxNumber))
+			kernelParts = kernelParts.AddKnown(number(value)).Min(record.Known(maxNumber))
 		case "pgfault":
 			stat.faults = number(value)
 		case "pgmajfault":

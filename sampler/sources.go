@@ -1,0 +1,13 @@
+package sampler
+
+// sourceTypes lists every source of figures. A poll reads them in this order, so a source may use
+// what those above it have found.
+func sourceTypes() []sourceType {
+	return []sourceType{
+		{open: openProcesses},
+		{open: openPressure},
+		{open: openOOMKills},
+		{open: openCgroupMemory},
+		{open: openProcfsMemory},
+	}
+}
