@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [guest, slurm, soak, manpages]
+  build-tags: [guest, slurm, soak, upgrade, manpages]
 
 linters:
   default: standard
@@ -20,43 +20,89 @@ linters:
         - name: error-return
         - name: indent-error-flow
         - name: receiver-naming
-    # The layers of docs/internals/architecture.md. Tests may import what they like.
+    # The floors of docs/internals/architecture.md. Each rule lists all of our packages that a floor may
+    # import: in lax mode, an allowed prefix wins over the denial of the module. Tests may import anything.
     depguard:
       rules:
         record:
-          files: ["**/record/*.go", "!$test"]
+          list-mode: lax
+          files: ["${base-path}/record/*.go", "!$test"]
           deny:
-            - {pkg: github.com/acctd/acctd, desc: record imports nothing of ours}
+            - {pkg: github.com/acctd/acctd, desc: "record imports nothing of ours"}
+        base:
+          list-mode: lax
+          files: ["${base-path}/internal/base/**", "!$test"]
+          allow:
+            - github.com/acctd/acctd/record
+            - github.com/acctd/acctd/internal/base
+          deny:
+            - {pkg: github.com/acctd/acctd, desc: "internal/base stands on record alone"}
         store:
-          files: ["**/store/**", "**/internal/base/schema/**", "!$test"]
+          list-mode: lax
+          files: ["${base-path}/store/**", "!$test"]
+          allow:
+            - github.com/acctd/acctd/record
+            - github.com/acctd/acctd/internal/base
+            - github.com/acctd/acctd/store
           deny:
-            - {pkg: github.com/acctd/acctd/sampler, desc: the store never reads the kernel}
-            - {pkg: github.com/acctd/acctd/sinks, desc: data flows from the store to the sinks}
-            - {pkg: github.com/acctd/acctd/gather, desc: data flows from gather to the store}
+            - {pkg: github.com/acctd/acctd, desc: "the store knows neither the kernel nor its own users"}
         sampler:
-          files: ["**/sampler/**", "!$test"]
+          list-mode: lax
+          files: ["${base-path}/sampler/**", "!$test"]
+          allow:
+            - github.com/acctd/acctd/record
+            - github.com/acctd/acctd/internal/base
+            - github.com/acctd/acctd/sampler
           deny:
-            - {pkg: github.com/acctd/acctd/store, desc: the sampler only reads the kernel}
-            - {pkg: github.com/acctd/acctd/sinks, desc: the sampler only reads the kernel}
-            - {pkg: github.com/acctd/acctd/gather, desc: data flows from the sampler to gather}
+            - {pkg: github.com/acctd/acctd, desc: "the sampler knows only the kernel"}
+        sinks:
+          list-mode: lax
+          files: ["${base-path}/sinks/**", "!$test"]
+          allow:
+            - github.com/acctd/acctd/record
+            - github.com/acctd/acctd/internal/base
+            - github.com/acctd/acctd/store
+            - github.com/acctd/acctd/sinks
+          deny:
+            - {pkg: github.com/acctd/acctd, desc: "sinks read the store, and never the kernel"}
         gather:
-          files: ["**/gather/**", "!$test"]
+          list-mode: lax
+          files: ["${base-path}/gather/**", "!$test"]
+          allow:
+            - github.com/acctd/acctd/record
+            - github.com/acctd/acctd/internal/base
+            - github.com/acctd/acctd/store
+            - github.com/acctd/acctd/sampler
+            - github.com/acctd/acctd/gather
           deny:
-            - {pkg: github.com/acctd/acctd/sinks, desc: a dead server must not be able to touch a job}
-        readers:
-          files: ["**/sinks/**", "**/internal/output/report/**", "**/internal/analysis/outlier/**", "**/internal/output/sacct/**", "**/internal/output/listing/**", "!$test"]
+            - {pkg: github.com/acctd/acctd, desc: "gather imports no sink, so that a dead server cannot touch a job"}
+        analysis:
+          list-mode: lax
+          files: ["${base-path}/internal/analysis/**", "!$test"]
+          allow:
+            - github.com/acctd/acctd/record
+            - github.com/acctd/acctd/internal/base
+            - github.com/acctd/acctd/store
+            - github.com/acctd/acctd/internal/analysis
           deny:
-            - {pkg: github.com/acctd/acctd/gather, desc: sinks and reports read records and never the kernel}
-            - {pkg: github.com/acctd/acctd/sampler, desc: sinks and reports read records and never the kernel}
-        libraries:
-          files: ["**/gather/**", "**/sinks/**", "**/sampler/**", "**/store/**", "!$test"]
+            - {pkg: github.com/acctd/acctd, desc: "analysis takes records and gives findings: no text, and no kernel"}
+        output:
+          list-mode: lax
+          files: ["${base-path}/internal/output/**", "!$test"]
+          allow:
+            - github.com/acctd/acctd/record
+            - github.com/acctd/acctd/internal/base
+            - github.com/acctd/acctd/store
+            - github.com/acctd/acctd/internal/analysis
+            - github.com/acctd/acctd/internal/output
           deny:
-            - {pkg: github.com/acctd/acctd/internal/node/daemon, desc: libraries stand below the program}
-            - {pkg: github.com/acctd/acctd/internal/node/config, desc: libraries stand below the program}
-            - {pkg: github.com/acctd/acctd/internal/output/report, desc: libraries stand below the program}
-            - {pkg: github.com/acctd/acctd/internal/analysis/outlier, desc: libraries stand below the program}
+            - {pkg: github.com/acctd/acctd, desc: "output takes findings and records, and never reads the kernel"}
+        program:
+          files: ["${base-path}/internal/node/**", "${base-path}/cmd/**", "!$test"]
+          deny:
+            - {pkg: github.com/acctd/acctd/internal/dev, desc: "internal/dev is for tests and benchmarks"}
         cgroups:
-          files: ["!**/gather/internal/hierarchy/**", "!**/internal/dev/testenv/**", "!$test"]
+          files: ["!${base-path}/gather/internal/hierarchy/**", "!${base-path}/internal/dev/testenv/**", "!$test"]
           deny:
             - {pkg: github.com/containerd/cgroups, desc: only gather/internal/hierarchy makes or removes a cgroup}
   exclusions:

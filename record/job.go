@@ -32,7 +32,9 @@ func SumSteps(steps []Step) Job {
 		parts[i] = part{Outcome: step.Outcome, Usage: step.Usage}
 		if step.JobCgroup != "" && step.JobMaxRSSBytes.Known() {
 			parts[i].cgroup = step.JobCgroup
-			parts[i].Peak = Peak{step.JobMaxRSSBytes, step.JobMaxRSSLowBytes, step.JobMaxRSSHighBytes, step.JobMaxRSSSource}
+			parts[i].Peak = Peak{
+				step.JobMaxRSSBytes, step.JobMaxRSSLowBytes, step.JobMaxRSSHighBytes, step.JobMaxRSSSource,
+			}
 		}
 	}
 	job.Request = first.Request

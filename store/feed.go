@@ -121,7 +121,8 @@ func (f *Feed) Next(ctx context.Context, limit int) (Changes, error) {
 
 // readRow reads the cursor, the head, and any further columns of the feed's row f.
 func (f *Feed) readRow(ctx context.Context, columns string, targets ...any) error {
-	statement := "SELECT COALESCE(f.seq,0), h." + string(f.kind) + columns + " FROM heads h LEFT JOIN feeds f ON f.name=?"
+	statement := "SELECT COALESCE(f.seq,0), h." + string(f.kind) + columns +
+		" FROM heads h LEFT JOIN feeds f ON f.name=?"
 	return f.store.db.get(ctx, statement, []any{f.name}, targets...)
 }
 
@@ -166,7 +167,8 @@ type Rejection struct {
 const keptRejections = 100
 
 // Advance moves the cursor, never backwards, and with it stores what the sink set aside and its memo:
-// bytes that the store does not read, and hands back with the next changes. A power cut may undo it, so that the sink is given the same again.
+// bytes that the store does not read, and hands back with the next changes. A power cut may undo
+// all this, so that the sink is given the same again.
 func (f *Feed) Advance(ctx context.Context, to Position, memo []byte, setAside []Rejection) error {
 	w := f.store.w
 	maps.Copy(f.due, f.dueOnceDelivered)

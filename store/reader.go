@@ -99,7 +99,8 @@ func openToRead(ctx context.Context, path string, idle, pageRows int) (*database
 		// On a snapshot or a full disk, SQLite cannot make its side files. If none of them holds anything,
 		// the main file can be read without them.
 		primary := code(err) & 0xff
-		noRoom := primary == sqlite3.SQLITE_CANTOPEN || primary == sqlite3.SQLITE_READONLY || errors.Is(err, unix.ENOSPC)
+		noRoom := primary == sqlite3.SQLITE_CANTOPEN || primary == sqlite3.SQLITE_READONLY ||
+			errors.Is(err, unix.ENOSPC)
 		if !noRoom || mode == unlocked || hasContent(path+"-wal") || hasContent(path+"-journal") {
 			return nil, err
 		}

@@ -93,7 +93,8 @@ func (s *server) compress(request *http.Request) error {
 
 // isPage reports whether the answer is a web page, as a login portal or another service would give.
 func isPage(response *http.Response) bool {
-	return response.StatusCode != http.StatusNoContent && strings.HasPrefix(response.Header.Get("Content-Type"), "text/html")
+	return response.StatusCode != http.StatusNoContent &&
+		strings.HasPrefix(response.Header.Get("Content-Type"), "text/html")
 }
 
 // explain adds what to do about a request that got no answer, and drops the long URL.

@@ -128,7 +128,8 @@ func (db *DB) Prune(ctx context.Context, before time.Time) (pruned store.Pruned,
 	return pruned, err
 }
 
-func (db *DB) prune(ctx context.Context, before time.Time, table string, dependents ...string) (count int64, err error) {
+func (db *DB) prune(ctx context.Context, before time.Time, table string,
+	dependents ...string) (count int64, err error) {
 	d := db.server.dialect
 	expired, args := d.Expired(record.At(before))
 	for {

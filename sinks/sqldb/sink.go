@@ -127,7 +127,8 @@ func insert[T any](ctx context.Context, conn *sql.Conn, d schema.Dialect, rows [
 		if slices.ContainsFunc(values, isBadTime) {
 			return errBadTime
 		}
-		if _, err := conn.ExecContext(ctx, d.Bind(upsert(d, len(some))), d.Arguments(values, len(some))...); err != nil {
+		statement := d.Bind(upsert(d, len(some)))
+		if _, err := conn.ExecContext(ctx, statement, d.Arguments(values, len(some))...); err != nil {
 			return err
 		}
 	}

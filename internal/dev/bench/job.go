@@ -31,20 +31,29 @@ type job struct {
 	tasks     []int
 }
 
-func acctd(stateDir string, args ...string) *exec.Cmd {
-	global := []string{"--state-dir", stateDir, "--config", os.DevNull, "--socket", stateDir + "/absent.sock"}
-	cmd := exec.Command("./acctd", append(global, args...)...)
+// build is the path of an acctd binary.
+type build string
+
+const (
+	current  build = "./acctd"
+	released build = "./release/acctd"
+)
+
+// command returns a command that uses the given state directory, and a daemon only if that serves it.
+func (b build) command(stateDir string, args ...string) *exec.Cmd {
+	global := []string{"--state-dir", stateDir, "--config", os.DevNull, "--socket", stateDir + "/socket"}
+	cmd := exec.Command(string(b), append(global, args...)...)
 	cmd.Stderr = os.Stderr
 	return cmd
 }
 
-func startAcctd(tasks int, work string, flags ...string) (*job, error) {
+func (b build) startJob(tasks int, work string, flags ...string) (*job, error) {
 	dir, err := os.MkdirTemp(".", "state")
 	if err != nil {
 		return nil, err
 	}
 	args := append([]string{"run", "--quiet", "-n", strconv.Itoa(tasks)}, flags...)
-	j := &job{cmd: acctd(dir, append(args, "--", "./workload", work)...), stateDir: dir}
+	j := &job{cmd: b.command(dir, append(args, "--", "./workload", work)...), stateDir: dir}
 	return j, j.start(tasks, "acctd")
 }
 
@@ -63,7 +72,8 @@ func (j *job) start(tasks int, name string) error {
 		names, children := map[int]string{}, map[int][]int{}
 		for _, proc := range all {
 			if stat, err := proc.Stat(); err == nil {
-				if names[stat.PID] = stat.Comm; stat.Comm == "workload" {
+				names[stat.PID] = stat.Comm
+				if stat.Comm == "workload" {
 					children[stat.PPID] = append(children[stat.PPID], stat.PID)
 				}
 			}
@@ -89,11 +99,12 @@ func (j *job) stop(want record.Source) error {
 }
 
 func checkRecords(stateDir string, tasks int, want record.Source) error {
-	text, err := acctd(stateDir, "tasks", "--json").Output()
+	text, err := current.command(stateDir, "tasks", "--json").Output()
 	good := 0
 	for line := range bytes.Lines(text) {
 		var task record.Task
-		if err = errors.Join(err, json.Unmarshal(line, &task)); task.State.Final() && task.MaxRSSSource == want {
+		err = errors.Join(err, json.Unmarshal(line, &task))
+		if task.State.Final() && task.MaxRSSSource == want {
 			good++
 		}
 	}

@@ -39,6 +39,8 @@ func run(section string, window time.Duration, tasks string) error {
 		return benchStart()
 	case "launch":
 		return benchLaunch()
+	case "release":
+		return benchRelease(window)
 	}
 	return fmt.Errorf("there is no section %q; see scripts/bench --help", section)
 }

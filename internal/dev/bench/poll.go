@@ -10,11 +10,11 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// settle keeps the launch and the first polls, which open files, out of the window.
-const settle = 6 * time.Second
+// warmUp keeps the launch and the first polls, which open files, out of the window.
+const warmUp = 6 * time.Second
 
-// contender is a collector whose cost is measured.
-type contender struct {
+// collector is a collector whose cost is measured.
+type collector struct {
 	start  func() (*job, error)
 	source record.Source
 
@@ -23,9 +23,9 @@ type contender struct {
 	peakBytes float64
 }
 
-func ours(tasks int, work string, source record.Source) *contender {
-	return &contender{source: source, start: func() (*job, error) {
-		return startAcctd(tasks, work, "--interval", "1s", "--peak", string(source))
+func (b build) polling(tasks int, work string, source record.Source) *collector {
+	return &collector{source: source, start: func() (*job, error) {
+		return b.startJob(tasks, work, "--interval", "1s", "--peak", string(source))
 	}}
 }
 
@@ -35,14 +35,15 @@ type floorCost struct {
 	hotUS float64 // again at once, with the processor's caches warm and no statistics to flush
 }
 
-// race runs the contenders side by side for one window. The floor has active tasks of its own, since
+// sideBySide runs the collectors for one window. The floor has active tasks of its own, since
 // whoever first reads a cgroup pays for flushing its statistics.
-func race(window time.Duration, tasks int, contenders ...*contender) (cost floorCost, err error) {
-	unpolled := &contender{source: record.Exact, start: func() (*job, error) {
-		return startAcctd(tasks, active, "--interval", "24h", "--peak", "exact")
+func sideBySide(window time.Duration, tasks int, collectors ...*collector) (cost floorCost, err error) {
+	unpolled := &collector{source: record.Exact, start: func() (*job, error) {
+		return current.startJob(tasks, active, "--interval", "24h", "--peak", "exact")
 	}}
-	for _, c := range append(contenders, unpolled) {
-		if c.job, err = c.start(); err != nil {
+	for _, c := range append(collectors, unpolled) {
+		c.job, err = c.start()
+		if err != nil {
 			return cost, err
 		}
 		defer func() { err = errors.Join(err, c.job.stop(c.source)) }()
@@ -52,14 +53,14 @@ func race(window time.Duration, tasks int, contenders ...*contender) (cost floor
 	if err != nil {
 		return cost, err
 	}
-	time.Sleep(settle)
+	time.Sleep(warmUp)
 	_, err = bare.poll()
-	cpuUS := func(c *contender) float64 {
+	cpuUS := func(c *collector) float64 {
 		used, failed := c.job.cpu()
 		err = errors.Join(err, failed)
 		return float64(used) / 1e3
 	}
-	for _, c := range contenders {
+	for _, c := range collectors {
 		c.us = cpuUS(c)
 	}
 	polls, began := max(int(window/time.Second), 1), time.Now()
@@ -68,10 +69,12 @@ func race(window time.Duration, tasks int, contenders ...*contender) (cost floor
 		time.Sleep(time.Until(began.Add(time.Duration(i)*time.Second + time.Second/2)))
 		cold, failed := bare.poll()
 		hot, _ := bare.poll()
-		cost.us, cost.hotUS, err = cost.us+float64(cold)/1e3/reads, cost.hotUS+float64(hot)/1e3/reads, errors.Join(err, failed)
+		cost.us += float64(cold) / 1e3 / reads
+		cost.hotUS += float64(hot) / 1e3 / reads
+		err = errors.Join(err, failed)
 	}
 	time.Sleep(time.Until(began.Add(time.Duration(polls) * time.Second)))
-	for _, c := range contenders {
+	for _, c := range collectors {
 		c.us = (cpuUS(c) - c.us) / reads
 		var failed error
 		c.peakBytes, failed = c.job.peakBytes()
@@ -88,9 +91,11 @@ func slurmVersion() string {
 
 func benchPoll(window time.Duration) error {
 	const tasks = 64
-	slurm := &contender{start: func() (*job, error) { return startSlurm(tasks, sleeping) }}
-	idle, busy, estimated := ours(tasks, sleeping, record.Exact), ours(tasks, active, record.Exact), ours(tasks, active, record.Estimate)
-	bare, err := race(window, tasks, slurm, idle, busy, estimated)
+	slurm := &collector{start: func() (*job, error) { return startSlurm(tasks, sleeping) }}
+	idle := current.polling(tasks, sleeping, record.Exact)
+	busy := current.polling(tasks, active, record.Exact)
+	estimated := current.polling(tasks, active, record.Estimate)
+	bare, err := sideBySide(window, tasks, slurm, idle, busy, estimated)
 	if err != nil {
 		return err
 	}
@@ -109,15 +114,16 @@ func benchScale(window time.Duration, sizes []int) error {
 	fmt.Printf("  %5s %9s %7s %6s  %-26s %s\n", "tasks", "sleeping", "active", "floor", "active over floor", "MiB")
 	peaks := make([]float64, len(sizes))
 	for i, tasks := range sizes {
-		idle, busy := ours(tasks, sleeping, record.Exact), ours(tasks, active, record.Exact)
-		bare, err := race(window, tasks, idle, busy)
+		idle, busy := current.polling(tasks, sleeping, record.Exact), current.polling(tasks, active, record.Exact)
+		bare, err := sideBySide(window, tasks, idle, busy)
 		if err != nil {
 			return err
 		}
 		peaks[i] = max(idle.peakBytes, busy.peakBytes)
 		const baseTasks, baseMiB, moreKiB = 256, 40, 16
 		allowed := baseMiB + float64(max(tasks-baseTasks, 0))*moreKiB/1024
-		fmt.Printf("  %5d %9.1f %7.1f %6.1f  %-26s %s\n", tasks, idle.us, busy.us, bare.us, verdict(busy.us/bare.us, 3), verdict(peaks[i]/(1<<20), allowed))
+		fmt.Printf("  %5d %9.1f %7.1f %6.1f  %-26s %s\n", tasks, idle.us, busy.us, bare.us,
+			verdict(busy.us/bare.us, 3), verdict(peaks[i]/(1<<20), allowed))
 	}
 	if last := len(sizes) - 1; sizes[last] > sizes[0] {
 		each := (peaks[last] - peaks[0]) / float64(sizes[last]-sizes[0]) / 1024

@@ -34,13 +34,13 @@ func benchStart() error {
 	if err != nil {
 		return err
 	}
-	one := func() *exec.Cmd { return acctd(dir, "run", "--quiet", "--peak", "exact", "--", "true") }
+	one := func() *exec.Cmd { return current.command(dir, "run", "--quiet", "--peak", "exact", "--", "true") }
 	var slurm, cold, warm timings
 	for range rounds {
 		if err := errors.Join(slurm.run(exec.Command("srun", "true")), cold.run(one())); err != nil {
 			return err
 		}
-		holder, err := startAcctd(1, sleeping, "--peak", "exact")
+		holder, err := current.startJob(1, sleeping, "--peak", "exact")
 		if err != nil {
 			return err
 		}
@@ -51,8 +51,10 @@ func benchStart() error {
 	fmt.Printf("start: ms from start to exit, median of %d\n", rounds)
 	const row = "  %-40s %6.1f   %s\n"
 	fmt.Printf(row, "srun true, "+slurmVersion(), median(slurm.wall), "")
-	fmt.Printf(row, "acctd run -- true, tracker loaded", median(warm.wall), "over srun: "+verdict(median(warm.wall)/median(slurm.wall), 1))
-	fmt.Printf(row, "acctd run -- true, tracker not loaded", median(cold.wall), "over srun: "+verdict(median(cold.wall)/median(slurm.wall), 2))
+	fmt.Printf(row, "acctd run -- true, tracker loaded", median(warm.wall),
+		"over srun: "+verdict(median(warm.wall)/median(slurm.wall), 1))
+	fmt.Printf(row, "acctd run -- true, tracker not loaded", median(cold.wall),
+		"over srun: "+verdict(median(cold.wall)/median(slurm.wall), 2))
 	return checkRecords(dir, 2*rounds, record.Exact)
 }
 
@@ -62,15 +64,16 @@ func benchLaunch() error {
 	sources := [...]record.Source{record.Exact, record.Estimate}
 	var dirs [len(sources)]string
 	for i := range dirs {
-		var err error
-		if dirs[i], err = os.MkdirTemp(".", "state"); err != nil {
+		dir, err := os.MkdirTemp(".", "state")
+		if err != nil {
 			return err
 		}
+		dirs[i] = dir
 	}
 	for range rounds {
 		err := xargs.run(exec.Command("sh", "-c", "seq 512 | xargs -P512 -n1 true"))
 		for i, source := range sources {
-			cmd := acctd(dirs[i], "run", "-n", "512", "--peak", string(source), "--", "true")
+			cmd := current.command(dirs[i], "run", "-n", "512", "--peak", string(source), "--", "true")
 			cmd.Stderr = nil // the summary is made, and dropped
 			err = errors.Join(err, ours[i].run(cmd))
 		}
@@ -86,7 +89,8 @@ func benchLaunch() error {
 			return err
 		}
 		cpu := median(ours[i].cpu)
-		fmt.Printf(row, "acctd run -n 512 --peak "+source+" -- true", cpu, "over xargs: "+verdict(cpu/median(xargs.cpu), 2))
+		fmt.Printf(row, "acctd run -n 512 --peak "+source+" -- true", cpu,
+			"over xargs: "+verdict(cpu/median(xargs.cpu), 2))
 	}
 	return nil
 }
