@@ -1,6 +1,6 @@
 -- Roles with the least privilege for acctd's database, on PostgreSQL 15 or later.
 -- Run this in the database after `acctd migrate`, as its owner with the right to create roles.
--- It can be run again. Then make the logins:
+-- Run it again after each later migration. Then make the logins:
 --
 --   CREATE ROLE node LOGIN PASSWORD '...' IN ROLE acctd_node;
 --   CREATE ROLE alice LOGIN IN ROLE acctd_user;
@@ -30,6 +30,7 @@ ALTER VIEW samples SET (security_invoker = true);
 DO $$
 DECLARE guarded TEXT;
 BEGIN
+  SET LOCAL client_min_messages = warning; -- At the first run, each DROP would say that it found nothing.
   FOREACH guarded IN ARRAY ARRAY['tasks', 'steps', 'histories', 'logins'] LOOP
     EXECUTE format('ALTER TABLE %I ENABLE ROW LEVEL SECURITY', guarded);
     EXECUTE format('DROP POLICY IF EXISTS everything ON %I', guarded);
