@@ -48,11 +48,13 @@ func TestReadmeCommands(t *testing.T) {
 	}
 }
 
+const readmeOutlier = `Job demo step 0 \(heat\): 4 ranks on 1 node\n +! rank 2 on n1 `
+
 var readmeOutputs = map[string]string{
-	"go install ./cmd/acctd":                              `\A(go: downloading .*\n)*\z`,
+	"go install ./cmd/acctd ./docs/guides/heat": `\A(go: downloading .*\n)*\z`,
 	"acctd doctor":                                        `peak memory +(exact|estimate|procfs)`,
 	"acctd tasks -j demo":                                 `(demo +0 +[0-3] +n1 +COMPLETED .*\n){4}`,
-	"acctd outliers -j demo":                              `Job demo step 0 \(sh\): 4 ranks on 1 node\n +! rank 2 on n1 `,
+	"acctd outliers -j demo":                              readmeOutlier,
 	"acctd report -j demo":                                `Next time +--mem \d+M --cpus-per-task 1`,
 	"acctd report -j demo --html demo.html":               `\A\z`,
 	"acctd acct -j demo -o JobID,State,MaxRSS,MaxRSSTask": `demo\.0 +COMPLETED +[\d.]+[KM] +2`,
@@ -89,9 +91,86 @@ func wantLikeSample(t *testing.T, output, sample string) {
 		return // an estimate changes the wording, and its bounds may excuse the rank
 	}
 	figure := regexp.MustCompile(`\d+\\\.\d+|\d{2,}`)
-	for line := range strings.Lines(row.ReplaceAllString(sample, "")) {
-		wantMatch(t, "the summary", output, figure.ReplaceAllString(regexp.QuoteMeta(strings.TrimSpace(line)), `[\d.]+`))
+	// Findings on time, and the moment from which a rank differs, depend on what else the machine does.
+	timed := regexp.MustCompile(`(?m)^!.* time \(.*|, from .*`)
+	for line := range strings.Lines(timed.ReplaceAllString(row.ReplaceAllString(sample, ""), "")) {
+		quoted := regexp.QuoteMeta(strings.TrimSpace(line))
+		wantMatch(t, "the summary", output, figure.ReplaceAllString(quoted, `[\d.]+`))
 	}
+}
+
+// guide is a page in docs/guides whose commands can run on any host with exact peaks.
+type guide struct {
+	name string
+	// shorten cuts the jobs to a few steps, for a guide whose claims do not depend on how long they run.
+	shorten bool
+	// claims are what the prose says of the output. None depends on time.
+	claims []string
+}
+
+// TestGuideCommands runs the commands of the guides for users, and wants each claim to hold both for the output
+// that the guide shows and for the real one. The other guides need a cluster, or a host that is broken.
+func TestGuideCommands(t *testing.T) {
+	testenv.NeedProgram(t, "go")
+	testenv.NeedProgram(t, "taskset")
+	testenv.NeedTracker(t)
+	user := newNewcomer(t)
+	user.run(t, "go install ./cmd/acctd ./docs/guides/heat")
+	testenv.Need(t, strings.Contains(user.run(t, "acctd doctor"), "peak memory  exact"), "a cgroup for exact peaks")
+	for _, g := range []guide{
+		{name: "killed", claims: []string{
+			`111 +0 +2 +n1 +OUT_OF_MEMORY +SIGKILL .*oom_kills=1`,
+			`Next time +--mem 608M .*\n +After an OOM kill the true need is higher than .* this is only a next try`,
+			`Memory ran out on n1 at .*, under a limit of 400 MiB\.\s+The kernel killed a process of rank 2`,
+			`104 +0 +2 +n1 +COMPLETED .*55\d MiB`,
+			`103 +0 +0 +n1 +COMPLETED +0 .*oom_kills=1\n(~.*\n)?job 103 step 0: OUT_OF_MEMORY`,
+			`(102 +0 +[01] +n1 +TIMEOUT +SIGTERM .*\n){2}`,
+		}},
+		{name: "slow", shorten: true, claims: []string{
+			`Job 211 step 0 \(heat\): 4 ranks on 1 node\n( +!.*\n)* +! rank 3 on n1 held .* the median memory`,
+			`Job 202 \(taskset\): COMPLETED.*\s+CPU +\d+% of 4 CPUs\n.*\n +Busy on average: `,
+			`("cpu_stall_us":\w+ "memory_stall_us":\w+ "io_stall_us":\w+\n){4}`,
+		}},
+		{name: "request", shorten: true, claims: []string{
+			`Memory +\d% of 4\.0 GiB\n +Simultaneous peak: .*\n +Largest task: ~?1[34]\d MiB`,
+			`Next time +--mem \d+M --cpus-per-task \d\n +Per node: the .* seen on n1, with headroom`,
+			`302 +0 +heat +n1 +2 +COMPLETED`,
+			`Next time +--mem 1[67]\dM --cpus-per-task \d\n.*\n +The busiest task, rank 0, kept`,
+		}},
+	} {
+		t.Run(g.name, func(t *testing.T) {
+			blocks := readPage(t, filepath.Join(testenv.Root(t), "docs/guides", g.name+".md")).blocks["console"]
+			// The MPI example needs MPI's headers, which no other test does.
+			blocks = slices.DeleteFunc(blocks, regexp.MustCompile(`mpirun .*\./pi`).MatchString)
+			shown := strings.Join(blocks, "")
+			output := user.replay(t, shown, g.shorten)
+			for _, claim := range g.claims {
+				wantMatch(t, "the guide", shown, claim)
+				wantMatch(t, "the output", output, claim)
+			}
+		})
+	}
+}
+
+// replay runs each line of a transcript that begins with a prompt, and returns all their output. A command may fail
+// only if the transcript shows that its job was killed.
+func (n newcomer) replay(t *testing.T, transcript string, shorten bool) string {
+	t.Helper()
+	steps := regexp.MustCompile(`-steps \d+`)
+	killed := regexp.MustCompile(`(?m)^job \w+ step 0: (OUT_OF_MEMORY|TIMEOUT)`)
+	var all strings.Builder
+	for _, exchange := range strings.Split("\n"+transcript, "\n$ ")[1:] {
+		line, shown, _ := strings.Cut(exchange, "\n")
+		if shorten {
+			line = steps.ReplaceAllString(line, "-steps 3")
+		}
+		output, err := n.command(t, line).CombinedOutput()
+		if err != nil && !killed.MatchString(shown) {
+			t.Fatalf("%s: %v\n%s", line, err, output)
+		}
+		all.Write(output)
+	}
+	return all.String()
 }
 
 // newcomer is a shell with a state directory, socket, configuration and ~/go/bin of its own.
@@ -102,7 +181,8 @@ type newcomer struct {
 
 func newNewcomer(t *testing.T) newcomer {
 	home := t.TempDir()
-	n := newcomer{home, slices.DeleteFunc(os.Environ(), regexp.MustCompile(`^(ACCTD|SLURM|SACCT)_`).MatchString)}
+	inherited := slices.DeleteFunc(os.Environ(), regexp.MustCompile(`^(ACCTD|SLURM|SACCT)_`).MatchString)
+	n := newcomer{home: home, env: inherited}
 	n.env = append(n.env,
 		"ACCTD_STATE_DIR="+home+"/state", "ACCTD_SOCKET="+home+"/sock", "ACCTD_CONFIG="+home+"/acctd.toml",
 		"GOBIN="+home, "PATH="+home+":"+os.Getenv("PATH"),
@@ -169,7 +249,8 @@ func TestManualLinks(t *testing.T) {
 	for _, path := range append(docs, "README.md") {
 		for _, link := range readPage(t, path).links {
 			target, anchor, _ := strings.Cut(link, "#")
-			if target = filepath.Join(filepath.Dir(path), target); strings.HasPrefix(link, "#") {
+			target = filepath.Join(filepath.Dir(path), target)
+			if strings.HasPrefix(link, "#") {
 				target = path
 			}
 			if _, err := os.Stat(target); err != nil {
@@ -210,7 +291,8 @@ func readPage(t *testing.T, path string) page {
 	}
 	punctuation := regexp.MustCompile(`[^\w -]`)
 	for _, match := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(prose, -1) {
-		p.anchors = append(p.anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+		words := punctuation.ReplaceAllString(strings.ToLower(match[1]), "")
+		p.anchors = append(p.anchors, strings.ReplaceAll(words, " ", "-"))
 	}
 	return p
 }
