@@ -1,4 +1,5 @@
-// Package config reads acctd's configuration file strictly. Every error names the line and the key.
+// Package config reads acctd's configuration file strictly: an unknown key or a bad value is an error
+// that names the key. Its table of sink types says which keys each type has, and what sink they describe.
 package config
 
 import (
@@ -41,20 +42,21 @@ func defaults() Config {
 	return Config{Cluster: "local", Node: hostName(), Daemon: daemonDefaults(), BacklogSize: Size{256 * units.MiB}}
 }
 
-// check returns the first fault among the values, made by [at]. Relative paths start at dir.
+// check returns the first bad value, in an error that starts with its key. Relative paths start at dir.
 func (c *Config) check(dir string) error {
 	if err := record.CheckID("the name", c.Cluster); err != nil {
-		return at("cluster", err)
+		return fmt.Errorf("cluster: %w", err)
 	}
 	if err := record.CheckID("the name", c.Node); err != nil {
-		return at("node", err)
+		return fmt.Errorf("node: %w", err)
 	}
-	resolve(dir, &c.StateDir, &c.Socket)
+	c.StateDir = absolute(dir, c.StateDir)
+	c.Socket = absolute(dir, c.Socket)
 	if err := c.Daemon.check(dir); err != nil {
 		return err
 	}
 	if c.BacklogSize.Bytes < units.MiB {
-		return at("backlog_size", errors.New("must be at least 1M"))
+		return errors.New("backlog_size: must be at least 1M")
 	}
 	return checkSinks(c.Sinks, dir)
 }
@@ -72,8 +74,8 @@ func Load(path string) (Config, error) {
 	return loadDefault(own, SitePath, os.Geteuid() == 0)
 }
 
-func loadDefault(own, site string, root bool) (Config, error) {
-	// A home that cannot be entered, as after su or under root squashing, holds no file of ours.
+func loadDefault(own, site string, isRoot bool) (Config, error) {
+	// A home that cannot be entered, as after su or under root squashing, counts as having no file.
 	if _, err := os.Lstat(own); err == nil {
 		return loadFile(own)
 	}
@@ -81,7 +83,7 @@ func loadDefault(own, site string, root bool) (Config, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
 		return defaults(), nil
-	case root:
+	case isRoot:
 		return c, err
 	case errors.Is(err, fs.ErrPermission):
 		c = defaults()
@@ -100,7 +102,7 @@ func (c *Config) withhold() {
 	}
 	var usable []Sink
 	for _, sink := range c.Sinks {
-		if err := sink.readable(); err != nil {
+		if err := sink.checkAccess(); err != nil {
 			c.Withheld = append(c.Withheld, fmt.Sprintf("sink %s: %v", sink.Name, err))
 			continue
 		}
@@ -120,25 +122,24 @@ func canCreateIn(dir string) bool {
 }
 
 func loadFile(path string) (Config, error) {
-	text, err := readSmall(path, maxFileBytes)
+	text, err := readText(path, maxFileBytes)
 	if err != nil {
 		return Config{}, fmt.Errorf("configuration: %w", err)
 	}
 	return parse(path, text)
 }
 
-// resolve makes those paths absolute that are given and relative.
-func resolve(dir string, paths ...*string) {
-	for _, path := range paths {
-		if *path != "" && !filepath.IsAbs(*path) {
-			*path = filepath.Join(dir, *path)
-		}
+// absolute returns a relative path as seen from dir. An empty path stays empty.
+func absolute(dir, path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
 	}
+	return filepath.Join(dir, path)
 }
 
 // hostName returns the short host name, changed as little as it takes to make it a valid id.
 func hostName() string {
-	name, _ := os.Hostname() // the fallback below covers a failure
+	name, _ := os.Hostname() // on failure the name is empty, which is handled below
 	name, _, _ = strings.Cut(name, ".")
 	name = strings.Map(func(c rune) rune {
 		if record.CheckID("", string(c)) != nil {

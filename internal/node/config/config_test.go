@@ -1,10 +1,12 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,8 +19,15 @@ import (
 const (
 	sqlSink    = "[[sink]]\ntype = \"sql\"\nurl = \"postgres://acctd:hunter2@db/acct\"\n"
 	influxSink = "[[sink]]\ntype = \"influx\"\nurl = \"http://influx:8086\"\n"
-	clean      = "cluster = \"alpha\" # é\nnode = \"n1\"\nstate_dir = \"state\"\n" + sqlSink + influxSink + "database = \"slurm\"\nschema = \"slurm\"\ntimeout = \"1.5d\"\n"
+	clean      = "cluster = \"alpha\" # é\nnode = \"n1\"\nstate_dir = \"state\"\n" +
+		sqlSink + influxSink + "database = \"slurm\"\nschema = \"slurm\"\ntimeout = \"1.5d\"\n"
 )
+
+// load reads text as the file a.toml in the working directory.
+func load(t *testing.T, text string) (Config, error) {
+	t.Helper()
+	return Load(write(t, ".", "a.toml", text))
+}
 
 func mustParse(t *testing.T, text string) Config {
 	t.Helper()
@@ -27,6 +36,11 @@ func mustParse(t *testing.T, text string) Config {
 		t.Fatal(err)
 	}
 	return c
+}
+
+func utf16(order unicode.Endianness, mark unicode.BOMPolicy, text string) string {
+	encoded, _ := unicode.UTF16(order, mark).NewEncoder().String(text)
+	return encoded
 }
 
 func write(t *testing.T, dir, name, text string) string {
@@ -54,86 +68,144 @@ func TestValuesAndDefaults(t *testing.T) {
 }
 
 // A change in these names would make every node deliver its whole store again.
-func TestDefaultNamesLast(t *testing.T) {
+func TestDefaultNamesNeverChange(t *testing.T) {
 	c := mustParse(t, clean)
 	if c.Sinks[0].Name != "sql-48faa05d" || c.Sinks[1].Name != "influx-cfe21f4a" {
 		t.Errorf("got %s and %s", c.Sinks[0].Name, c.Sinks[1].Name)
 	}
-	if other := mustParse(t, strings.Replace(clean, "acctd:hunter2", "other", 1)); other.Sinks[0].Name != c.Sinks[0].Name {
+	other := mustParse(t, strings.Replace(clean, "acctd:hunter2", "other", 1))
+	if other.Sinks[0].Name != c.Sinks[0].Name {
 		t.Error("the name depends on the credentials")
 	}
 }
 
 func TestFilesAsEditorsSaveThem(t *testing.T) {
-	want := mustParse(t, clean)
-	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
-	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy) string {
-		text, _ := unicode.UTF16(order, mark).NewEncoder().String(crlf)
-		return text
+	t.Chdir(t.TempDir())
+	want, err := load(t, clean)
+	if err != nil {
+		t.Fatal(err)
 	}
+	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
+	otherCase := strings.NewReplacer("cluster", "Cluster", `"sql"`, `"SQL"`, `schema = "slurm"`, `SCHEMA = "Slurm"`)
 	for name, text := range map[string]string{
-		"BOM": "\uFEFF" + clean, "CRLF": crlf, "CR": strings.ReplaceAll(clean, "\n", "\r"), "no last newline": strings.TrimSpace(clean),
-		"UTF-16LE": utf16(unicode.LittleEndian, unicode.UseBOM), "UTF-16BE": utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 without a mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"letter case":           strings.NewReplacer("cluster", "Cluster", `"sql"`, `"SQL"`, `schema = "slurm"`, `SCHEMA = "Slurm"`).Replace(clean),
+		"BOM":             "\uFEFF" + clean,
+		"CRLF":            crlf,
+		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
+		"no last newline": strings.TrimSpace(clean),
+		"UTF-16LE":        utf16(unicode.LittleEndian, unicode.UseBOM, crlf),
+		"UTF-16BE":        utf16(unicode.BigEndian, unicode.UseBOM, crlf),
+		"letter case":     otherCase.Replace(clean),
 	} {
-		if got := mustParse(t, text); !reflect.DeepEqual(got, want) {
-			t.Errorf("%s: got %+v", name, got)
+		if got, err := load(t, text); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
+		_, err := load(t, utf16(order, unicode.IgnoreBOM, crlf))
+		if err == nil || !strings.Contains(err.Error(), "UTF-16 without a byte order mark does; save it as UTF-8") {
+			t.Errorf("UTF-16 without a mark: got %v", err)
 		}
 	}
 }
 
-func TestErrorsNameLineAndKey(t *testing.T) {
-	bucket := influxSink + "bucket = \"b\"\n"
-	for text, want := range map[string]string{
-		"\n\nclustr = \"a\"":                                 `line 3: unknown key "clustr"; did you mean "cluster"?`,
-		"[sinks]\n":                                          `line 1: unknown key "sinks"; did you mean "sink"?`,
-		bucket + "token = \"hunter2\"":                       `line 5: unknown key "sink.token"; secrets go in token_file or token_env`,
-		bucket + "node = \"n1\"":                             `line 5: unknown key "sink.node"; move it above the first [table]`,
-		"node = \"a/b\"":                                     `line 1: node: the name "a/b" contains '/'`,
-		"#\ncluster = \"\"":                                  `line 2: cluster: the name "" must have 1 to 64`,
-		"node = 7":                                           `line 1: node: write text in quotes`,
-		"node = n1":                                          `line 1: node: write text`,
-		"node = “n1”":                                        `line 1: node: write straight quotes`,
-		"\u00a0node = \"n1\"":                                `line 1: node: write a plain space`,
-		"node = \"a\"\nnode = \"b\"":                         `line 2: node: key node is already defined`,
-		"node = \"a\"\nNode = \"b\"":                         `line 2: node: already given as "node"`,
-		"node = \"a\"\n# caf\xe9":                            `line 2: this is not UTF-8`,
-		"[[sink]]\nurl = \"http://a\"":                       `line 1: sink.type: missing`,
-		"[sink]\ntype = \"sql\"":                             `line 1: sink.url: write a URL`,
-		sqlSink + "[[Sink]]":                                 `line 4: sink: already given as "sink"`,
-		"\nsink = [{type = \"sql\"}]":                        `line 2: sink.url: write a URL such as postgres://`,
-		sqlSink + sqlSink:                                    `line 4: sink.name: an earlier sink`,
-		sqlSink + "bucket = \"b\"":                           `line 4: sink.bucket: this key is for type "influx"`,
-		sqlSink + influxSink:                                 `line 4: sink.database: give database`,
-		sqlSink + bucket + "schema = \"x\"":                  `line 8: sink.schema: "x" is not known; write "acctd" or "slurm"`,
-		bucket + "timeout = \"soon\"":                        `line 5: sink.timeout: "soon" is not a span`,
-		bucket + "timeout = 30":                              `line 5: sink.timeout: "30" is not a span`,
-		bucket + "gzip = \"yes\"":                            `line 5: sink.gzip: write true or false`,
-		bucket + "name = \"../x\"":                           `line 5: sink.name: `,
-		bucket + "password_file = \"p\"":                     `line 1: sink.username: a password needs`,
-		bucket + "ca_file = \"ca.pem\"":                      `line 5: sink.ca_file: `,
-		strings.Replace(sqlSink, "2@", "2%@", 1):             `line 3: sink.url: write a URL`,
-		strings.Replace(sqlSink, "hunter2", "1/hunter2", 1):  `line 3: sink.url: a password in a URL must be percent-encoded`,
-		strings.Replace(sqlSink, "acct\"", "acct", 1):        `line 3: url: `,
-		strings.Replace(bucket, "8086", "8086?p=hunter2", 1): `line 3: sink.url: give the server's address alone`,
+func TestErrorsSayWhereTheFaultIs(t *testing.T) {
+	const bucket = influxSink + "bucket = \"b\"\n"
+	var manyKeys strings.Builder
+	for i := range maxKeys + 1 {
+		fmt.Fprintf(&manyKeys, "k%d = 1\n", i)
+	}
+	for _, c := range []struct{ text, want string }{
+		{"\n\nclustr = \"a\"", ` line 3: unknown key "clustr"; did you mean "cluster"?`},
+		{"[sinks]\n", ` line 1: unknown key "sinks"; did you mean "sink"?`},
+		{"url = \"a\"", ` line 1: unknown key "url"; did you mean "sink.url"?`},
+		{bucket + "token = \"hunter2\"", ` line 5: unknown key "sink.token"; secrets go in token_file or token_env`},
+		{bucket + "node = \"n1\"", ` line 5: unknown key "sink.node"; move it above the first [table]`},
+		{manyKeys.String(), `: a file can have at most 2000 keys`},
+
+		{"node = n1", ` line 1: column 8: `},
+		{"node = “n1”", ` line 1: column 8: `},
+		{"\u00a0node = \"n1\"", ` line 1: column 1: `},
+		{strings.Replace(sqlSink, "acct\"", "acct", 1), ` line 3: column 40: `},
+		{"node = \"a\"\n# caf\xe9", ` line 2: this is not UTF-8`},
+		{"node = \"a\"\nnode = \"b\"", ` line 2: toml: key node is already defined`},
+		{"node = \"a\"\nNode = \"b\"", `: "Node" and "node" are the same key`},
+		{sqlSink + "[[Sink]]", `: "Sink" and "sink" are the same key`},
+		{sqlSink + "URL = \"mysql://db/acct\"", `: "sink.URL" and "sink.url" are the same key`},
+
+		{"node = 7", ` line 1: node: write text in quotes`},
+		{"max_tasks_per_user = \"7\"", ` line 1: max_tasks_per_user: write a whole number`},
+		{"sink = 7", ` line 1: sink: start each sink with the line [[sink]]`},
+		{bucket + "gzip = \"yes\"", ` line 5: sink.gzip: write true or false`},
+		{bucket + "timeout = \"soon\"", ` line 5: sink.timeout: "soon" is not a span`},
+		{bucket + "timeout = 30", `: sink.timeout: "30" is not a span`},
+		{"retention_size = 512\nretention_age = 30", `: retention_age: "30" is not a span`},
+
+		{"node = \"a/b\"", `: node: the name "a/b" contains '/'`},
+		{"#\ncluster = \"\"", `: cluster: the name "" must have 1 to 64`},
+		{"interval = \"1ms\"", `: interval: 1ms between polls is too short`},
+		{"peak = \"high\"", `: peak: "high" is not known; write "auto" or "exact" or "estimate"`},
+		{"[[sink]]\nurl = \"http://a\"", `: sink 1: type: missing; write "sql" or "influx"`},
+		{"[sink]\ntype = \"sql\"", `: sink 1: url: write a URL`},
+		{"\nsink = [{type = \"sql\"}]", `: sink 1: url: write a URL such as postgres://`},
+		{sqlSink + sqlSink, `: sink 2: name: sink 1 has the same name or destination`},
+		{sqlSink + "bucket = \"b\"", `: sink 1: bucket: this key is for type "influx"; an SQL sink has`},
+		{sqlSink + "gzip = false", `: sink 1: gzip: this key is for type "influx"`},
+		{sqlSink + "token_env = \"T\"", `: sink 1: token_env: this key is for type "influx"`},
+		{sqlSink + "password_file = \"p\"\npassword_env = \"P\"", `: sink 1: password_env: give password_file or`},
+		{sqlSink + influxSink, `: sink 2: database: give database`},
+		{sqlSink + bucket + "schema = \"x\"", `: sink 2: schema: "x" is not known; write "acctd" or "slurm"`},
+		{bucket + "name = \"../x\"", `: sink 1: name: `},
+		{bucket + "password_file = \"p\"", `: sink 1: username: a password needs`},
+		{bucket + "ca_file = \"ca.pem\"", `: sink 1: ca_file: `},
+		{strings.Replace(sqlSink, "2@", "2%@", 1), `: sink 1: url: write a URL`},
+		{strings.Replace(sqlSink, "hunter2", "1/hunter2", 1), `: sink 1: url: a password in a URL must be percent-encoded`},
+		{strings.Replace(bucket, "8086", "8086?p=hunter2", 1), `: sink 1: url: give the server's address alone`},
 	} {
-		_, err := parse("a.toml", []byte(text))
-		if err == nil || !strings.HasPrefix(err.Error(), "a.toml "+want) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%q\ngot  %v\nwant a.toml %s", text, err, want)
+		_, err := parse("a.toml", []byte(c.text))
+		if err == nil || !strings.HasPrefix(err.Error(), "a.toml"+c.want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%.200q\ngot  %v\nwant a.toml%s", c.text, err, c.want)
+		}
+	}
+}
+
+// A row of sinkTypes names its keys as text, so the compiler cannot check them.
+func TestSinkTypesAgreeWithTheKeys(t *testing.T) {
+	known := knownKeys()
+	for _, row := range sinkTypes() {
+		if len(row.schemes) == 0 || row.exampleURL == "" || row.takes == nil || row.open == nil {
+			t.Errorf("type %s needs schemes, exampleURL, takes and open", row.name)
+		}
+		keys := slices.Clone(row.keys)
+		for _, secret := range row.secrets {
+			keys = append(keys, secret+fileSuffix, secret+envSuffix)
+		}
+		for _, key := range keys {
+			if known["sink."+key] == nil {
+				t.Errorf("type %s has the key %s; add a field for it to Sink", row.name, key)
+			}
+		}
+	}
+	for name := range known {
+		key, ofSink := strings.CutPrefix(name, "sink.")
+		if ofSink && len(typeNames(func(row sinkType) bool { return row.has(key) })) == 0 {
+			t.Errorf("no type has the key %s; add it to a row of sinkTypes", key)
 		}
 	}
 }
 
 func TestWhichFileIsRead(t *testing.T) {
 	dir := t.TempDir()
-	own, site, absent := write(t, dir, "own", `node = "own"`), write(t, dir, "site", `node = "site"`), filepath.Join(dir, "absent")
+	own := write(t, dir, "own", `node = "own"`)
+	site := write(t, dir, "site", `node = "site"`)
+	absent := filepath.Join(dir, "absent")
 	for _, c := range [][3]string{{own, site, own}, {absent, site, site}, {"", site, site}, {absent, absent, ""}} {
 		if got, err := loadDefault(c[0], c[1], false); err != nil || got.Path != c[2] {
 			t.Errorf("%q: read %q, %v", c, got.Path, err)
 		}
 	}
-	for path, want := range map[string]string{absent: "no such file", dir: "is a directory", "/dev/zero": "larger than 1.0 MiB"} {
+	for path, want := range map[string]string{
+		absent: "no such file", dir: "is a directory", "/dev/zero": "larger than 1.0 MiB",
+	} {
 		if _, err := Load(path); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
 			t.Errorf("%s: got %v", path, err)
 		}
@@ -147,18 +219,23 @@ func TestSecrets(t *testing.T) {
 		{TokenEnv: "ACCTD_TEST_SECRET"},
 		{TokenFile: write(t, dir, "plain", "hunter 2\n")},
 		{TokenFile: write(t, dir, "windows", "\uFEFFhunter 2\r\n")},
+		{TokenFile: write(t, dir, "PowerShell", utf16(unicode.LittleEndian, unicode.UseBOM, "hunter 2\r\n"))},
 	} {
-		if token, err := sink.Token(); token != "hunter 2" || err != nil {
-			t.Errorf("%+v: got %q, %v", sink, token, err)
+		sink.Type = "influx"
+		if secrets, err := sink.ReadSecrets(); secrets["token"] != "hunter 2" || err != nil {
+			t.Errorf("%+v: got %q, %v", sink, secrets, err)
 		}
 	}
 	for _, sink := range []Sink{
 		{PasswordEnv: "hunter2"}, // the secret where its name belongs
 		{PasswordFile: write(t, dir, "empty", "\n")},
 		{PasswordFile: write(t, dir, "two", "user\nhunter2\n")},
+		{PasswordFile: write(t, dir, "no mark", utf16(unicode.LittleEndian, unicode.IgnoreBOM, "hunter2"))},
 		{PasswordFile: filepath.Join(dir, "absent")},
 	} {
-		if _, err := sink.Password(); err == nil || strings.Contains(err.Error(), "hunter") || !strings.Contains(err.Error(), "password_") {
+		sink.Type = SQL
+		_, err := sink.ReadSecrets()
+		if err == nil || strings.Contains(err.Error(), "hunter") || !strings.Contains(err.Error(), "password_") {
 			t.Errorf("%+v: got %v", sink, err)
 		}
 	}
@@ -167,9 +244,9 @@ func TestSecrets(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(clean))
 	f.Add([]byte("sink = [{type = 'sql', url = 'mysql://a/b'}]\n[a.b]\nc.d = 1"))
-	located := regexp.MustCompile(`^a\.toml line [1-9][0-9]*: [^\n]+$`)
+	oneLine := regexp.MustCompile(`^a\.toml( line [1-9][0-9]*)?: [^\n]+$`)
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if _, err := parse("a.toml", text); err != nil && !located.MatchString(err.Error()) {
+		if _, err := parse("a.toml", text); err != nil && !oneLine.MatchString(err.Error()) {
 			t.Errorf("%q: %v", text, err)
 		}
 	})

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/acctd/acctd/internal/base/units"
@@ -16,7 +14,7 @@ import (
 // DefaultSocket is where the daemon listens unless it is told otherwise.
 const DefaultSocket = "/run/acctd/acctd.sock"
 
-// Daemon is the keys of acctd serve.
+// Daemon holds the keys of acctd serve.
 type Daemon struct {
 	Interval Duration `toml:"interval"`
 	Peak     string   `toml:"peak"` // auto, exact or estimate
@@ -48,38 +46,28 @@ func daemonDefaults() Daemon {
 // Level returns LogLevel as slog knows it.
 func (d *Daemon) Level() slog.Level {
 	var level slog.Level
-	_ = level.UnmarshalText([]byte(d.LogLevel)) // check has passed it
+	_ = level.UnmarshalText([]byte(d.LogLevel)) // check has refused any other word
 	return level
 }
 
 func (d *Daemon) check(dir string) error {
-	resolve(dir, &d.LogFile)
+	d.LogFile = absolute(dir, d.LogFile)
 	for _, key := range []struct {
-		name  string
-		fault error
+		name string
+		err  error
 	}{
 		{"interval", units.CheckInterval(d.Interval.Duration)},
-		{"peak", chooseWord(&d.Peak, "auto", "exact", "estimate")},
-		{"log_level", chooseWord(&d.LogLevel, "debug", "info", "warn", "error")},
-		{"log_format", chooseWord(&d.LogFormat, "text", "json")},
+		{"peak", choose(&d.Peak, "auto", "exact", "estimate")},
+		{"log_level", choose(&d.LogLevel, "debug", "info", "warn", "error")},
+		{"log_format", choose(&d.LogFormat, "text", "json")},
 		{"max_connections_per_user", checkPositive(d.MaxConnectionsPerUser)},
 		{"max_tasks_per_user", checkPositive(d.MaxTasksPerUser)},
 		{"metrics_address", checkListenAddress(d.MetricsAddress)},
 	} {
-		if key.fault != nil {
-			return at(key.name, key.fault)
+		if key.err != nil {
+			return fmt.Errorf("%s: %w", key.name, key.err)
 		}
 	}
-	return nil
-}
-
-// chooseWord checks that word is one of the choices, in any letter case, and makes it lower case.
-func chooseWord(word *string, choices ...string) error {
-	lower := strings.ToLower(strings.TrimSpace(*word))
-	if !slices.Contains(choices, lower) {
-		return fmt.Errorf("%.40q is not one of %s", *word, strings.Join(choices, ", "))
-	}
-	*word = lower
 	return nil
 }
 

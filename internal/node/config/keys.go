@@ -1,126 +1,112 @@
 package config
 
 import (
-	"bytes"
-	"cmp"
+	"encoding"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/pelletier/go-toml/v2/unstable"
 )
 
 // maxKeys is far above any real file. The decoder's time grows with the square of unknown keys.
 const maxKeys = 2000
 
-// key is a key or a table in a file.
-type key struct {
-	name   string // as for [at], in lower case
-	line   int
-	offset int // of the line
+// givenKey is a key or a table that a file has.
+type givenKey struct {
+	name  string // in lower case, such as "node" or "sink.url"
+	value any
 }
 
-type keyList []key
-
-// listKeys returns the keys up to the first error of syntax. The decoder ignores letter case but
-// would let one spelling silently replace another, so that is refused here.
-func listKeys(text []byte) (keyList, error) {
-	var (
-		keys   keyList
-		parser unstable.Parser
-		table  string
-	)
-	counts, spellings := map[string]int{}, map[string]string{}
-	for parser.Reset(text); parser.NextExpression(); {
-		node := parser.Expression()
-		var (
-			parts []string
-			first unstable.Range
-		)
-		for part := node.Key(); part.Next(); {
-			parts, first = append(parts, string(part.Node().Data)), cmp.Or(first, part.Node().Raw)
+// listKeys returns the keys of a table and of the tables in it. The decoder ignores letter case, and
+// would let one spelling of a key silently replace another, so that is refused here.
+func listKeys(table map[string]any, prefix string) ([]givenKey, error) {
+	var keys []givenKey
+	spellings := map[string]string{}
+	for _, spelling := range slices.Sorted(maps.Keys(table)) {
+		name := prefix + strings.ToLower(spelling)
+		if other, seen := spellings[name]; seen {
+			return nil, fmt.Errorf("%.80q and %.80q are the same key; spell it one way", prefix+other, prefix+spelling)
 		}
-		offset := bytes.LastIndexByte(text[:first.Offset], '\n') + 1
-		line, spelling := 1+bytes.Count(text[:offset], []byte("\n")), strings.Join(parts, ".")
-		name := strings.ToLower(spelling)
-		if node.Kind == unstable.KeyValue {
-			name = table + name
+		spellings[name] = spelling
+		keys = append(keys, givenKey{name, table[spelling]})
+		values, isArray := table[spelling].([]any)
+		if !isArray {
+			values = []any{table[spelling]}
 		}
-		if earlier := cmp.Or(spellings[name], spelling); earlier != spelling {
-			return nil, fault(line, withoutIndex(name), fmt.Sprintf("already given as %.80q; spell it the same way", earlier))
-		}
-		if spellings[name] = spelling; len(keys) == maxKeys {
-			return nil, fault(line, "", fmt.Sprintf("a file can have at most %d keys", maxKeys))
-		}
-		if node.Kind != unstable.KeyValue {
-			if node.Kind == unstable.ArrayTable || name == "sink" { // the decoder takes a lone [sink] as [[sink]]
-				counts[name]++
-				name += "." + strconv.Itoa(counts[name]-1)
+		for _, value := range values {
+			if inner, isTable := value.(map[string]any); isTable && prefix == "" { // no known key lies deeper
+				innerKeys, err := listKeys(inner, name+".")
+				if err != nil {
+					return nil, err
+				}
+				keys = append(keys, innerKeys...)
 			}
-			table = name + "."
 		}
-		keys = append(keys, key{name, line, offset})
 	}
 	return keys, nil
 }
 
-// line returns the line of a key, or else that of the table in which it is missing.
-func (keys keyList) line(name string) int {
-	for ; name != ""; name = name[:max(strings.LastIndexByte(name, '.'), 0)] {
-		if i := slices.IndexFunc(keys, func(k key) bool { return k.name == name }); i >= 0 {
-			return keys[i].line
+// tryUnmarshalText returns the error of the key's field, if that is read from text and refuses the value.
+func (k givenKey) tryUnmarshalText() error {
+	if field, known := knownKeys()[k.name]; known {
+		if target, ok := reflect.New(field).Interface().(encoding.TextUnmarshaler); ok {
+			return target.UnmarshalText(fmt.Append(nil, k.value))
 		}
 	}
-	return 1
+	return nil
 }
 
-// withoutIndex turns "sink.0.url" into "sink.url".
-func withoutIndex(name string) string {
-	return strings.Join(slices.DeleteFunc(strings.Split(name, "."), func(part string) bool {
-		_, err := strconv.Atoi(part)
-		return err == nil
-	}), ".")
-}
-
-// knownKeys returns the names of the keys and tables of a struct.
-func knownKeys(table reflect.Type, prefix string) (names []string) {
-	for _, field := range reflect.VisibleFields(table) {
-		name := field.Tag.Get("toml")
-		if name == "" || name == "-" {
-			continue
-		}
-		names = append(names, prefix+name)
-		if field.Type.Kind() == reflect.Slice {
-			field.Type = field.Type.Elem()
-		}
-		if field.Type.Kind() == reflect.Struct {
-			names = append(names, knownKeys(field.Type, prefix+name+".")...)
+// knownKeys returns the type of each key that a file may have, by names such as "node" and "sink.url".
+func knownKeys() map[string]reflect.Type {
+	known := map[string]reflect.Type{}
+	for prefix, table := range map[string]reflect.Type{"": reflect.TypeFor[Config](), "sink.": reflect.TypeFor[Sink]()} {
+		for _, field := range reflect.VisibleFields(table) {
+			if name := field.Tag.Get("toml"); name != "" && name != "-" {
+				known[prefix+name] = field.Type
+			}
 		}
 	}
-	return names
+	return known
+}
+
+// adviseValue says what to write for a key whose value the decoder refused with err.
+func adviseValue(name string, err error) string {
+	switch knownKeys()[name] {
+	case reflect.TypeFor[string]():
+		return "write text in quotes"
+	case reflect.TypeFor[bool](), reflect.TypeFor[*bool]():
+		return "write true or false, without quotes"
+	case reflect.TypeFor[int]():
+		return "write a whole number, without quotes"
+	case reflect.TypeFor[[]Sink]():
+		return "start each sink with the line [[sink]]"
+	}
+	return strings.TrimPrefix(err.Error(), "toml: ") // a Duration or a Size says what it wants
 }
 
 // suggest returns what to say after an unknown key, if anything.
 func suggest(name string) string {
-	if secret := strings.TrimPrefix(name, "sink."); secret == "token" || secret == "password" {
+	known := knownKeys()
+	if secret := strings.TrimPrefix(name, "sink."); known["sink."+secret+envSuffix] != nil {
 		return fmt.Sprintf("; secrets go in %[1]s_file or %[1]s_env", secret)
 	}
-	known := knownKeys(reflect.TypeFor[Config](), "")
-	if _, inner, _ := strings.Cut(name, "."); slices.Contains(known, inner) {
+	if _, inner, _ := strings.Cut(name, "."); known[inner] != nil {
 		return "; move it above the first [table]"
 	}
-	for _, candidate := range known {
-		if _, inner, _ := strings.Cut(candidate, "."); inner == name || alike(candidate, name) {
+	if known["sink."+name] != nil {
+		return fmt.Sprintf("; did you mean %q?", "sink."+name)
+	}
+	for _, candidate := range slices.Sorted(maps.Keys(known)) {
+		if isMistypingOf(name, candidate) {
 			return fmt.Sprintf("; did you mean %q?", candidate)
 		}
 	}
 	return ""
 }
 
-// alike reports whether two names differ in one short stretch only, as after a slip of the hand.
-func alike(a, b string) bool {
+// isMistypingOf reports whether two names differ only in one stretch of at most two letters.
+func isMistypingOf(a, b string) bool {
 	for a != "" && b != "" && a[0] == b[0] {
 		a, b = a[1:], b[1:]
 	}

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// asUser runs f without root's right to pass over file modes.
+// asUser runs f without root's right to ignore file modes.
 func asUser(t *testing.T, f func()) {
 	t.Helper()
 	done := make(chan struct{})
@@ -34,7 +34,7 @@ func forbid(t *testing.T, path string) string {
 	return path
 }
 
-func TestUsersPassOverWhatOnlyTheDaemonCanUse(t *testing.T) {
+func TestWhatOnlyTheDaemonCanUseIsWithheld(t *testing.T) {
 	dir := t.TempDir()
 	forbid(t, write(t, dir, "secret", "s"))
 	site := write(t, dir, "site", "cluster = 'alpha'\nstate_dir = '"+forbid(t, t.TempDir())+"/acctd'\n"+
@@ -45,13 +45,14 @@ func TestUsersPassOverWhatOnlyTheDaemonCanUse(t *testing.T) {
 	closed := forbid(t, write(t, dir, "closed", "cluster = 'alpha'"))
 	asUser(t, func() {
 		c, err := loadDefault("", site, false)
-		if err != nil || c.Cluster != "alpha" || c.StateDir != "" || len(c.Sinks) != 1 || c.Sinks[0].Database != "open" || len(c.Withheld) != 4 {
+		if err != nil || c.Cluster != "alpha" || c.StateDir != "" ||
+			len(c.Sinks) != 1 || c.Sinks[0].Database != "open" || len(c.Withheld) != 4 {
 			t.Errorf("a user got %+v, %v", c, err)
 		}
 		if c, err := loadDefault("", closed, false); err != nil || c.Cluster != "local" || len(c.Withheld) != 1 {
 			t.Errorf("from a closed file a user got %+v, %v", c, err)
 		}
-		// Root, and whoever names the file, must hear of a fault instead.
+		// Root, and whoever names the file, must get everything or an error.
 		if c, err := loadDefault("", site, true); err != nil || len(c.Sinks) != 4 || c.StateDir == "" {
 			t.Errorf("root got %+v, %v", c, err)
 		}

@@ -2,6 +2,8 @@ package config
 
 import (
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,12 +15,15 @@ type Duration struct{ time.Duration }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Duration) UnmarshalText(text []byte) error {
-	span, scale := strings.ToLower(strings.TrimSpace(string(text))), time.Duration(1)
-	if days, is := strings.CutSuffix(span, "d"); is && !strings.ContainsAny(days, "hmsun") {
-		span, scale = days+"h", 24
+	span := strings.ToLower(strings.TrimSpace(string(text)))
+	scale := time.Duration(1)
+	// Go knows no days, so a number of days with no other unit is read as hours, and multiplied.
+	if days, ok := strings.CutSuffix(span, "d"); ok && !strings.ContainsAny(days, "hmsun") {
+		span = days + "h"
+		scale = 24
 	}
 	value, err := time.ParseDuration(span)
-	if err != nil || value < 0 || value > (1<<63-1)/scale {
+	if err != nil || value < 0 || value > math.MaxInt64/scale {
 		return fmt.Errorf(`%.40q is not a span of time; write a number and ms, s, m, h or d, such as "30s"`, text)
 	}
 	d.Duration = value * scale
@@ -33,3 +38,26 @@ func (s *Size) UnmarshalText(text []byte) (err error) {
 	s.Bytes, err = units.ParseSize(string(text))
 	return err
 }
+
+// choose checks that a value is one of the choices, in any letter case, and makes it lower case.
+func choose(value *string, choices ...string) error {
+	lower := strings.ToLower(strings.TrimSpace(*value))
+	switch {
+	case lower == "":
+		return fmt.Errorf("missing; write %s", quoteChoices(choices))
+	case !slices.Contains(choices, lower):
+		return fmt.Errorf("%.40q is not known; write %s", *value, quoteChoices(choices))
+	}
+	*value = lower
+	return nil
+}
+
+// chooseOrDefault is [choose] for a key whose default is the first choice.
+func chooseOrDefault(value *string, choices ...string) error {
+	if strings.TrimSpace(*value) == "" {
+		*value = choices[0]
+	}
+	return choose(value, choices...)
+}
+
+func quoteChoices(choices []string) string { return `"` + strings.Join(choices, `" or "`) + `"` }

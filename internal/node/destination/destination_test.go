@@ -14,11 +14,14 @@ import (
 	"github.com/acctd/acctd/sinks"
 )
 
-// load returns the sinks of a configuration, beside which lies a file "secret".
+// load returns the sinks of a configuration that has a file named "secret" in its directory.
 func load(t *testing.T, text, secret string) []config.Sink {
 	t.Helper()
 	dir := t.TempDir()
-	err := errors.Join(os.WriteFile(filepath.Join(dir, "acctd.toml"), []byte(text), 0o600), os.WriteFile(filepath.Join(dir, "secret"), []byte(secret), 0o600))
+	err := errors.Join(
+		os.WriteFile(filepath.Join(dir, "acctd.toml"), []byte(text), 0o600),
+		os.WriteFile(filepath.Join(dir, "secret"), []byte(secret), 0o600),
+	)
 	c, loadErr := config.Load(filepath.Join(dir, "acctd.toml"))
 	if err != nil || loadErr != nil {
 		t.Fatal(err, loadErr)
@@ -34,7 +37,8 @@ func TestAServerThatRepeatsSecretsShowsNone(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, password, _ := r.BasicAuth()
 		header := r.Header.Get("Authorization")
-		http.Error(w, strings.Repeat(fmt.Sprintf("%s %q %s\n\x1b[2J", header, password, password), 50), http.StatusUnauthorized)
+		echo := fmt.Sprintf("%s %q %s\n\x1b[2J", header, password, password)
+		http.Error(w, strings.Repeat(echo, 50), http.StatusUnauthorized)
 	}))
 	defer server.Close()
 	t.Setenv("ACCTD_TEST_SECRET", `hun"ter 2`)
@@ -78,16 +82,25 @@ func TestANewSecretNeedsNoRestart(t *testing.T) {
 
 func TestTakesAgreesWithTheBackend(t *testing.T) {
 	const nowhere = "http://127.0.0.1:1" // never contacted
-	for _, table := range load(t, influxSink(nowhere, "")+influxSink(nowhere, "schema = 'slurm'")+"[[sink]]\ntype = 'sql'\nurl = 'mysql://u@127.0.0.1:1/db'", "") {
-		l := lazy{table: table}
+	const sqlSink = "[[sink]]\ntype = 'sql'\nurl = 'mysql://u@127.0.0.1:1/db'"
+	for _, table := range load(t, influxSink(nowhere, "")+influxSink(nowhere, "schema = 'slurm'")+sqlSink, "") {
+		l := lazySink{table: table}
 		if sink, err := l.open(); err != nil || sink.Takes() != l.Takes() {
 			t.Errorf("%+v: %v", table, err)
 		}
 	}
 }
 
-func TestHidingKeepsARejection(t *testing.T) {
-	if err := (secrets{"x"}).hide(fmt.Errorf("mysql://db/a: x: %w", sinks.ErrRejected)); !errors.Is(err, sinks.ErrRejected) || err.Error() != "***: rejected" {
+func TestRedactionKeepsARejection(t *testing.T) {
+	err := redactor{"x"}.redact(fmt.Errorf("mysql://db/a: x: %w", sinks.ErrRejected))
+	if !errors.Is(err, sinks.ErrRejected) || err.Error() != "***: rejected" {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSecretsInAnSQLURLAreRedacted(t *testing.T) {
+	table := load(t, "[[sink]]\ntype = 'sql'\nurl = 'postgres://u:one@db/acct?password=two&sslpassword=three'", "")[0]
+	if err := newRedactor(table, nil).redact(errors.New("one two three four")); err.Error() != "*** *** *** four" {
 		t.Errorf("got %v", err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -27,11 +28,20 @@ func TestTheExample(t *testing.T) {
 		t.Errorf("as shipped it gives %+v", got)
 	}
 	got := mustParse(t, regexp.MustCompile(`(?m)^#(\S)`).ReplaceAllString(text, "$1"))
-	if len(got.Sinks) != 3 {
-		t.Errorf("it has the sinks %+v", got.Sinks)
+	if want := strings.Count(text, "\n#[[sink]]"); len(got.Sinks) != want {
+		t.Errorf("it has the sinks %+v, want %d", got.Sinks, want)
+	}
+	for _, row := range sinkTypes() {
+		if !slices.ContainsFunc(got.Sinks, func(s Sink) bool { return s.Type == row.name }) {
+			t.Errorf("packaging/acctd.toml has no sink of type %s", row.name)
+		}
 	}
 	// These have no default that a file could spell.
-	got.Sinks, got.Node, got.StateDir, got.Socket, got.LogFile, got.OperatorGroup, got.MetricsAddress = nil, want.Node, "", "", "", "", ""
+	got.Sinks = nil
+	got.Node = want.Node
+	for _, key := range []*string{&got.StateDir, &got.Socket, &got.LogFile, &got.OperatorGroup, &got.MetricsAddress} {
+		*key = ""
+	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("it shows the defaults as %+v, but they are %+v", got, want)
 	}
@@ -39,7 +49,7 @@ func TestTheExample(t *testing.T) {
 
 func TestEveryKeyIsInTheManual(t *testing.T) {
 	manual := readSource(t, "docs/reference/config.md")
-	for _, name := range knownKeys(reflect.TypeFor[Config](), "") {
+	for name := range knownKeys() {
 		if name != "sink" && !strings.Contains(manual, "`"+strings.TrimPrefix(name, "sink.")+"`") {
 			t.Errorf("docs/reference/config.md lacks %s", name)
 		}
