@@ -171,7 +171,7 @@ func TestErrorsSayWhereTheFaultIs(t *testing.T) {
 // A row of sinkTypes names its keys as text, so the compiler cannot check them.
 func TestSinkTypesAgreeWithTheKeys(t *testing.T) {
 	known := knownKeys()
-	for _, row := range sinkTypes() {
+	for _, row := range sinkTypes {
 		if len(row.schemes) == 0 || row.exampleURL == "" || row.takes == nil || row.open == nil {
 			t.Errorf("type %s needs schemes, exampleURL, takes and open", row.name)
 		}

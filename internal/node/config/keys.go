@@ -14,33 +14,33 @@ const maxKeys = 2000
 
 // givenKey is a key or a table that a file has.
 type givenKey struct {
-	name  string // in lower case, such as "node" or "sink.url"
-	value any
+	prefix string // such as "sink."; empty at the top of the file
+	name   string // in lower case
+	value  any
 }
 
-// listKeys returns the keys of a table and of the tables in it. The decoder ignores letter case, and
+// appendKeys appends the keys of a table and of the tables in it. The decoder ignores letter case, and
 // would let one spelling of a key silently replace another, so that is refused here.
-func listKeys(table map[string]any, prefix string) ([]givenKey, error) {
-	var keys []givenKey
+func appendKeys(keys []givenKey, table map[string]any, prefix string) ([]givenKey, error) {
 	spellings := map[string]string{}
-	for _, spelling := range slices.Sorted(maps.Keys(table)) {
-		name := prefix + strings.ToLower(spelling)
+	for spelling, value := range table {
+		name := strings.ToLower(spelling)
 		if other, seen := spellings[name]; seen {
-			return nil, fmt.Errorf("%.80q and %.80q are the same key; spell it one way", prefix+other, prefix+spelling)
+			return nil, fmt.Errorf("%.80q and %.80q are the same key; spell it one way",
+				prefix+min(other, spelling), prefix+max(other, spelling))
 		}
 		spellings[name] = spelling
-		keys = append(keys, givenKey{name, table[spelling]})
-		values, isArray := table[spelling].([]any)
+		keys = append(keys, givenKey{prefix, name, value})
+		elements, isArray := value.([]any)
 		if !isArray {
-			values = []any{table[spelling]}
+			elements = []any{value}
 		}
-		for _, value := range values {
-			if inner, isTable := value.(map[string]any); isTable && prefix == "" { // no known key lies deeper
-				innerKeys, err := listKeys(inner, name+".")
-				if err != nil {
+		for _, element := range elements {
+			if inner, isTable := element.(map[string]any); isTable {
+				var err error
+				if keys, err = appendKeys(keys, inner, name+"."); err != nil {
 					return nil, err
 				}
-				keys = append(keys, innerKeys...)
 			}
 		}
 	}
@@ -48,8 +48,8 @@ func listKeys(table map[string]any, prefix string) ([]givenKey, error) {
 }
 
 // tryUnmarshalText returns the error of the key's field, if that is read from text and refuses the value.
-func (k givenKey) tryUnmarshalText() error {
-	if field, known := knownKeys()[k.name]; known {
+func (k givenKey) tryUnmarshalText(known map[string]reflect.Type) error {
+	if field, ok := known[k.prefix+k.name]; ok {
 		if target, ok := reflect.New(field).Interface().(encoding.TextUnmarshaler); ok {
 			return target.UnmarshalText(fmt.Append(nil, k.value))
 		}

@@ -31,7 +31,7 @@ func TestTheExample(t *testing.T) {
 	if want := strings.Count(text, "\n#[[sink]]"); len(got.Sinks) != want {
 		t.Errorf("it has the sinks %+v, want %d", got.Sinks, want)
 	}
-	for _, row := range sinkTypes() {
+	for _, row := range sinkTypes {
 		if !slices.ContainsFunc(got.Sinks, func(s Sink) bool { return s.Type == row.name }) {
 			t.Errorf("packaging/acctd.toml has no sink of type %s", row.name)
 		}

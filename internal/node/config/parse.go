@@ -42,12 +42,12 @@ func decode(text []byte) (Config, error) {
 	if err := checkUTF8(text); err != nil {
 		return Config{}, err
 	}
-	// Only a map shows how the keys are spelled. See [listKeys].
+	// Only a map shows how the keys are spelled. See [appendKeys].
 	var document map[string]any
 	if err := toml.Unmarshal(text, &document); err != nil {
 		return Config{}, syntaxError(err)
 	}
-	keys, err := listKeys(document, "")
+	keys, err := appendKeys(nil, document, "")
 	if err != nil {
 		return Config{}, err
 	}
@@ -100,9 +100,10 @@ func keyError(err error, keys []givenKey) error {
 		return lineError{line, fmt.Sprintf("%.80s: %s", name, adviseValue(name, err))}
 	}
 	// The decoder gives neither line nor key when a Duration or a Size refuses a bare number.
+	known := knownKeys()
 	for _, key := range keys {
-		if err := key.tryUnmarshalText(); err != nil {
-			return fmt.Errorf("%s: %w", key.name, err)
+		if err := key.tryUnmarshalText(known); err != nil {
+			return fmt.Errorf("%s%s: %w", key.prefix, key.name, err)
 		}
 	}
 	return err

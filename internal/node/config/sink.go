@@ -58,15 +58,15 @@ func (s Sink) Takes() sinks.Content { return s.sinkType().takes(s) }
 func (s Sink) Open(secrets Secrets) (sinks.Sink, error) { return s.sinkType().open(s, secrets) }
 
 func (s Sink) sinkType() sinkType {
-	types := sinkTypes()
-	return types[slices.IndexFunc(types, func(t sinkType) bool { return t.name == s.Type })]
+	return sinkTypes[slices.IndexFunc(sinkTypes, func(t sinkType) bool { return t.name == s.Type })]
 }
 
 // givenKeys yields the name and the field of each key that has a value.
 func (s *Sink) givenKeys() iter.Seq2[string, reflect.Value] {
 	return func(yield func(string, reflect.Value) bool) {
-		for field, value := range reflect.ValueOf(s).Elem().Fields() {
-			if !value.IsZero() && !yield(field.Tag.Get("toml"), value) {
+		table := reflect.ValueOf(s).Elem()
+		for i := range table.NumField() {
+			if value := table.Field(i); !value.IsZero() && !yield(table.Type().Field(i).Tag.Get("toml"), value) {
 				return
 			}
 		}
@@ -174,7 +174,7 @@ func (t sinkType) refuseKey(key string) error {
 // typeNames returns the names of the sink types that match.
 func typeNames(matches func(sinkType) bool) []string {
 	var names []string
-	for _, t := range sinkTypes() {
+	for _, t := range sinkTypes {
 		if matches(t) {
 			names = append(names, t.name)
 		}

@@ -37,32 +37,30 @@ type sinkType struct {
 }
 
 // sinkTypes declares every type of sink once. docs/internals/extending.md says how to add one.
-func sinkTypes() []sinkType {
-	return []sinkType{
-		{
-			name:       SQL,
-			schemes:    []string{"postgres", "postgresql", "mysql", "mariadb"},
-			exampleURL: "postgres://acctd@db/acct or mysql://acctd@db/acct",
-			secrets:    []string{"password"},
-			urlSecrets: []string{"password", "sslpassword"},
-			urlFiles:   []string{"passfile", "sslkey", "sslcert", "sslrootcert", "ssl-ca"},
-			keysAdvice: "an SQL sink has its user, database and TLS settings in the url",
-			identity:   sqlIdentity,
-			takes:      func(Sink) sinks.Content { return sinks.Records },
-			open:       openSQL,
+var sinkTypes = []sinkType{
+	{
+		name:       SQL,
+		schemes:    []string{"postgres", "postgresql", "mysql", "mariadb"},
+		exampleURL: "postgres://acctd@db/acct or mysql://acctd@db/acct",
+		secrets:    []string{"password"},
+		urlSecrets: []string{"password", "sslpassword"},
+		urlFiles:   []string{"passfile", "sslkey", "sslcert", "sslrootcert", "ssl-ca"},
+		keysAdvice: "an SQL sink has its user, database and TLS settings in the url",
+		identity:   sqlIdentity,
+		takes:      func(Sink) sinks.Content { return sinks.Records },
+		open:       openSQL,
+	},
+	{
+		name:       "influx",
+		schemes:    []string{"http", "https"},
+		exampleURL: influxExampleURL,
+		keys: []string{
+			"database", "retention_policy", "username", "org", "bucket", "ca_file", "gzip", "schema", "points",
 		},
-		{
-			name:       "influx",
-			schemes:    []string{"http", "https"},
-			exampleURL: influxExampleURL,
-			keys: []string{
-				"database", "retention_policy", "username", "org", "bucket", "ca_file", "gzip", "schema", "points",
-			},
-			secrets:  []string{"password", "token"},
-			check:    checkInflux,
-			identity: influxIdentity,
-			takes:    influxTakes,
-			open:     openInflux,
-		},
-	}
+		secrets:  []string{"password", "token"},
+		check:    checkInflux,
+		identity: influxIdentity,
+		takes:    influxTakes,
+		open:     openInflux,
+	},
 }
