@@ -55,6 +55,6 @@ that is there already is left as it is. "-" is standard input. A row may have up
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&encoding, "encoding", "", "`name` of the files' encoding, if it is neither UTF-8 nor UTF-16")
+	cmd.Flags().StringVar(&encoding, "encoding", "", "`name` of the encoding of files with no byte order mark; UTF-8 by default")
 	return cmd
 }

@@ -11,41 +11,44 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// defaultRun groups the rows of a job that name no run, in whichever file they come.
+// defaultRun groups the rows of a job that name no run, even across files.
 const defaultRun = "import"
 
 // identify checks the keys from which a task's id is derived, and derives it.
 func (b *builder) identify(r *row) error {
 	task := &b.task
-	claimed := strings.ToLower(task.ID)
+	givenID := strings.ToLower(task.ID)
 	task.ID = task.TaskID(task.Rank, task.Start)
-	intact := claimed == task.ID
+	idMatches := givenID == task.ID
 	for _, id := range [...]struct{ key, value string }{
 		{"job", task.Job}, {"step", task.Step}, {"node", task.Node}, {"run", task.Run}, {"cluster", task.Cluster},
 	} {
 		if id.value == "" {
 			return fmt.Errorf("%s is empty", id.key)
 		}
-		if b.isCSV() && !intact && looksConverted(id.value) {
-			return fmt.Errorf("%s %.70q looks like an id that a spreadsheet turned into a number or date; %s", id.key, id.value, adviseText)
+		if b.isCSV() && !idMatches && looksConverted(id.value) {
+			return fmt.Errorf("%s %.70q looks like an id that a spreadsheet turned into a number or date; %s",
+				id.key, id.value, adviseText)
 		}
 		if err := record.CheckID(id.key, id.value); err != nil {
 			return err
 		}
 	}
-	launcher := b.cell(r, "rank").kind == null || intact || task.Origin == record.OriginExec
+	// A launcher has no rank. An empty cell means that only if the rest of the row agrees.
+	isLauncher := b.cell(r, "rank").kind == null || idMatches || task.Origin == record.OriginExec
 	switch {
 	case !task.Start.Known():
 		return errors.New("start is empty")
-	case !task.Rank.Known() && !launcher:
+	case !task.Rank.Known() && !isLauncher:
 		return errors.New("rank is empty")
 	case task.Rank.Or(0) > math.MaxInt32:
 		return fmt.Errorf("rank %s is above %d", task.Rank, math.MaxInt32)
 	case task.Attempt < 1:
 		return errors.New("attempt counts from 1")
-	case !intact && b.idIsChecksum(r, claimed):
-		return errors.New("id does not match the row's job, run, step, rank, node and start: a spreadsheet may have dropped " +
-			"leading zeros or milliseconds; " + adviseText + ", or delete the id column if the change is meant")
+	case !idMatches && b.idIsChecksum(r, givenID):
+		return errors.New("id does not match the row's job, run, step, rank, node and start: " +
+			"a spreadsheet may have dropped leading zeros or milliseconds; " + adviseText +
+			", or delete the id column if the change is meant")
 	}
 	return nil
 }
@@ -55,8 +58,9 @@ const adviseText = "export it again and load the columns as text"
 // idIsChecksum reports whether a row came from acctd with all that its id is derived from. The id
 // then exposes damage that nothing else can, such as job 007 saved as 7.
 func (b *builder) idIsChecksum(r *row, id string) bool {
-	return b.isCSV() && len(id) == len(b.task.ID) && strings.Trim(id, digits+"abcdef") == "" &&
-		!slices.ContainsFunc([]string{"cluster", "run", "attempt", "uid", "origin"}, func(key string) bool { return !b.given(r, key) })
+	isOurs := len(id) == len(b.task.ID) && strings.Trim(id, digits+"abcdef") == ""
+	lacks := func(key string) bool { return !b.given(r, key) }
+	return b.isCSV() && isOurs && !slices.ContainsFunc([]string{"cluster", "run", "attempt", "uid", "origin"}, lacks)
 }
 
 // looksConverted reports whether an id has a form such as 1.23E+11, 42.0, 1-Mar or Mar-01.
@@ -68,14 +72,15 @@ func looksConverted(id string) bool {
 	if whole, fraction, found := strings.Cut(id, "."); found {
 		return allDigits(whole) && fraction != "" && strings.Trim(fraction, "0") == ""
 	}
-	return strings.Contains(id, "-") && slices.ContainsFunc([]string{"2-Jan", "Jan-06", "2-Jan-06"}, func(layout string) bool {
+	isDate := func(layout string) bool {
 		_, err := time.Parse(layout, id)
-		return err == nil && id != strings.ToLower(id)
-	})
+		return err == nil && id != strings.ToLower(id) // a spreadsheet gives the month a capital
+	}
+	return strings.Contains(id, "-") && slices.ContainsFunc([]string{"2-Jan", "Jan-06", "2-Jan-06"}, isDate)
 }
 
-// settleOutcome refuses what cannot be, and derives a state that is missing.
-func settleOutcome(o *record.Outcome) error {
+// completeOutcome refuses an outcome that contradicts itself, and derives a state that is missing.
+func completeOutcome(o *record.Outcome) error {
 	if o.Signal == record.Known(0) {
 		o.Signal = record.Int{}
 	}
@@ -91,7 +96,7 @@ func settleOutcome(o *record.Outcome) error {
 		return fmt.Errorf("exit_code %s and signal %s exclude each other", o.ExitCode, o.Signal)
 	case o.End.Known() && o.End.Time().Before(o.Start.Time()):
 		return fmt.Errorf("end %s is before start %s", o.End, o.Start)
-	case o.State != "":
+	case o.State != "": // the row's own state stands
 	case !o.Status().Known():
 		o.State = record.Unknown
 	case o.Status() == record.Known(0):
@@ -102,11 +107,13 @@ func settleOutcome(o *record.Outcome) error {
 	return nil
 }
 
-func settlePeak(p *record.Peak) error {
-	if low, high := p.MaxRSSLowBytes, p.MaxRSSHighBytes; low.Or(0) > high.Or(math.MaxInt64) {
+// completePeak refuses bounds in the wrong order, and gives an exact peak the bounds that it lacks.
+func completePeak(p *record.Peak) error {
+	low, high := p.MaxRSSLowBytes, p.MaxRSSHighBytes
+	if low.Or(0) > high.Or(math.MaxInt64) {
 		return fmt.Errorf("max_rss_low_bytes %s is above max_rss_high_bytes %s", low, high)
 	}
-	if p.MaxRSSSource == record.Exact && !p.MaxRSSLowBytes.Known() && !p.MaxRSSHighBytes.Known() {
+	if p.MaxRSSSource == record.Exact && !low.Known() && !high.Known() {
 		p.MaxRSSLowBytes, p.MaxRSSHighBytes = p.MaxRSSBytes, p.MaxRSSBytes
 	}
 	return nil

@@ -12,12 +12,16 @@ import (
 	"unicode/utf8"
 )
 
-// A line with this many of our keys is the header. Lines above it are a title or a "sep=" hint.
+// The first line with this many keys of a task is the header. Lines above it are a title or a "sep=" hint.
 const keysInHeader = 3
 
+var errUnknownFormat = errors.New("this is neither JSON Lines nor CSV under a header with job, step, rank, node " +
+	"and start; import reads what 'acctd tasks --json' and '--csv' write")
+
+// csvRows reads the rows below a header, whose separator and columns it finds by itself.
 type csvRows struct {
 	reader  *csv.Reader
-	budget  *io.LimitedReader // encoding/csv has no limit of its own
+	limit   *io.LimitedReader // encoding/csv has no limit of its own
 	skipped int               // lines above the header
 	header  []string
 	keys    []int // for each column; -1 if it is ignored
@@ -27,12 +31,12 @@ type csvRows struct {
 func newCSVRows(text *bufio.Reader, head []byte, b *builder) (*csvRows, error) {
 	offset, separator, found := findHeader(head, b)
 	if !found {
-		return nil, lineError{1, errors.New("this is neither JSON Lines nor CSV under a header with job, step, rank, node and start; " +
-			"import reads what 'acctd tasks --json' and '--csv' write")}
+		return nil, lineError{1, errUnknownFormat}
 	}
-	_, _ = text.Discard(offset) // they were peeked
-	c := &csvRows{budget: &io.LimitedReader{R: text}, skipped: bytes.Count(head[:offset], []byte("\n"))}
-	c.reader, b.separator = newCSVReader(c.budget, separator), separator
+	_, _ = text.Discard(offset) // these bytes are in the buffer, so it cannot fail
+	c := &csvRows{limit: &io.LimitedReader{R: text}, skipped: bytes.Count(head[:offset], []byte("\n"))}
+	c.reader = newCSVReader(c.limit, separator)
+	b.separator = separator
 	header, line, err := c.read()
 	if err == nil {
 		c.header = slices.Clone(header)
@@ -46,8 +50,10 @@ func newCSVRows(text *bufio.Reader, head []byte, b *builder) (*csvRows, error) {
 
 func newCSVReader(r io.Reader, separator rune) *csv.Reader {
 	reader := csv.NewReader(r)
-	reader.Comma, reader.FieldsPerRecord, reader.ReuseRecord = separator, -1, true
-	reader.TrimLeadingSpace = separator != '\t' // it would swallow empty cells
+	reader.Comma = separator
+	reader.FieldsPerRecord = -1
+	reader.ReuseRecord = true
+	reader.TrimLeadingSpace = separator != '\t' // with tabs, trimming would remove empty cells
 	return reader
 }
 
@@ -55,7 +61,8 @@ func findHeader(head []byte, b *builder) (offset int, separator rune, found bool
 	for line := range bytes.Lines(head) {
 		for _, separator := range ",;\t|" {
 			names, _ := newCSVReader(bytes.NewReader(line), separator).Read()
-			if len(slices.DeleteFunc(names, func(name string) bool { return b.keyOf(name) < 0 })) >= keysInHeader {
+			keys := slices.DeleteFunc(names, func(name string) bool { return b.keyOf(name) < 0 })
+			if len(keys) >= keysInHeader {
 				return offset, separator, true
 			}
 		}
@@ -88,7 +95,7 @@ func (c *csvRows) mapColumns(b *builder) error {
 
 // read returns the next record and the line at which it starts.
 func (c *csvRows) read() ([]string, int, error) {
-	c.budget.N = maxRowBytes
+	c.limit.N = maxRowBytes
 	cells, err := c.reader.Read()
 	line := c.line + 1
 	if syntax, isSyntax := errors.AsType[*csv.ParseError](err); isSyntax {
@@ -97,7 +104,7 @@ func (c *csvRows) read() ([]string, int, error) {
 		line, _ = c.reader.FieldPos(0)
 		c.line, _ = c.reader.FieldPos(len(cells) - 1)
 	}
-	if c.budget.N == 0 {
+	if c.limit.N == 0 {
 		err = errRowTooLong
 	}
 	return cells, c.skipped + line, err
@@ -112,7 +119,7 @@ func (c *csvRows) next(into *row) (int, error) {
 		if allBlank(cells) || c.repeatsHeader(cells) || (len(cells) == 1 && strings.HasPrefix(cells[0], "#")) {
 			continue
 		}
-		if len(cells) < c.named() || (len(cells) > len(c.header) && !allBlank(cells[len(c.header):])) {
+		if len(cells) < c.namedColumns() || (len(cells) > len(c.header) && !allBlank(cells[len(c.header):])) {
 			return line, fmt.Errorf("the row has %d cells, but the header has %d", len(cells), len(c.header))
 		}
 		for i, text := range cells[:min(len(cells), len(c.keys))] {
@@ -128,8 +135,8 @@ func (c *csvRows) next(into *row) (int, error) {
 	}
 }
 
-// named returns the number of columns up to the last that has a name.
-func (c *csvRows) named() int {
+// namedColumns returns the number of columns up to the last that has a name.
+func (c *csvRows) namedColumns() int {
 	n := len(c.header)
 	for isBlank(c.header[n-1]) {
 		n--
@@ -139,7 +146,8 @@ func (c *csvRows) named() int {
 
 // repeatsHeader is true where files were joined end to end.
 func (c *csvRows) repeatsHeader(cells []string) bool {
-	return slices.EqualFunc(cells, c.header, func(a, b string) bool { return strings.TrimPrefix(a, byteOrderMark) == b })
+	same := func(cell, name string) bool { return strings.TrimPrefix(cell, byteOrderMark) == name }
+	return slices.EqualFunc(cells, c.header, same)
 }
 
 // isBlank also allows the Ctrl-Z with which DOS tools end a file.

@@ -3,82 +3,167 @@
 package importer
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
+	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
-// The limits on input.
-const (
-	maxRowBytes  = 1 << 20
-	maxTextBytes = 128 << 10 // the most that Linux passes as one argument, such as --name
-	headBytes    = 64 << 10  // a CSV header is looked for in these
-)
-
-var errRowTooLong = fmt.Errorf("the row is longer than %d MiB; is a quote or brace left open?", maxRowBytes>>20)
-
-// Options is what a file cannot say for itself.
-type Options struct {
-	Cluster  string // for rows without one
-	UID      uint32 // for rows without one
-	Encoding string // of a file with no byte-order mark; UTF-8 if empty
+// Import is the import of some files into a store.
+type Import struct {
+	Options
+	Into    *store.Store
+	Visible store.Reader // all that listings show, which is more than Into holds
+	Stdin   io.Reader    // the file "-"
+	Stderr  io.Writer    // for progress and notices
 }
 
-// lineError is a fault in the row that starts at a line.
-type lineError struct {
-	line  int
-	cause error
+// input is a regular file, or the copy of a pipe, so reading it never waits for another process.
+type input struct {
+	name   string // safe to print
+	path   string
+	copied *os.File // the copy of a pipe
+	size   int64
 }
 
-func (e lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.cause) }
-func (e lineError) Unwrap() error { return e.cause }
-
-// rows reads one format.
-type rows interface {
-	// next fills in a row and returns its first line, or io.EOF.
-	next(*row) (line int, err error)
-}
-
-// errStopped means that the consumer of the tasks wanted no more.
-var errStopped = errors.New("stopped")
-
-// read yields the tasks in one file. It tells notice, if there is one, what it assumed or ignored.
-func read(file io.Reader, options Options, notice func(string), yield func(record.Task) bool) error {
-	text, head, err := decode(file, options.Encoding)
-	if err != nil {
-		return err
-	}
-	b := newBuilder(options, notice)
-	var source rows
-	switch start := bytes.TrimSpace(head); {
-	case len(start) == 0 || start[0] == '{' || start[0] == '[':
-		source = newJSONRows(text, b)
-	default:
-		if source, err = newCSVRows(text, head, b); err != nil {
-			return err
-		}
-	}
-	current := b.newRow()
-	for empty := true; ; empty = false {
-		clear(current.cells)
-		line, err := source.next(current)
-		if errors.Is(err, io.EOF) {
-			if empty {
-				b.notice("there are no tasks in it")
-			}
-			return nil
-		}
-		if err == nil {
-			err = b.build(current)
+// Run imports all the files or none.
+func (im Import) Run(ctx context.Context, paths []string) (store.Imported, error) {
+	var inputs []input
+	var total int64
+	for _, path := range paths {
+		in, err := im.prepare(path)
+		if in.copied != nil {
+			defer in.copied.Close()
 		}
 		if err != nil {
-			return lineError{line, err}
+			return store.Imported{}, in.wrap(err)
 		}
-		if !yield(b.task) {
-			return errStopped
+		inputs = append(inputs, in)
+		total += in.size
+	}
+	progress := newProgress(im.Stderr, "read", total)
+	defer progress.clear()
+	elsewhere := measuredTasks{reader: im.Visible}
+	var present int
+	count, err := im.Into.Import(ctx, func(yield func(record.Task, error) bool) {
+		for _, in := range inputs {
+			err := im.readTasks(in, progress, func(task record.Task) bool {
+				found, err := elsewhere.has(ctx, &task)
+				if found {
+					present++
+				}
+				return found || yield(task, err)
+			})
+			if errors.Is(err, errStopped) || (err != nil && !yield(record.Task{}, in.wrap(err))) {
+				return
+			}
+		}
+	})
+	count.Present += present
+	return count, err
+}
+
+// wrap puts the name of the file before an error, once.
+func (in input) wrap(err error) error {
+	if inPath, ok := errors.AsType[*os.PathError](err); ok && inPath.Path == in.path {
+		err = inPath.Err
+	}
+	return fmt.Errorf("%s: %w", in.name, err)
+}
+
+// prepare copies a pipe to disk: running jobs cannot commit during an import, and so must not wait
+// for whoever writes to the pipe. Checking the copy as it grows refuses a bad stream at once.
+func (im Import) prepare(path string) (input, error) {
+	in := input{name: "standard input", path: path}
+	source := im.Stdin
+	if path != "-" {
+		in.name = listing.Text(path)
+		file, err := os.Open(path)
+		if err != nil {
+			return in, err
+		}
+		defer file.Close()
+		info, err := file.Stat()
+		if err != nil {
+			return in, err
+		}
+		if info.Mode().IsRegular() {
+			in.size = info.Size()
+			return in, nil
+		}
+		source = file
+	}
+	var err error
+	if in.copied, err = os.CreateTemp(im.Into.Dir(), "import-"); err != nil {
+		return in, err
+	}
+	if err := os.Remove(in.copied.Name()); err != nil {
+		return in, err
+	}
+	progress := newProgress(im.Stderr, "received", 0)
+	defer progress.clear()
+	err = read(io.TeeReader(source, io.MultiWriter(in.copied, progress)), im.Options, nil, func(record.Task) bool {
+		progress.row()
+		return true
+	})
+	in.size = progress.read
+	return in, err
+}
+
+func (im Import) readTasks(in input, progress *progress, yield func(record.Task) bool) error {
+	var source io.Reader = io.NewSectionReader(in.copied, 0, in.size)
+	if in.copied == nil {
+		file, err := os.Open(in.path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		source = file
+	}
+	notice := func(text string) {
+		progress.clear()
+		fmt.Fprintf(im.Stderr, "acctd: %s: %s\n", in.name, text)
+	}
+	return read(io.TeeReader(source, progress), im.Options, notice, func(task record.Task) bool {
+		progress.row()
+		return yield(task)
+	})
+}
+
+// maxRemembered bounds the memory of [measuredTasks].
+const maxRemembered = 500_000
+
+// measuredTasks knows the tasks in other nodes' stores and the daemon's. To import one of those
+// would put a summed step row beside the measured one, and count the step twice.
+type measuredTasks struct {
+	reader     store.Reader
+	loadedJobs map[string]bool
+	isFinal    map[string]bool // by the id of a task of those jobs
+}
+
+// has reports whether the task is stored already, in a state that is no older than the imported one.
+func (m *measuredTasks) has(ctx context.Context, task *record.Task) (bool, error) {
+	if task.Origin == record.OriginImport {
+		return false, nil
+	}
+	if !m.loadedJobs[task.Job] {
+		if m.loadedJobs == nil || len(m.loadedJobs)+len(m.isFinal) > maxRemembered {
+			m.loadedJobs, m.isFinal = map[string]bool{}, map[string]bool{}
+		}
+		m.loadedJobs[task.Job] = true
+		query := record.Query{Jobs: []record.Selector{record.Selector(task.Job)}, Duplicates: true}
+		for other, err := range m.reader.Tasks(ctx, query) {
+			if err != nil {
+				return false, err
+			}
+			m.isFinal[other.ID] = other.State.Final()
 		}
 	}
+	final, found := m.isFinal[task.ID]
+	return final || (found && !task.State.Final()), nil
 }

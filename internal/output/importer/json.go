@@ -11,19 +11,18 @@ import (
 	"unicode/utf8"
 )
 
-// jsonRows reads objects one after another: a line each, indented as by jq, or in an array.
-// It finds their ends itself, since encoding/json neither counts lines nor limits a value's size.
+// jsonRows reads objects one after another: a line each, indented as by jq, or in an array. Each
+// object has a decoder of its own, since joined files have byte order marks between their objects.
 type jsonRows struct {
 	text    *bufio.Reader
 	builder *builder
 	line    int
 	inArray bool
-	object  []byte
-	members map[string]json.RawMessage
+	value   json.RawMessage // reused for every value
 }
 
-func newJSONRows(text *bufio.Reader, b *builder) *jsonRows {
-	return &jsonRows{text: text, builder: b, line: 1, members: map[string]json.RawMessage{}}
+func newJSONRows(text io.Reader, b *builder) *jsonRows {
+	return &jsonRows{text: bufio.NewReaderSize(text, maxRowBytes), builder: b, line: 1}
 }
 
 func (j *jsonRows) next(into *row) (int, error) {
@@ -31,31 +30,20 @@ func (j *jsonRows) next(into *row) (int, error) {
 		return j.line, err
 	}
 	line := j.line
-	count, err := j.readObject()
-	if err != nil {
-		return line, err
+	decoder := json.NewDecoder(&lookahead{text: j.text})
+	if err := j.readObject(decoder, into); err != nil {
+		return line, jsonError(err)
 	}
-	if !utf8.Valid(j.object) {
+	object, _ := j.text.Peek(int(decoder.InputOffset())) // the decoder has seen these bytes
+	if !utf8.Valid(object) {
 		return line, errNotUTF8
 	}
-	clear(j.members)
-	if err := json.Unmarshal(j.object, &j.members); err != nil {
-		return line, fmt.Errorf("not valid JSON: %w", err)
-	}
-	if len(j.members) != count {
-		return line, errors.New("a key appears twice")
-	}
-	for name, value := range j.members {
-		key := j.builder.keyOf(name)
-		if key < 0 {
-			j.builder.ignore(name)
-		} else if err := into.set(key, jsonCell(value)); err != nil {
-			return line, err
-		}
-	}
+	j.line += bytes.Count(object, []byte("\n"))
+	_, _ = j.text.Discard(len(object))
 	return line, j.builder.checkRequired(into)
 }
 
+// skipToObject stops before the next opening brace.
 func (j *jsonRows) skipToObject() error {
 	for {
 		c, _, err := j.text.ReadRune()
@@ -65,7 +53,7 @@ func (j *jsonRows) skipToObject() error {
 		case err != nil:
 			return err
 		case c == '{':
-			return nil
+			return j.text.UnreadRune()
 		case c == '\n':
 			j.line++
 		case c == '[' && !j.inArray, c == ']' && j.inArray:
@@ -76,35 +64,60 @@ func (j *jsonRows) skipToObject() error {
 	}
 }
 
-// readObject reads on from an opening brace to its partner, and counts the members between them.
-func (j *jsonRows) readObject() (members int, err error) {
-	j.object = append(j.object[:0], '{')
-	inString, escaped := false, false
-	for depth := 1; depth > 0; {
-		c, err := j.text.ReadByte()
-		switch {
-		case errors.Is(err, io.EOF), c == '\n' && inString:
-			return 0, errors.New("not valid JSON: the object does not end; was it cut short?")
-		case err != nil:
-			return 0, err
-		case len(j.object) == maxRowBytes:
-			return 0, errRowTooLong
-		case inString:
-			inString, escaped = escaped || c != '"', !escaped && c == '\\'
-		case c == '"':
-			inString = true
-		case c == '\n':
-			j.line++
-		case c == '{':
-			depth++
-		case c == '}':
-			depth--
-		case c == ':' && depth == 1:
-			members++
-		}
-		j.object = append(j.object, c)
+// readObject takes the members one by one, since decoding into a map would hide a repeated key.
+func (j *jsonRows) readObject(decoder *json.Decoder, into *row) error {
+	if _, err := decoder.Token(); err != nil { // the opening brace
+		return err
 	}
-	return members, nil
+	for decoder.More() {
+		token, err := decoder.Token()
+		if err != nil {
+			return err
+		}
+		if err := decoder.Decode(&j.value); err != nil {
+			return err
+		}
+		name, _ := token.(string) // the decoder allows nothing else here
+		key := j.builder.keyOf(name)
+		if key < 0 {
+			j.builder.ignore(name)
+		} else if err := into.set(key, jsonCell(j.value)); err != nil {
+			return err
+		}
+	}
+	_, err := decoder.Token() // the closing brace
+	return err
+}
+
+// jsonError words the errors of the decoder, and leaves others as they are.
+func jsonError(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("not valid JSON: the object does not end; was it cut short?")
+	}
+	if _, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
+		return fmt.Errorf("not valid JSON: %w", err)
+	}
+	return err
+}
+
+// lookahead reads text without consuming it, so what a decoder reads beyond its object is still
+// there for the next. The size of text's buffer is thereby the limit on an object.
+type lookahead struct {
+	text   *bufio.Reader
+	offset int
+}
+
+func (l *lookahead) Read(p []byte) (int, error) {
+	if l.offset == l.text.Size() {
+		return 0, errRowTooLong
+	}
+	if _, err := l.text.Peek(l.offset + 1); err != nil {
+		return 0, err
+	}
+	buffered, _ := l.text.Peek(l.text.Buffered())
+	n := copy(p, buffered[l.offset:])
+	l.offset += n
+	return n, nil
 }
 
 // jsonCell takes a value that is known to be valid JSON.

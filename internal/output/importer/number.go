@@ -42,7 +42,8 @@ func (b *builder) parseNumber(value cell, limit int64) (record.Int, error) {
 	return record.Known(n), nil
 }
 
-// plainDigits rewrites a number with separators, a fraction or an exponent as digits alone.
+// plainDigits rewrites a number with separators, a fraction or an exponent as digits alone. Unless
+// the number is exact, as in JSON, zeros that an exponent adds may stand for lost digits.
 func (b *builder) plainDigits(text string, exact bool) (string, error) {
 	if strings.HasPrefix(text, "-") && len(text) > 1 {
 		return "", errors.New("is negative")
@@ -84,8 +85,9 @@ func (b *builder) ungroup(text string) (string, error) {
 	}
 	for _, mark := range []string{",", ".", " ", "\u00a0", "\u202f", "'", "’"} {
 		joined, tail := lead, rest
-		for strings.HasPrefix(tail, mark) && len(tail)-len(strings.TrimLeft(tail[len(mark):], digits)) == len(mark)+3 {
-			joined, tail = joined+tail[len(mark):][:3], tail[len(mark)+3:]
+		for startsWithGroup(tail, mark) {
+			joined += tail[len(mark):][:3]
+			tail = tail[len(mark)+3:]
 		}
 		if joined == lead {
 			continue
@@ -94,11 +96,17 @@ func (b *builder) ungroup(text string) (string, error) {
 			return "", errNotWhole
 		}
 		// One comma or point could also start a fraction. A file's separator is never its decimal mark.
-		mayBeFraction := (mark == "." || (mark == "," && b.separator != ',')) && len(joined) == len(lead)+3 && tail == ""
-		if mayBeFraction {
+		mayBeDecimalMark := mark == "." || (mark == "," && b.separator != ',')
+		if mayBeDecimalMark && len(joined) == len(lead)+3 && tail == "" {
 			return "", errors.New("could be thousands or a fraction; format the column without thousands separators")
 		}
 		return joined + tail, nil
 	}
 	return text, nil
+}
+
+// startsWithGroup reports whether text starts with a thousands separator and exactly three digits.
+func startsWithGroup(text, mark string) bool {
+	rest, found := strings.CutPrefix(text, mark)
+	return found && len(rest)-len(strings.TrimLeft(rest, digits)) == 3
 }

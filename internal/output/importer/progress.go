@@ -21,7 +21,9 @@ type progress struct {
 
 // newProgress starts the clock for an import of total bytes, or of an unknown amount if that is 0.
 func newProgress(out io.Writer, verb string, total int64) *progress {
-	return &progress{out: out, verb: verb, inPlace: listing.IsTerminal(out), due: time.Now().Add(time.Second), total: total}
+	return &progress{
+		out: out, verb: verb, total: total, inPlace: listing.IsTerminal(out), due: time.Now().Add(time.Second),
+	}
 }
 
 // Write counts bytes of input.
@@ -42,7 +44,8 @@ func (p *progress) row() {
 		line += fmt.Sprintf(" (%d%%)", min(100*p.read/p.total, 100))
 	}
 	if p.inPlace {
-		p.due, p.shown = now.Add(time.Second/4), true
+		p.due = now.Add(time.Second / 4)
+		p.shown = true
 		fmt.Fprint(p.out, "\r"+line)
 	} else {
 		p.due = now.Add(5 * time.Second)
@@ -50,7 +53,7 @@ func (p *progress) row() {
 	}
 }
 
-// clear makes room for other output.
+// clear erases the line of progress from a terminal, before other output.
 func (p *progress) clear() {
 	if p.shown {
 		p.shown = false

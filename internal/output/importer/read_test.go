@@ -2,6 +2,7 @@ package importer
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"reflect"
 	"slices"
@@ -17,11 +18,22 @@ import (
 )
 
 func readAll(text string) (tasks []record.Task, notices []string, err error) {
-	err = read(strings.NewReader(text), Options{Cluster: "c", UID: 7}, func(text string) { notices = append(notices, text) }, func(task record.Task) bool {
+	return readEncoded(text, "")
+}
+
+func readEncoded(text, encoding string) (tasks []record.Task, notices []string, err error) {
+	notice := func(text string) { notices = append(notices, text) }
+	options := Options{Cluster: "c", UID: 7, Encoding: encoding}
+	err = read(strings.NewReader(text), options, notice, func(task record.Task) bool {
 		tasks = append(tasks, task)
 		return true
 	})
 	return tasks, notices, err
+}
+
+func utf16(order unicode.Endianness, mark unicode.BOMPolicy, text string) string {
+	encoded, _ := unicode.UTF16(order, mark).NewEncoder().String(text)
+	return encoded
 }
 
 func export(tb testing.TB, format listing.Format, tasks ...record.Task) string {
@@ -46,20 +58,31 @@ func fullTask() record.Task {
 			*field = record.AtUnixMilli(record.Known(1798176037120 + int64(i)))
 		}
 	}
-	task.Job, task.Attempt, task.UID, task.Origin, task.Name = "007", 2, 1<<32-2, record.OriginRun, " =a|b,\"c\"\n;@é "
-	task.State, task.ExitCode, task.MaxRSSSource, task.Flags = record.Failed, record.Int{}, record.Procfs, record.Flags{record.Leftovers, record.Swapped}
-	task.JobRaw, task.ReadBytes = "8", record.Known(1<<53+1)
+	task.Job = "007"
+	task.JobRaw = "8"
+	task.Attempt = 2
+	task.UID = 1<<32 - 2
+	task.Origin = record.OriginRun
+	task.Name = " =a|b,\"c\"\n;@é "
+	task.State = record.Failed
+	task.ExitCode = record.Int{}
+	task.MaxRSSSource = record.Procfs
+	task.Flags = record.Flags{record.Leftovers, record.Swapped}
+	task.ReadBytes = record.Known(1<<53 + 1)
 	task.ID = task.TaskID(task.Rank, task.Start)
 	return task
 }
 
 func TestRoundTrip(t *testing.T) {
 	launcher := fullTask()
-	launcher.Rank, launcher.Usage, launcher.Request = record.Int{}, record.Usage{}, record.Request{}
+	launcher.Rank = record.Int{}
+	launcher.Usage = record.Usage{}
+	launcher.Request = record.Request{}
 	launcher.ID = launcher.TaskID(launcher.Rank, launcher.Start)
 	want := []record.Task{fullTask(), launcher}
 	for _, format := range []listing.Format{listing.JSON, listing.CSV} {
-		if got, notices, err := readAll(export(t, format, want...)); err != nil || notices != nil || !reflect.DeepEqual(got, want) {
+		got, notices, err := readAll(export(t, format, want...))
+		if err != nil || notices != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, %q, %v\nwant %+v", got, notices, err, want)
 		}
 	}
@@ -73,26 +96,40 @@ const (
 
 func TestSavedForms(t *testing.T) {
 	want := record.Task{
-		StepKey: record.StepKey{JobKey: record.JobKey{Cluster: "c", Job: "42", Run: "import", Attempt: 1, UID: 7, Origin: "import"}, Step: "0", Node: "n1"},
-		Rank:    record.Known(3), Request: record.Request{Name: "né"},
-		Outcome: record.Outcome{State: record.Completed, ExitCode: record.Known(0), Start: record.AtUnixMilli(record.Known(1798176037120))},
+		StepKey: record.StepKey{
+			JobKey: record.JobKey{Cluster: "c", Job: "42", Run: "import", Attempt: 1, UID: 7, Origin: "import"},
+			Step:   "0", Node: "n1",
+		},
+		Rank: record.Known(3), Request: record.Request{Name: "né"},
+		Outcome: record.Outcome{
+			State: record.Completed, ExitCode: record.Known(0), Start: record.AtUnixMilli(record.Known(1798176037120)),
+		},
 	}
 	want.ID = want.TaskID(want.Rank, want.Start)
 	swap := func(old, by string) string { return strings.ReplaceAll(clean, old, by) }
-	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy, text string) string {
-		encoded, _ := unicode.UTF16(order, mark).NewEncoder().String(text)
-		return encoded
-	}
 	for name, text := range map[string]string{
-		"clean": clean, "BOM": byteOrderMark + clean, "CRLF": swap("\n", "\r\n"), "CR": swap("\n", "\r"), "CRCRLF": swap("\n", "\r\r\n"),
-		"semicolons": swap(",", ";"), "tabs": swap(",", "\t"), "spaces": swap(",", ", "), "last separator": swap("\n", ",\n"),
-		"hint": "sep=;\n" + swap(",", ";"), "title": "My \"jobs\n\n" + clean, "blank rows": swap("\n", "\n,,,,,,\n \n"), "Ctrl-Z": clean + "\x1a",
-		"UTF-16": utf16(unicode.LittleEndian, unicode.UseBOM, swap(",", "\t")), "UTF-16BE": utf16(unicode.BigEndian, unicode.IgnoreBOM, clean),
+		"clean":          clean,
+		"BOM":            byteOrderMark + clean,
+		"CRLF":           swap("\n", "\r\n"),
+		"CR":             swap("\n", "\r"),
+		"CRCRLF":         swap("\n", "\r\r\n"),
+		"semicolons":     swap(",", ";"),
+		"tabs":           swap(",", "\t"),
+		"spaces":         swap(",", ", "),
+		"last separator": swap("\n", ",\n"),
+		"hint":           "sep=;\n" + swap(",", ";"),
+		"title":          "My \"jobs\n\n" + clean,
+		"blank rows":     swap("\n", "\n,,,,,,\n \n"),
+		"Ctrl-Z":         clean + "\x1a",
+		"UTF-16":         utf16(unicode.LittleEndian, unicode.UseBOM, swap(",", "\t")),
+		"UTF-16BE":       utf16(unicode.BigEndian, unicode.UseBOM, clean),
 		"order and case": "Exit Code,NAME,Start ,Node,RANK,step,Job\n0.0,né," + stamp + ",n1,3,0,42",
 		"joined":         "job,step,rank,node,start,name,exit_code\n" + byteOrderMark + clean,
-		"JSON":           line, "PowerShell": utf16(unicode.LittleEndian, unicode.UseBOM, line+"\r\n\r\n"),
-		"array":    "[\n" + strings.ReplaceAll(line, `,"`, ",\n  \"") + "\n]",
-		"JSON ids": strings.NewReplacer(`"42"`, "42", `"0"`, "0", ":3,", `:"3",`, "job", "JOB").Replace(line),
+		"JSON":           line,
+		"joined JSON":    "[]\n" + byteOrderMark + line + ",\r\n\x1a",
+		"PowerShell":     utf16(unicode.LittleEndian, unicode.UseBOM, line+"\r\n\r\n"),
+		"array":          "[\n" + strings.ReplaceAll(line, `,"`, ",\n  \"") + "\n]",
+		"JSON ids":       strings.NewReplacer(`"42"`, "42", `"0"`, "0", ":3,", `:"3",`, "job", "JOB").Replace(line),
 	} {
 		if got, _, err := readAll(text); err != nil || !reflect.DeepEqual(got, []record.Task{want}) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
@@ -101,26 +138,83 @@ func TestSavedForms(t *testing.T) {
 }
 
 func TestEncodingOption(t *testing.T) {
-	var name string
-	err := read(strings.NewReader(strings.ReplaceAll(clean, "é", "\xe9")), Options{Cluster: "c", Encoding: "windows-1252"}, nil, func(task record.Task) bool {
-		name = task.Name
-		return true
-	})
-	if err != nil || name != "né" {
-		t.Errorf("got %q, %v", name, err)
+	for _, c := range []struct{ encoding, text string }{
+		{"windows-1252", strings.ReplaceAll(clean, "é", "\xe9")},
+		{"windows-1252", byteOrderMark + clean},
+		{"utf-16le", utf16(unicode.LittleEndian, unicode.IgnoreBOM, clean)},
+		{"utf-16be", utf16(unicode.BigEndian, unicode.IgnoreBOM, clean)},
+	} {
+		if tasks, _, err := readEncoded(c.text, c.encoding); err != nil || len(tasks) != 1 || tasks[0].Name != "né" {
+			t.Errorf("%.20q as %s: got %+v, %v", c.text, c.encoding, tasks, err)
+		}
+	}
+}
+
+func TestEveryFigureIsImportedAndChecked(t *testing.T) {
+	for _, figure := range record.Figures() {
+		if figure.InUsage(&record.Usage{}) == nil {
+			continue
+		}
+		for _, form := range []string{
+			"job,step,rank,node,start," + figure.Key + "\n1,0,0,n," + stamp + ",%s",
+			strings.Replace(line, "{", `{"`+figure.Key+`":%s,`, 1),
+		} {
+			tasks, notices, err := readAll(fmt.Sprintf(form, "77"))
+			if err != nil || notices != nil || *figure.InUsage(&tasks[0].Usage) != record.Known(77) {
+				t.Errorf("%s: got %+v, %q, %v", form, tasks, notices, err)
+			}
+			_, _, err = readAll(fmt.Sprintf(form, "-77"))
+			if err == nil || !strings.Contains(err.Error(), figure.Key+` "-77" is negative`) {
+				t.Errorf("%s: a negative value gave %v", form, err)
+			}
+		}
+	}
+}
+
+// The file is larger than the limit on one row, so the reader's buffer is refilled inside an object.
+func TestLinesAreCountedThroughALongJSONFile(t *testing.T) {
+	const objects = 10_000
+	indented := strings.ReplaceAll(line, `,"`, ",\n  \"") + "\n"
+	text := strings.Repeat(indented, objects) + `{"job":}`
+	tasks, _, err := readAll(text)
+	want := fmt.Sprintf("line %d: not valid JSON", 1+strings.Count(text, "\n"))
+	if len(text) <= maxRowBytes || len(tasks) != objects || err == nil || !strings.HasPrefix(err.Error(), want) {
+		t.Errorf("%d bytes gave %d tasks and %v, want %s", len(text), len(tasks), err, want)
 	}
 }
 
 func TestNumbers(t *testing.T) {
 	for text, want := range map[string]string{
-		"67211264.0": "67211264", "67211264,00": "67211264", "6.7211264E+07": "67211264", "6,7211264e7": "67211264", " +5 ": "5",
-		"67,211,264": "67211264", "67.211.264,0": "67211264", "67\u00a0211": "67211", "67'211": "67211", "NA": "", " ": "", "0.0": "0",
-		"6.72113E+07": "lost digits", "1.23457E+11": "lost digits", "9007199254740990": "lost digits", "1.234": "thousands or a fraction",
-		"1,000": "thousands or a fraction", "1.5": "not a whole", "1,23,456": "not a whole", "1.234.0": "not a whole", "64 MiB": "not a whole",
-		"#VALUE!": "not a whole", "-1": "negative", "9223372036854775808": "above", "1e999": "not a whole", "Inf": "not a whole",
+		"67211264.0":          "67211264",
+		"67211264,00":         "67211264",
+		"6.7211264E+07":       "67211264",
+		"6,7211264e7":         "67211264",
+		" +5 ":                "5",
+		"67,211,264":          "67211264",
+		"67.211.264,0":        "67211264",
+		"67\u00a0211":         "67211",
+		"67'211":              "67211",
+		"NA":                  "",
+		" ":                   "",
+		"0.0":                 "0",
+		"6.72113E+07":         "lost digits",
+		"1.23457E+11":         "lost digits",
+		"9007199254740990":    "lost digits",
+		"1.234":               "thousands or a fraction",
+		"1,000":               "thousands or a fraction",
+		"1.5":                 "not a whole",
+		"1,23,456":            "not a whole",
+		"1.234.0":             "not a whole",
+		"64 MiB":              "not a whole",
+		"#VALUE!":             "not a whole",
+		"-1":                  "negative",
+		"9223372036854775808": "above",
+		"1e999":               "not a whole",
+		"Inf":                 "not a whole",
 	} {
 		tasks, _, err := readAll("job;step;rank;node;start;read_bytes\n1;0;0;n;" + stamp + ";" + text)
-		if isNumber := strings.Trim(want, digits) == ""; isNumber != (err == nil) ||
+		isNumber := strings.Trim(want, digits) == ""
+		if isNumber != (err == nil) ||
 			(isNumber && tasks[0].ReadBytes.String() != want) || (!isNumber && !strings.Contains(err.Error(), want)) {
 			t.Errorf("%q: got %+v, %v; want %q", text, tasks, err, want)
 		}
@@ -134,14 +228,28 @@ func TestNumbers(t *testing.T) {
 func TestTimes(t *testing.T) {
 	want := time.Date(2026, 12, 25, 17, 20, 37, 120e6, time.UTC)
 	for text, refusal := range map[string]string{
-		"2026-12-25 17:20:37.120": "", "2026-12-25 17:20:37,12+00": "", "2026-12-25T22:50:37.120+0530": "", "2026/12/25 17:20:37.120 UTC": "",
-		"12/25/2026 5:20:37.120 PM": "", "25/12/2026 17:20:37.120": "", "25.12.2026 17:20:37.120": "", "25 Dec 2026 17:20:37.120": "",
-		"1798219237.12": "", "1798219237120": "",
-		"1/2/2026 17:20:37": "day or the month", "12/25/2026 17:20": "seconds", "20:37.1": "seconds", "46381.7226": "seconds",
-		"2026-12-25": "seconds", "2026-02-30T00:00:00Z": "not a time", "0001-01-01T00:00:00Z": "1970", "2026-12-25 17:20:37 CET": "not a time",
+		"2026-12-25 17:20:37.120":      "",
+		"2026-12-25 17:20:37,12+00":    "",
+		"2026-12-25T22:50:37.120+0530": "",
+		"2026/12/25 17:20:37.120 UTC":  "",
+		"12/25/2026 5:20:37.120 PM":    "",
+		"25/12/2026 17:20:37.120":      "",
+		"25.12.2026 17:20:37.120":      "",
+		"25 Dec 2026 17:20:37.120":     "",
+		"1798219237.12":                "",
+		"1798219237120":                "",
+		"1/2/2026 17:20:37":            "day or the month",
+		"12/25/2026 17:20":             "seconds",
+		"20:37.1":                      "seconds",
+		"46381.7226":                   "seconds",
+		"2026-12-25":                   "seconds",
+		"2026-02-30T00:00:00Z":         "not a time",
+		"0001-01-01T00:00:00Z":         "1970",
+		"2026-12-25 17:20:37 CET":      "not a time",
 	} {
 		tasks, _, err := readAll("job;step;rank;node;start\n1;0;0;n;" + text)
-		if (refusal == "") != (err == nil) || (err == nil && !tasks[0].Start.Time().Equal(want)) || (err != nil && !strings.Contains(err.Error(), refusal)) {
+		if (refusal == "") != (err == nil) || (err == nil && !tasks[0].Start.Time().Equal(want)) ||
+			(err != nil && !strings.Contains(err.Error(), refusal)) {
 			t.Errorf("%q: got %+v, %v; want %q", text, tasks, err, refusal)
 		}
 	}
@@ -172,11 +280,18 @@ func TestRefusals(t *testing.T) {
 		{"job,step,rank,node,start,Job\n", "line 1: job appears twice"},
 		{"hello\n", "line 1: this is neither"},
 		{"PK\x03\x04", "workbook"},
+		{utf16(unicode.BigEndian, unicode.IgnoreBOM, clean), "UTF-16 without a byte order mark"},
+		{utf16(unicode.LittleEndian, unicode.IgnoreBOM, line), "--encoding utf-16le"},
+		{"\xff\xfe\x00\x00j\x00\x00\x00", "UTF-32"},
+		{line + "\n" + strings.ReplaceAll(line, "é", "\xe9"), "line 2: the text is not UTF-8"},
+		{line + "\n" + line[:len(line)-1], "line 2: not valid JSON: the object does not end"},
+		{strings.Replace(line, "}", "]", 1), "line 1: not valid JSON"},
+		{strings.Replace(line, "}", ",}", 1), "line 1: not valid JSON"},
 		{line + "\n" + line[:50] + "\n" + line, "line 2: not valid JSON"},
 		{line + "\nnull", "line 2: not valid JSON"},
 		{"[" + line, "cut short"},
 		{`{"job":"1"}`, "line 1: no step or rank or node or start"},
-		{member(`"rank":4`), "line 3: a key appears twice"},
+		{member(`"rank":4`), "line 3: rank appears twice"},
 		{member(`"state":"DONE"`), `line 3: state "DONE"`},
 		{member(`"origin":"x"`), "origin"},
 		{member(`"attempt":0`), "attempt"},
@@ -198,7 +313,8 @@ func (endless) Read(p []byte) (int, error) { return copy(p, strings.Repeat("x", 
 
 func TestEndlessRowIsRefused(t *testing.T) {
 	for _, start := range []string{clean, clean + `"`, `{"name":"`} {
-		err := read(io.MultiReader(strings.NewReader(start), endless{}), Options{Cluster: "c"}, nil, func(record.Task) bool { return true })
+		file := io.MultiReader(strings.NewReader(start), endless{})
+		err := read(file, Options{Cluster: "c"}, nil, func(record.Task) bool { return true })
 		if !errors.Is(err, errRowTooLong) {
 			t.Errorf("%q: got %v", start, err)
 		}
@@ -208,7 +324,8 @@ func TestEndlessRowIsRefused(t *testing.T) {
 func TestNoticesComeOnce(t *testing.T) {
 	row := "1,0,0,n,2026-12-25 05:20:37,1\n"
 	_, got, err := readAll("job,step,rank,node,start,max_rss\n" + row + row)
-	if want := []string{`ignoring "max_rss", which is not a key of a task`, "reading times without a zone as UTC"}; err != nil || !slices.Equal(got, want) {
+	want := []string{`ignoring "max_rss", which is not a key of a task`, "reading times without a zone as UTC"}
+	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
@@ -222,7 +339,8 @@ func TestEmptyFileIsNoticed(t *testing.T) {
 }
 
 func TestRawJobIDIsANumber(t *testing.T) {
-	if tasks, _, err := readAll("job,step,rank,node,start,job_raw\n6_1,0,0,n," + stamp + ",8.0"); err != nil || tasks[0].JobRaw != "8" {
+	tasks, _, err := readAll("job,step,rank,node,start,job_raw\n6_1,0,0,n," + stamp + ",8.0")
+	if err != nil || tasks[0].JobRaw != "8" {
 		t.Errorf("got %+v, %v", tasks, err)
 	}
 }

@@ -50,13 +50,13 @@ type builder struct {
 	separator rune // 0 for JSON
 	keys      []listing.Key[record.Task]
 	index     map[string]int // of keys, by name and by folded name
-	tell      func(string)
+	notify    func(string)
 	noticed   []string
 	task      record.Task
 }
 
-func newBuilder(options Options, tell func(string)) *builder {
-	b := &builder{Options: options, tell: tell, keys: listing.Keys[record.Task](), index: map[string]int{}}
+func newBuilder(options Options, notify func(string)) *builder {
+	b := &builder{Options: options, notify: notify, keys: listing.Keys[record.Task](), index: map[string]int{}}
 	for i, key := range b.keys {
 		b.index[key.Name], b.index[fold(key.Name)] = i, i
 	}
@@ -79,19 +79,19 @@ func fold(name string) string {
 
 // keyOf returns the index of a key, or -1.
 func (b *builder) keyOf(name string) int {
-	key, found := b.index[name]
-	if !found {
-		if key, found = b.index[fold(name)]; !found {
-			return -1
-		}
+	if key, ok := b.index[name]; ok {
+		return key
 	}
-	return key
+	if key, ok := b.index[fold(name)]; ok {
+		return key
+	}
+	return -1
 }
 
 func (b *builder) notice(text string) {
-	if b.tell != nil && len(b.noticed) < maxNotices && !slices.Contains(b.noticed, text) {
+	if b.notify != nil && len(b.noticed) < maxNotices && !slices.Contains(b.noticed, text) {
 		b.noticed = append(b.noticed, text)
-		b.tell(text)
+		b.notify(text)
 	}
 }
 
@@ -114,12 +114,13 @@ func (b *builder) checkRequired(r *row) error {
 		}
 	}
 	if len(missing) > 0 {
-		return fmt.Errorf("no %s; import needs job, step, rank, node and start, as 'acctd tasks' writes them", strings.Join(missing, " or "))
+		return fmt.Errorf("no %s; import needs job, step, rank, node and start, as 'acctd tasks' writes them",
+			strings.Join(missing, " or "))
 	}
 	return nil
 }
 
-// build sets b.task.
+// build makes b.task from a row.
 func (b *builder) build(r *row) error {
 	b.task = record.Task{StepKey: record.StepKey{JobKey: record.JobKey{
 		Cluster: b.Cluster, Run: defaultRun, Attempt: 1, UID: b.UID, Origin: record.OriginImport,
@@ -135,10 +136,11 @@ func (b *builder) build(r *row) error {
 	if err := b.identify(r); err != nil {
 		return err
 	}
-	return errors.Join(settleOutcome(&b.task.Outcome), settlePeak(&b.task.Peak))
+	return errors.Join(completeOutcome(&b.task.Outcome), completePeak(&b.task.Peak))
 }
 
-// setField's errors complete a sentence that starts with the key and the value.
+// setField reads a value by the Go type of its field, so a new figure needs no code here.
+// Its errors complete a sentence that starts with the key and the value.
 func (b *builder) setField(key listing.Key[record.Task], value cell) (err error) {
 	if b.isCSV() {
 		value.text = listing.Unguard(value.text)
@@ -177,7 +179,8 @@ func (b *builder) setField(key listing.Key[record.Task], value cell) (err error)
 	case *record.Flags:
 		*field, err = parseFlags(text)
 	case *record.State:
-		err = setChoice(field, strings.ReplaceAll(strings.ToUpper(text), " ", "_"), record.State.Valid, "a state such as COMPLETED or FAILED")
+		state := strings.ReplaceAll(strings.ToUpper(text), " ", "_")
+		err = setChoice(field, state, record.State.Valid, "a state such as COMPLETED or FAILED")
 	case *record.Origin:
 		err = setChoice(field, strings.ToLower(text), record.Origin.Valid, "run, exec, slurm or import")
 	case *record.Source:
@@ -205,9 +208,10 @@ func setChoice[T ~string](field *T, text string, valid func(T) bool, choices str
 	return nil
 }
 
-// meansNull knows how R, pandas and SQL clients write a missing value.
+// meansNull reports whether text is how R, pandas or an SQL client writes a missing value.
 func meansNull(text string) bool {
-	return len(text) <= 4 && slices.Contains([]string{"", "null", "none", "na", "n/a", "nan", "nat", `\n`}, strings.ToLower(text))
+	spellings := []string{"", "null", "none", "na", "n/a", "nan", "nat", `\n`}
+	return len(text) <= 4 && slices.Contains(spellings, strings.ToLower(text))
 }
 
 // maxFlags limits both the number of flags and the length of each.
@@ -216,7 +220,8 @@ const maxFlags = 32
 // parseFlags reads a JSON array or a list with any separator. It keeps flags of later versions.
 func parseFlags(text string) (record.Flags, error) {
 	var flags []record.Flag
-	for name := range strings.FieldsFuncSeq(strings.ToLower(text), func(c rune) bool { return strings.ContainsRune(" \t\r\n,;|[]\"'", c) }) {
+	isSeparator := func(c rune) bool { return strings.ContainsRune(" \t\r\n,;|[]\"'", c) }
+	for name := range strings.FieldsFuncSeq(strings.ToLower(text), isSeparator) {
 		if meansNull(name) {
 			continue
 		}

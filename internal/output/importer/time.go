@@ -9,7 +9,8 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-var errNotTime = errors.New("is not a time with a date and seconds, such as 2026-12-25T05:20:37.120Z; if a spreadsheet changed it, " + adviseText)
+var errNotTime = errors.New("is not a time with a date and seconds, such as 2026-12-25T05:20:37.120Z; " +
+	"if a spreadsheet changed it, " + adviseText)
 
 // parseTime reads a time in any usual form that has seconds and only one meaning.
 func (b *builder) parseTime(text string) (record.Time, error) {
@@ -56,7 +57,10 @@ func (b *builder) parseOtherTime(text string) (time.Time, error) {
 }
 
 func parseDate(text string) (time.Time, error) {
-	for _, layout := range []string{"2006-1-2", "2006/1/2", "2006.1.2", "2.1.2006", "2 Jan 2006", "2-Jan-2006", "2 January 2006", "Jan 2, 2006", "January 2, 2006"} {
+	for _, layout := range []string{
+		"2006-1-2", "2006/1/2", "2006.1.2", "2.1.2006",
+		"2 Jan 2006", "2-Jan-2006", "2 January 2006", "Jan 2, 2006", "January 2, 2006",
+	} {
 		if date, err := time.Parse(layout, text); err == nil {
 			return date, nil
 		}
@@ -72,12 +76,13 @@ func parseDate(text string) (time.Time, error) {
 	case errMonth != nil || dayFirst.Equal(monthFirst):
 		return dayFirst, nil
 	default:
-		return time.Time{}, errors.New("could have the day or the month first; format the column as yyyy-mm-dd hh:mm:ss.000")
+		return time.Time{}, errors.New("could have the day or the month first; " +
+			"format the column as yyyy-mm-dd hh:mm:ss.000")
 	}
 }
 
-// parseEpoch reads Unix seconds or milliseconds. Their lengths tell them apart from 2001 to 2286,
-// and from a spreadsheet's count of days.
+// parseEpoch reads Unix seconds or milliseconds. From 2001 to 2286 they have 10 and 13 digits, which
+// tells them from each other and from a spreadsheet's count of days.
 func parseEpoch(text string) (time.Time, error) {
 	whole, fraction, _ := strings.Cut(text, ".")
 	if len(whole) == 10 {
