@@ -39,7 +39,12 @@ func BenchmarkRun(b *testing.B) {
 	for _, c := range []struct {
 		name, sinks string
 		before      func()
-	}{{"no sink", "", func() {}}, {"well", sinks, func() {}}, {"hung", sinks, influx.Hang}, {"stopped", sinks, influx.Stop}} {
+	}{
+		{"no sink", "", func() {}},
+		{"well", sinks, func() {}},
+		{"hung", sinks, influx.Hang},
+		{"stopped", sinks, influx.Stop},
+	} {
 		c.before()
 		b.Run(c.name, func(b *testing.B) {
 			n := newNode(b, c.sinks)

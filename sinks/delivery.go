@@ -18,17 +18,17 @@ import (
 type Target struct {
 	Sink
 	Name    string        // of its cursor; a new name starts with all that the store holds
-	Address string        // for people; it must hold no secret
+	Address string        // shown in messages; it must hold no secret
 	Timeout time.Duration // for one write; 30 s if zero
 }
 
 // Delivery feeds sinks from one store. Any number of processes may each have one for the same store
 // and sinks: only one at a time writes to a sink.
 type Delivery struct {
-	couriers []*courier
+	workers []*worker
 }
 
-// New registers the sinks with the store, which from then on keeps what they have not had. It waits
+// New registers the sinks with the store, which from then on keeps what they have not received. It waits
 // for neither the store nor a server. With a nil log, nothing is logged.
 func New(from *store.Store, log *slog.Logger, targets ...Target) (*Delivery, error) {
 	if err := checkTargets(targets); err != nil {
@@ -38,11 +38,11 @@ func New(from *store.Store, log *slog.Logger, targets ...Target) (*Delivery, err
 	d := &Delivery{}
 	for _, target := range targets {
 		target.Timeout = cmp.Or(target.Timeout, 30*time.Second)
-		c, err := newCourier(from, target, log.With("sink", target.Name, "address", target.Address))
+		w, err := newWorker(from, target, log.With("sink", target.Name, "address", target.Address))
 		if err != nil {
 			return nil, fmt.Errorf("sink %s: %w", target.Name, err)
 		}
-		d.couriers = append(d.couriers, c)
+		d.workers = append(d.workers, w)
 	}
 	return d, nil
 }
@@ -65,33 +65,33 @@ func checkTargets(targets []Target) error {
 	return nil
 }
 
-// Run delivers until ctx ends. Trouble is logged, shown by Status and retried, so it returns nil.
+// Run delivers until ctx ends. Failures are logged, shown by Status and retried, so it returns nil.
 func (d *Delivery) Run(ctx context.Context) error {
 	var group errgroup.Group
-	for _, c := range d.couriers {
+	for _, w := range d.workers {
 		group.Go(func() error {
-			c.run(ctx)
+			w.run(ctx)
 			return nil
 		})
 	}
 	return group.Wait()
 }
 
-// Flush hurries Run along, and waits until each sink has been given what the store holds now, or
-// until ctx ends. It returns nil only if all of that arrived.
-func (d *Delivery) Flush(ctx context.Context) error { return d.wait(ctx, true) }
+// Flush waits until each sink has been given what the store holds at the call, or until ctx ends.
+// It returns nil only if all of that arrived. Run must be running, and retries sooner meanwhile.
+func (d *Delivery) Flush(ctx context.Context) error { return d.flush(ctx, true) }
 
-// Settle is Flush for a caller that must not be held up. It gives up on a sink as soon as that fails
-// or has been silent for a second.
-func (d *Delivery) Settle(ctx context.Context) error { return d.wait(ctx, false) }
+// Settle is Flush for a caller that must not be delayed. It gives up on a sink as soon as a write
+// fails or has had no answer for a second.
+func (d *Delivery) Settle(ctx context.Context) error { return d.flush(ctx, false) }
 
-func (d *Delivery) wait(ctx context.Context, patient bool) error {
+func (d *Delivery) flush(ctx context.Context, throughFailures bool) error {
 	var group errgroup.Group
-	errs := make([]error, len(d.couriers))
-	for i, c := range d.couriers {
+	errs := make([]error, len(d.workers))
+	for i, w := range d.workers {
 		group.Go(func() error {
-			if err := c.wait(ctx, patient); err != nil {
-				errs[i] = fmt.Errorf("sink %s at %s: %w", c.Name, c.Address, err)
+			if err := w.flush(ctx, throughFailures); err != nil {
+				errs[i] = fmt.Errorf("sink %s at %s: %w", w.Name, w.Address, err)
 			}
 			return nil
 		})
@@ -100,14 +100,14 @@ func (d *Delivery) wait(ctx context.Context, patient bool) error {
 	return errors.Join(errs...)
 }
 
-// Status is how one sink stands. The counts are of records or of samples, and outlive the process.
+// Status is the state of one sink. The counts are of records or of samples, and outlive the process.
 type Status struct {
 	Name    string `json:"name"`
 	Address string `json:"address"`
 	Unit    string `json:"unit"` // "records" or "samples"
 
 	Backlog       record.Int `json:"backlog"`
-	SetAside      record.Int `json:"set_aside"` // refused by the server for good
+	SetAside      record.Int `json:"set_aside"` // refused by the server permanently
 	Dropped       record.Int `json:"dropped"`   // lost to the limit on the backlog
 	LastRejection string     `json:"last_rejection"`
 
@@ -117,18 +117,20 @@ type Status struct {
 	Error        string      `json:"error"`
 }
 
-// Status returns how each sink stands. It needs no Run and waits for no server.
+// Status returns the state of each sink. It needs no Run and waits for no server.
 func (d *Delivery) Status(ctx context.Context) []Status {
-	all := make([]Status, len(d.couriers))
-	for i, c := range d.couriers {
-		now, _ := c.progress.get()
+	all := make([]Status, len(d.workers))
+	for i, w := range d.workers {
+		now := w.progress.get()
 		s := Status{
-			Name: c.Name, Address: c.Address, Unit: c.pace.unit,
+			Name: w.Name, Address: w.Address, Unit: w.policy.unit,
 			LastDelivery: record.At(now.delivered), FailingSince: record.At(now.failingSince),
 		}
-		feed, err := c.feed.Status(ctx)
+		feed, err := w.feed.Status(ctx)
 		if err == nil {
-			s.Backlog, s.SetAside, s.Dropped = record.Known(feed.Backlog), record.Known(feed.SetAside), record.Known(feed.Dropped)
+			s.Backlog = record.Known(feed.Backlog)
+			s.SetAside = record.Known(feed.SetAside)
+			s.Dropped = record.Known(feed.Dropped)
 			s.LastRejection = feed.LastRejected.Reason
 		}
 		if err := cmp.Or(now.err, err); err != nil {

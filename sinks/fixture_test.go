@@ -21,8 +21,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var errDown = errors.New("connection refused")
 
-// fake is a server whose answers a test decides, in a clock that the test controls.
-type fake struct {
+// fakeServer is a server whose answers a test decides, by a clock that the test controls.
+type fakeServer struct {
 	content Content
 
 	mu        sync.Mutex
@@ -32,21 +32,27 @@ type fake struct {
 	connected bool
 }
 
-func (f *fake) Takes() Content              { return f.content }
-func (f *fake) Check(context.Context) error { return nil }
-func (f *fake) Rest()                       { f.with(func() { f.connected = false }) }
+func (f *fakeServer) Takes() Content              { return f.content }
+func (f *fakeServer) Check(context.Context) error { return nil }
+func (f *fakeServer) Rest()                       { f.with(func() { f.connected = false }) }
 
-func (f *fake) with(do func()) {
+func (f *fakeServer) with(do func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	do()
 }
 
-func (f *fake) set(answer func(context.Context, Batch) error) { f.with(func() { f.answer = answer }) }
+func (f *fakeServer) set(answer func(context.Context, Batch) error) {
+	f.with(func() { f.answer = answer })
+}
 
-func (f *fake) Write(ctx context.Context, b Batch) error {
+func (f *fakeServer) Write(ctx context.Context, b Batch) error {
 	var answer func(context.Context, Batch) error
-	f.with(func() { answer, f.tries, f.connected = f.answer, append(f.tries, time.Now()), true })
+	f.with(func() {
+		answer = f.answer
+		f.tries = append(f.tries, time.Now())
+		f.connected = true
+	})
 	if answer != nil {
 		if err := answer(ctx, b); err != nil {
 			return err
@@ -60,7 +66,7 @@ func (f *fake) Write(ctx context.Context, b Batch) error {
 	return nil
 }
 
-func (f *fake) got() (stored Batch, tries []time.Time) {
+func (f *fakeServer) got() (stored Batch, tries []time.Time) {
 	f.with(func() { stored, tries = f.stored, slices.Clone(f.tries) })
 	return stored, tries
 }
@@ -81,7 +87,7 @@ type process struct {
 	stop  func()
 }
 
-func start(t *testing.T, dir string, servers ...*fake) *process {
+func start(t *testing.T, dir string, servers ...*fakeServer) *process {
 	t.Helper()
 	p := &process{t: t}
 	var targets []Target
@@ -108,7 +114,10 @@ func start(t *testing.T, dir string, servers ...*fake) *process {
 }
 
 func stepKey() record.StepKey {
-	return record.StepKey{JobKey: record.JobKey{Cluster: "c", Job: "1", Run: "r", Attempt: 1, Origin: record.OriginRun}, Step: "0", Node: "n1"}
+	return record.StepKey{
+		JobKey: record.JobKey{Cluster: "c", Job: "1", Run: "r", Attempt: 1, Origin: record.OriginRun},
+		Step:   "0", Node: "n1",
+	}
 }
 
 func taskID(rank int) string { return stepKey().TaskID(record.Known(int64(rank)), record.Time{}) }
@@ -118,7 +127,9 @@ func poll(first, end int, cpuUS int64, final bool) record.Poll {
 	p := record.Poll{StepKey: stepKey(), JobRaw: "7"}
 	for rank := first; rank < end; rank++ {
 		sample := record.Sample{At: record.At(time.Now()), CPUUserUS: record.Known(cpuUS)}
-		p.Tasks = append(p.Tasks, record.TaskSample{ID: taskID(rank), Rank: record.Known(int64(rank)), Final: final, Sample: sample})
+		p.Tasks = append(p.Tasks, record.TaskSample{
+			ID: taskID(rank), Rank: record.Known(int64(rank)), Final: final, Sample: sample,
+		})
 	}
 	return p
 }
@@ -136,7 +147,9 @@ func (p *process) finish(first, end int) {
 	var batch store.Batch
 	for rank := first; rank < end; rank++ {
 		outcome := record.Outcome{State: record.Completed, Start: record.At(time.Now())}
-		batch.Tasks = append(batch.Tasks, record.Task{ID: taskID(rank), StepKey: stepKey(), Rank: record.Known(int64(rank)), Outcome: outcome})
+		batch.Tasks = append(batch.Tasks, record.Task{
+			ID: taskID(rank), StepKey: stepKey(), Rank: record.Known(int64(rank)), Outcome: outcome,
+		})
 		batch.Polls = append(batch.Polls, poll(rank, rank+1, 1, true))
 	}
 	p.commit(batch)

@@ -23,8 +23,8 @@ type node struct {
 	dir    string
 	socket string
 	store  *store.Store
-	// witness is a cursor that never moves, so it keeps every sample that the sinks should get.
-	witness *store.Feed
+	// allSamples is a cursor that never moves, so it keeps every sample that the sinks should get.
+	allSamples *store.Feed
 }
 
 func must(t testing.TB, err error) {
@@ -45,7 +45,7 @@ func newNode(t testing.TB, sinks string) *node {
 	n.store, err = store.Open(t.Context(), n.dir, "n1")
 	must(t, err)
 	t.Cleanup(func() { _ = n.store.Close() })
-	n.witness, err = n.store.Feed("witness", store.Polls)
+	n.allSamples, err = n.store.Feed("allSamples", store.Polls)
 	must(t, err)
 	return n
 }
@@ -70,8 +70,10 @@ func (n *node) start(args ...string) *command {
 func (n *node) startProgram(program string, args ...string) *command {
 	n.t.Helper()
 	c := &command{Cmd: exec.Command(program, args...), done: make(chan struct{})}
-	c.Dir, c.Stdout, c.Stderr = n.dir, &c.output, &c.output
-	c.Env = append(os.Environ(), "ACCTD_STATE_DIR="+n.dir, "ACCTD_CONFIG=acctd.toml", "ACCTD_SOCKET="+n.socket, "NO_PROXY=*")
+	c.Dir = n.dir
+	c.Stdout, c.Stderr = &c.output, &c.output
+	c.Env = append(os.Environ(),
+		"ACCTD_STATE_DIR="+n.dir, "ACCTD_CONFIG=acctd.toml", "ACCTD_SOCKET="+n.socket, "NO_PROXY=*")
 	must(n.t, c.Start())
 	go func() {
 		_ = c.Wait() // the status is in ProcessState
@@ -137,7 +139,8 @@ func (n *node) awaitStatus(words string) {
 func (n *node) startJob(job string, flags ...string) *command {
 	n.t.Helper()
 	script := fmt.Sprintf("until [ -e release-%s ]; do sleep 0.02; done", job)
-	return n.start(append(append([]string{"run", "-q", "-n", "2", "--interval", "50ms", "--job", job}, flags...), "--", "sh", "-c", script)...)
+	args := append([]string{"run", "-q", "-n", "2", "--interval", "50ms", "--job", job}, flags...)
+	return n.start(append(args, "--", "sh", "-c", script)...)
 }
 
 func (n *node) release(job string) { n.write("release-"+job, "") }
@@ -147,7 +150,7 @@ func (n *node) flush() {
 	n.start("flush", "--timeout", "100s").expect(n.t, 0)
 }
 
-// feed returns a look at a sink's cursor.
+// feed returns the feed of a sink, to read its cursor.
 func (n *node) feed(name string, kind store.Kind) *store.Feed {
 	n.t.Helper()
 	feed, err := n.store.Feed(name, kind)
@@ -165,7 +168,7 @@ func (n *node) positions(feed *store.Feed) (cursor, head store.Position) {
 // samples returns every poll that the node has taken.
 func (n *node) samples() []record.Poll {
 	n.t.Helper()
-	changes, err := n.witness.Next(n.t.Context(), 1<<30)
+	changes, err := n.allSamples.Next(n.t.Context(), 1<<30)
 	must(n.t, err)
 	return changes.Polls
 }

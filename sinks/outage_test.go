@@ -13,8 +13,8 @@ import (
 	"github.com/acctd/acctd/store"
 )
 
-// trial is the real binary and a real server. The cases share them, since servers are slow to set up.
-type trial struct {
+// scenario is the real binary and a real server. The cases share them, since servers are slow to set up.
+type scenario struct {
 	*node
 	server
 	cursor *store.Feed
@@ -23,7 +23,7 @@ type trial struct {
 func TestNothingIsLost(t *testing.T) {
 	eachServer(t, func(t *testing.T, s server) {
 		n := newNode(t, s.sinks)
-		x := trial{n, s, n.feed("main", s.kind)}
+		x := scenario{n, s, n.feed("main", s.kind)}
 		for _, c := range []struct {
 			name string
 			run  func()
@@ -51,7 +51,7 @@ func TestNothingIsLost(t *testing.T) {
 }
 
 // awaitDelivery waits until the server has taken something that is committed after this call.
-func (x trial) awaitDelivery(begin func()) {
+func (x scenario) awaitDelivery(begin func()) {
 	_, head := x.positions(x.cursor)
 	begin()
 	testenv.Await(x.t, "a delivery", func() bool {
@@ -60,25 +60,25 @@ func (x trial) awaitDelivery(begin func()) {
 	})
 }
 
-func (x trial) startDelivering(job string) (run *command) {
+func (x scenario) startDelivering(job string) (run *command) {
 	x.awaitDelivery(func() { run = x.startJob(job) })
 	return run
 }
 
 // shortJob runs to its end, whatever the server does, and checks what acctd says of the sinks.
-func (x trial) shortJob(job string, words ...string) {
+func (x scenario) shortJob(job string, words ...string) {
 	begin := time.Now()
 	x.start("run", "-q", "--job", job, "--", "true").expect(x.t, 0, words...)
 	x.t.Logf("a run of true took %v", time.Since(begin).Round(time.Millisecond))
 }
 
-func (x trial) awkwardNames() {
+func (x scenario) awkwardNames() {
 	for i, name := range []string{"two\nlines", `trailing\`, `a\,b=c d"'); DROP TABLE tasks; --`, "plain"} {
 		x.start("run", "-q", "-n", "2", "--job", fmt.Sprint("name", i), "--name", name, "--", "true").expect(x.t, 0)
 	}
 }
 
-func (x trial) restartedMidRun() {
+func (x scenario) restartedMidRun() {
 	run := x.startDelivering("restart")
 	x.Stop()
 	x.shortJob("restart-short", "still to deliver")
@@ -91,11 +91,12 @@ func (x trial) restartedMidRun() {
 }
 
 // restartedUnderDaemon has no flush or later run to help: the daemon must find the server again.
-func (x trial) restartedUnderDaemon() {
+func (x scenario) restartedUnderDaemon() {
 	daemon := x.serve()
 	var launcher *command
 	x.awaitDelivery(func() {
-		launcher = x.startProgram("sh", "-c", `"$0" exec --job daemon --rank 0 -- sh -c 'until [ -e release-daemon ]; do sleep 0.02; done'; exit`, testenv.Acctd(x.t))
+		const rank = `sh -c 'until [ -e release-daemon ]; do sleep 0.02; done'`
+		launcher = x.startProgram("sh", "-c", `"$0" exec --job daemon --rank 0 -- `+rank+"; exit", testenv.Acctd(x.t))
 	})
 	x.Stop()
 	x.release("daemon")
@@ -111,7 +112,7 @@ func (x trial) restartedUnderDaemon() {
 	daemon.expect(x.t, 0, "delivery fails", "delivery works again")
 }
 
-func (x trial) stoppedMidRun() {
+func (x scenario) stoppedMidRun() {
 	run := x.startDelivering("stop")
 	x.Stop()
 	x.release("stop")
@@ -124,7 +125,7 @@ func (x trial) stoppedMidRun() {
 	x.start("doctor").expect(x.t, 0, "ok    sink")
 }
 
-func (x trial) hungMidRun() {
+func (x scenario) hungMidRun() {
 	run := x.startDelivering("hang")
 	x.Hang()
 	defer x.Resume()
@@ -135,7 +136,7 @@ func (x trial) hungMidRun() {
 }
 
 // awaitWriter waits until a process is in the middle of a write to the hung server.
-func (x trial) awaitWriter() {
+func (x scenario) awaitWriter() {
 	testenv.Await(x.t, "a write", func() bool {
 		locked, err := x.cursor.TryLock()
 		must(x.t, err)
@@ -144,7 +145,7 @@ func (x trial) awaitWriter() {
 	})
 }
 
-func (x trial) runKilled() {
+func (x scenario) runKilled() {
 	run := x.startDelivering("kill")
 	x.Hang()
 	x.commitJob("kill-backlog", 1)
@@ -161,7 +162,7 @@ func (x trial) runKilled() {
 
 // flushKilled kills one flush after another, each a random moment after its first batch, while a
 // second one competes for the sink.
-func (x trial) flushKilled() {
+func (x scenario) flushKilled() {
 	random := rand.New(rand.NewPCG(5, 5))
 	for round := range 3 {
 		var flushes []*command
@@ -181,13 +182,16 @@ func (x trial) flushKilled() {
 }
 
 // endBeforeStart has a second node deliver a task's start between two deliveries of its end.
-func (x trial) endBeforeStart() {
+func (x scenario) endBeforeStart() {
 	ended := x.commitJob("late", 1)
 	x.flush()
 	other := newNode(x.t, x.sinks)
 	started := ended.Tasks[0]
 	started.Outcome, started.Usage = record.Outcome{State: record.Running, Start: started.Start}, record.Usage{}
-	for _, batch := range []store.Batch{{Tasks: []record.Task{started}, Polls: ended.Polls[:1]}, {Tasks: ended.Tasks, Polls: ended.Polls[1:]}} {
+	for _, batch := range []store.Batch{
+		{Tasks: []record.Task{started}, Polls: ended.Polls[:1]},
+		{Tasks: ended.Tasks, Polls: ended.Polls[1:]},
+	} {
 		_, err := other.store.Commit(x.t.Context(), batch)
 		must(x.t, err)
 		other.flush()
@@ -196,12 +200,18 @@ func (x trial) endBeforeStart() {
 }
 
 // commitJob puts a finished job straight into the store, with four samples of each rank.
-func (x trial) commitJob(job string, ranks int) store.Batch {
-	key := record.StepKey{JobKey: record.JobKey{Cluster: "local", Job: job, Run: "r", Attempt: 1, Origin: record.OriginRun}, Step: "0", Node: "n1"}
+func (x scenario) commitJob(job string, ranks int) store.Batch {
+	key := record.StepKey{
+		JobKey: record.JobKey{Cluster: "local", Job: job, Run: "r", Attempt: 1, Origin: record.OriginRun},
+		Step:   "0", Node: "n1",
+	}
 	start := time.Now().Add(-time.Minute)
 	batch := store.Batch{Polls: []record.Poll{{StepKey: key}, {StepKey: key}, {StepKey: key}, {StepKey: key}}}
 	for rank := range int64(ranks) {
-		task := record.Task{StepKey: key, Rank: record.Known(rank), Outcome: record.Outcome{State: record.Completed, Start: record.At(start)}}
+		task := record.Task{
+			StepKey: key, Rank: record.Known(rank),
+			Outcome: record.Outcome{State: record.Completed, Start: record.At(start)},
+		}
 		task.ID = key.TaskID(task.Rank, task.Start)
 		for i := range batch.Polls {
 			task.End = record.At(start.Add(time.Duration(i+1) * time.Second))
@@ -223,9 +233,10 @@ func TestStatusShowsWhatWasSetAside(t *testing.T) {
 	t.Parallel()
 	influx := testenv.StartInfluxDB(t, false)
 	influx.Query(t, "ALTER RETENTION POLICY autogen ON acct DURATION 1h SHARD DURATION 1h")
-	x := trial{node: newNode(t, influxServer(influx, "database").sinks)}
+	x := scenario{node: newNode(t, influxServer(influx, "database").sinks)}
 	old := record.Sample{At: record.At(time.Now().Add(-24 * time.Hour)), RSSBytes: record.Known(1)}
-	_, err := x.store.Commit(t.Context(), store.Batch{Polls: []record.Poll{{Tasks: []record.TaskSample{{ID: "old", Sample: old}}}}})
+	poll := record.Poll{Tasks: []record.TaskSample{{ID: "old", Sample: old}}}
+	_, err := x.store.Commit(t.Context(), store.Batch{Polls: []record.Poll{poll}})
 	must(t, err)
 	x.commitJob("recent", 3)
 	x.start("flush", "--timeout", "100s").expect(t, 1, "1 sample set aside", "beyond retention policy")
@@ -241,24 +252,33 @@ func TestDoctorSaysWhatIsWrong(t *testing.T) {
 	t.Parallel()
 	influx, sql := testenv.StartInfluxDB(t, true), testenv.StartPostgreSQL(t)
 	influxSink := func(name, database, secret string) string {
-		return fmt.Sprintf("[[sink]]\ntype = 'influx'\nname = %q\nurl = %q\nca_file = %q\ndatabase = %q\nusername = %q\npassword_file = %q\n",
+		return fmt.Sprintf("[[sink]]\ntype = 'influx'\nname = %q\nurl = %q\nca_file = %q\n"+
+			"database = %q\nusername = %q\npassword_file = %q\n",
 			name, influx.URL, influx.CAFile, database, testenv.InfluxUser, secret)
 	}
 	sqlSink := func(name, database, secret string) string {
-		return fmt.Sprintf("[[sink]]\ntype = 'sql'\nname = %q\nurl = %q\npassword_file = %q\n", name, sql.URLFor(testenv.SQLUser, "", database), secret)
+		return fmt.Sprintf("[[sink]]\ntype = 'sql'\nname = %q\nurl = %q\npassword_file = %q\n",
+			name, sql.URLFor(testenv.SQLUser, "", database), secret)
 	}
-	n := newNode(t, influxSink("a", "acct", "influx")+influxSink("b", "acct", "wrong")+influxSink("c", "absent", "influx")+influxSink("d", "acct", "none")+
+	n := newNode(t, influxSink("a", "acct", "influx")+influxSink("b", "acct", "wrong")+
+		influxSink("c", "absent", "influx")+influxSink("d", "acct", "none")+
 		sqlSink("e", "acct", "sql")+sqlSink("f", "acct", "wrong")+sqlSink("g", "absent", "sql"))
 	n.write("influx", testenv.InfluxPassword+"\r\n")
 	n.write("sql", testenv.SQLPassword+"\n")
 	n.write("wrong", "s3cret but wrong")
 	_, lines, _ := strings.Cut(n.start("doctor").expect(t, 1), "acctd.toml\n")
 	for _, want := range [][2]string{
-		{"ok", " a at https://"}, {"FAIL", "check the credentials"}, {"FAIL", "database not found"}, {"FAIL", "password_file: open"},
-		{"ok", " e at postgres://"}, {"FAIL", "refuses the credentials"}, {"FAIL", "database does not exist"},
+		{"ok", " a at https://"},
+		{"FAIL", "check the credentials"},
+		{"FAIL", "database not found"},
+		{"FAIL", "password_file: open"},
+		{"ok", " e at postgres://"},
+		{"FAIL", "refuses the credentials"},
+		{"FAIL", "database does not exist"},
 	} {
 		var line string
-		if line, lines, _ = strings.Cut(lines, "\n"); !strings.HasPrefix(line, want[0]) || !strings.Contains(line, want[1]) {
+		line, lines, _ = strings.Cut(lines, "\n")
+		if !strings.HasPrefix(line, want[0]) || !strings.Contains(line, want[1]) {
 			t.Errorf("got %q, want %q", line, want)
 		}
 	}

@@ -7,120 +7,118 @@ import (
 	"sync"
 	"time"
 
+	"github.com/acctd/acctd/internal/base/broadcast"
 	"github.com/acctd/acctd/store"
 )
 
-// progress is what a courier lets other goroutines see.
+// progress is the part of a worker's state that Flush, Settle and Status read.
 type progress struct {
 	cursor       store.Position
 	delivered    time.Time // the last write that succeeded
 	writingSince time.Time // zero between writes
-	failingSince time.Time
-	failures     int // in all
-	err          error
-	lockedOut    bool
-	setAside     int64 // by this process
+	failingSince time.Time // zero unless err is set
+	failures     int       // since the worker began
+	err          error     // of the last pass that was not locked out
+	lockedOut    bool      // the last pass found another process delivering
+	setAside     int64     // by this process
 }
 
-// board holds a progress and announces its changes.
-type board struct {
+// sharedProgress guards a progress, and wakes those who wait for it to change.
+type sharedProgress struct {
 	mu      sync.Mutex
-	now     progress
-	changed chan struct{}
+	current progress
+	changed broadcast.Change
 }
 
-// get returns the progress, and a channel that is closed when it changes.
-func (b *board) get() (progress, <-chan struct{}) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.changed == nil {
-		b.changed = make(chan struct{})
-	}
-	return b.now, b.changed
+func (s *sharedProgress) get() progress {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current
 }
 
-func (b *board) update(change func(*progress)) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	change(&b.now)
-	if b.changed != nil {
-		close(b.changed)
-		b.changed = nil
-	}
+func (s *sharedProgress) update(change func(*progress)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.current)
+	s.changed.Announce()
 }
 
-func (b *board) reach(cursor store.Position) { b.update(func(p *progress) { p.cursor = cursor }) }
-
-// passed notes how a pass ended.
-func (b *board) passed(outcome outcome, err error) {
-	b.update(func(p *progress) {
-		if p.lockedOut = outcome == lockedOut && err == nil; p.lockedOut {
-			return // this says nothing of the server
+// endPass records how a pass ended.
+func (s *sharedProgress) endPass(result passResult, err error) {
+	s.update(func(p *progress) {
+		p.lockedOut = result == lockedOut && err == nil
+		if p.lockedOut {
+			return // the server was not tried, so what is known of it still holds
 		}
-		if p.err = err; err == nil {
+		p.err = err
+		if err == nil {
 			p.failingSince = time.Time{}
 			return
 		}
-		if p.failures++; p.failingSince.IsZero() {
+		p.failures++
+		if p.failingSince.IsZero() {
 			p.failingSince = time.Now()
 		}
 	})
 }
 
-// silence is how long a write may go unanswered before an impatient waiter gives up on it.
-const silence = time.Second
+// maxSilence is how long a write may go unanswered before Settle gives up on it.
+const maxSilence = time.Second
 
-// wait returns nil once all that the store holds now has arrived.
-func (c *courier) wait(ctx context.Context, patient bool) error {
+// flush returns nil once all that the store holds at the call has arrived. Otherwise its error counts
+// what has not. Unless throughFailures is set, it gives up when a write fails or goes unanswered.
+func (w *worker) flush(ctx context.Context, throughFailures bool) error {
 	// Counting is quick and needs no lock, so it is done even if ctx has ended.
-	counting, cancel := outlast(ctx)
+	counting, cancel := withGrace(ctx)
 	defer cancel()
 
-	_, head, err := c.feed.Positions(counting)
+	_, head, err := w.feed.Positions(counting)
 	if err != nil {
 		return err
 	}
-	why := c.await(ctx, head, patient)
-	status, err := c.feed.Status(counting)
-	now, _ := c.progress.get()
+	cause := w.awaitCursor(ctx, head, throughFailures)
+	status, err := w.feed.Status(counting)
+	now := w.progress.get()
 	switch {
-	case why != nil && err != nil:
-		return fmt.Errorf("%s still wait: %w", c.pace.unit, why)
-	case why != nil && status.Cursor < head:
-		return fmt.Errorf("%s still to deliver: %w", c.count(status.Backlog), why)
+	case cause != nil && err != nil:
+		return fmt.Errorf("%s still wait: %w", w.policy.unit, cause)
+	case cause != nil && status.Cursor < head:
+		return fmt.Errorf("%s still to deliver: %w", w.count(status.Backlog), cause)
 	case now.setAside > 0:
-		return fmt.Errorf("%s set aside: %s", c.count(now.setAside), status.LastRejected.Reason)
+		return fmt.Errorf("%s set aside: %s", w.count(now.setAside), status.LastRejected.Reason)
 	}
 	return nil
 }
 
-func (c *courier) count(n int64) string {
+// count writes a number with its unit, such as "1 record" or "2 samples".
+func (w *worker) count(n int64) string {
 	if n == 1 {
-		return "1 " + c.pace.unit[:len(c.pace.unit)-1]
+		return "1 " + w.policy.unit[:len(w.policy.unit)-1]
 	}
-	return fmt.Sprintf("%d %s", n, c.pace.unit)
+	return fmt.Sprintf("%d %s", n, w.policy.unit)
 }
 
-// await returns nil when the cursor has reached head, or else why it has not.
-func (c *courier) await(ctx context.Context, head store.Position, patient bool) error {
-	c.waiters.Add(1)
-	defer c.waiters.Add(-1)
-	first, _ := c.progress.get()
+// awaitCursor returns nil when the cursor has reached head, or else why it has not.
+func (w *worker) awaitCursor(ctx context.Context, head store.Position, throughFailures bool) error {
+	w.waiters.Add(1)
+	defer w.waiters.Add(-1)
+	first := w.progress.get()
 	select {
-	case c.kick <- struct{}{}:
+	case w.wake <- struct{}{}:
 	default:
 	}
 	for {
-		now, changed := c.progress.get()
+		changed := w.progress.changed.Next()
+		now := w.progress.get()
 		if now.cursor >= head {
 			return nil
 		}
-		if !patient && now.failures > first.failures && now.err != nil {
+		if !throughFailures && now.failures > first.failures && now.err != nil {
 			return now.err
 		}
 		var silent <-chan time.Time
-		if !patient && !now.writingSince.IsZero() {
-			silent = time.After(silence - time.Since(now.writingSince))
+		if !throughFailures && !now.writingSince.IsZero() {
+			silent = time.After(maxSilence - time.Since(now.writingSince))
 		}
 		select {
 		case <-changed:
@@ -128,15 +126,16 @@ func (c *courier) await(ctx context.Context, head store.Position, patient bool) 
 		case <-silent:
 		case <-ctx.Done():
 		}
-		return now.excuse()
+		return now.reason()
 	}
 }
 
-func (p progress) excuse() error {
+// reason says why delivery has not come further.
+func (p progress) reason() error {
 	switch {
 	case p.err != nil:
 		return p.err
-	case !p.writingSince.IsZero() && time.Since(p.delivered) > silence:
+	case !p.writingSince.IsZero() && time.Since(p.delivered) > maxSilence:
 		return errors.New("the server has not answered")
 	case p.lockedOut:
 		return errors.New("another acctd process is delivering")

@@ -27,10 +27,14 @@ type server struct {
 
 func eachServer(t *testing.T, test func(*testing.T, server)) {
 	for name, start := range map[string]func(*testing.T) server{
-		"PostgreSQL":      func(t *testing.T) server { return sqlServer(testenv.StartPostgreSQL(t)) },
-		"MariaDB":         func(t *testing.T) server { return sqlServer(testenv.StartMariaDB(t)) },
-		"InfluxDB":        func(t *testing.T) server { return influxServer(testenv.StartInfluxDB(t, false), "database") },
-		"VictoriaMetrics": func(t *testing.T) server { return influxServer(testenv.StartVictoriaMetrics(t, false), "bucket") },
+		"PostgreSQL": func(t *testing.T) server { return sqlServer(testenv.StartPostgreSQL(t)) },
+		"MariaDB":    func(t *testing.T) server { return sqlServer(testenv.StartMariaDB(t)) },
+		"InfluxDB": func(t *testing.T) server {
+			return influxServer(testenv.StartInfluxDB(t, false), "database")
+		},
+		"VictoriaMetrics": func(t *testing.T) server {
+			return influxServer(testenv.StartVictoriaMetrics(t, false), "bucket")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -45,7 +49,8 @@ func sqlServer(s *testenv.SQL) server {
 		n.t.Helper()
 		for _, listing := range []string{"tasks", "steps"} {
 			here := n.start(listing, "--json").expect(n.t, 0)
-			if there := n.start(listing, "--json", "--db", s.URL).expect(n.t, 0); there != here || here == "" || strings.Contains(here, "RUNNING") {
+			there := n.start(listing, "--json", "--db", s.URL).expect(n.t, 0)
+			if there != here || here == "" || strings.Contains(here, "RUNNING") {
 				n.t.Fatalf("the node has the %s\n%.5000s\nand the server\n%.5000s", listing, here, there)
 			}
 		}
@@ -53,7 +58,8 @@ func sqlServer(s *testenv.SQL) server {
 }
 
 func influxServer(s *testenv.Influx, key string) server {
-	sink := fmt.Sprintf("[[sink]]\ntype = 'influx'\ntimeout = '1h'\nurl = %q\n%s = %q\n", s.URL, key, testenv.InfluxDatabase)
+	sink := fmt.Sprintf("[[sink]]\ntype = 'influx'\ntimeout = '1h'\nurl = %q\n%s = %q\n",
+		s.URL, key, testenv.InfluxDatabase)
 	return server{&s.Server, store.Polls, sink + "name = 'main'\n" + sink + "schema = 'slurm'\n", func(n *node) {
 		n.t.Helper()
 		var fault string

@@ -1,7 +1,11 @@
 // Package sinks delivers what a node's store holds to servers, at least once and in order.
 //
 // Each sink has a durable cursor into the store and a goroutine of its own, so an outage costs only
-// time, and one sink's trouble touches no other. The backends are the subpackages sqldb and influx.
+// time, and the failure of one sink delays no other. The backends are the subpackages sqldb and influx.
+//
+// The supported core is [Sink] with [Content], [Batch], [Sample], [ErrRejected] and [PartialError]
+// for writing a backend, and [New], [Target], [Delivery.Run], [Delivery.Flush] and [Delivery.Status]
+// for feeding one. [Delivery.Settle] exists only for the end of acctd's own commands.
 package sinks
 
 import (
@@ -19,19 +23,20 @@ type Sink interface {
 	// Write returns nil once the server has all of the batch. Any part of it may have been written
 	// before, and may be written again. After an error that wraps [ErrRejected] the batch is offered
 	// in halves, until what the server refuses is alone and can be set aside. After any other error
-	// it is offered again later, no sooner than its method RetryAfter() time.Duration says, if it has
-	// one. Write returns soon after ctx ends and keeps no reference to the batch.
+	// the batch is offered again later. If the error has a method RetryAfter() time.Duration, the pause
+	// is at least that long, up to five minutes. Write returns soon after ctx ends and keeps no
+	// reference to the batch.
 	Write(ctx context.Context, batch Batch) error
 	// Check tries the server without storing a record. Its error says what is wrong, such as the
 	// address, the credentials or a missing database, and what to do about it.
 	Check(ctx context.Context) error
-	// Rest closes the connections. It is called when there has been nothing to write for a while, and
-	// at the end. A later Write or Check connects again.
+	// Rest closes the connections. It is called when there has been nothing to write for a while,
+	// after a failed write, and at the end. A later Write or Check connects again.
 	Rest()
 }
 
 // ErrRejected marks an error that the content of a batch caused, so that the same batch can never
-// succeed. Trouble with the address, the credentials or the server's health is not a rejection.
+// succeed. A fault in the address, the credentials or the server is not a rejection.
 var ErrRejected = errors.New("rejected")
 
 // Content is what a sink takes.
@@ -66,7 +71,7 @@ func (b Batch) halve() (first, second Batch) {
 	return first, second
 }
 
-// cut splits off up to n items, and takes their number from n.
+// cut splits off up to n items, and subtracts their number from n.
 func cut[T any](items []T, n *int) (first, second []T) {
 	i := min(len(items), *n)
 	*n -= i
@@ -98,7 +103,7 @@ type Sample struct {
 	Before record.Sample
 }
 
-// PartialError says that the server stored a batch except for some samples that it refuses for good.
+// PartialError says that the server stored a batch except for some samples that it refuses permanently.
 // They are counted as set aside without being searched for.
 type PartialError struct {
 	Refused int
