@@ -51,10 +51,12 @@ that is there already is left as it is. "-" is standard input. A row may have up
 			if err != nil {
 				return fmt.Errorf("nothing imported: %w", err)
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "tasks imported: %d, already present: %d\n", count.Added, count.Present)
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "tasks imported: %d, already present: %d\n",
+				count.Added, count.Present)
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&encoding, "encoding", "", "`name` of the encoding of files with no byte order mark; UTF-8 by default")
+	cmd.Flags().StringVar(&encoding, "encoding", "",
+		"`name` of the encoding of files with no byte order mark; UTF-8 by default")
 	return cmd
 }

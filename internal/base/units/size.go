@@ -1,4 +1,4 @@
-// Package units reads and writes sizes, spans of time and exit lists as people type and read them.
+// Package units reads, checks and writes sizes, spans of time and exit lists as people type and read them.
 package units
 
 import (

@@ -11,7 +11,7 @@ import (
 
 const day = 24 * time.Hour
 
-// maxLimit keeps every sum of a limit and a time of day far from overflow.
+// maxLimit is low enough that adding a limit to the current time cannot overflow.
 const maxLimit = 3650 * day
 
 var slurmLimitPattern = sync.OnceValue(func() *regexp.Regexp {
@@ -29,7 +29,7 @@ func ParseLimit(text string) (time.Duration, error) {
 	if match := slurmLimitPattern().FindStringSubmatch(lower); match != nil {
 		scales := [...]float64{day.Seconds(), 3600, 60, 1}
 		if match[1] == "" && match[4] == "" {
-			scales = [...]float64{0, 60, 1, 0}
+			scales = [...]float64{0, 60, 1, 0} // without days or a third number, the form is M or M:S
 		}
 		for i, scale := range scales {
 			n, _ := strconv.Atoi(match[i+1]) // an absent part is 0
@@ -38,7 +38,8 @@ func ParseLimit(text string) (time.Duration, error) {
 	} else if span, err := time.ParseDuration(lower); err == nil && span >= 0 {
 		seconds = span.Seconds()
 	} else {
-		return 0, fmt.Errorf("%.40q is not a time limit; write minutes, MM:SS, HH:MM:SS, D-HH:MM:SS or a span such as 90s", text)
+		return 0, fmt.Errorf("%.40q is not a time limit; "+
+			"write minutes, MM:SS, HH:MM:SS, D-HH:MM:SS or a span such as 90s", text)
 	}
 	if seconds > maxLimit.Seconds() {
 		return 0, fmt.Errorf("time limit %.40q is above ten years", text)

@@ -9,7 +9,9 @@ import (
 )
 
 func TestParseSize(t *testing.T) {
-	for text, want := range map[string]int64{"512": 512 * MiB, "4g": 4 * GiB, "1.5 GiB": 1536 * MiB, "64KB": 64 * KiB, "7B": 7, "2T": 2048 * GiB, "0": 0} {
+	for text, want := range map[string]int64{
+		"512": 512 * MiB, "4g": 4 * GiB, "1.5 GiB": 1536 * MiB, "64KB": 64 * KiB, "7B": 7, "2T": 2048 * GiB, "0": 0,
+	} {
 		for _, text := range []string{text, " " + text + " "} {
 			if got, err := ParseSize(text); got != want || err != nil {
 				t.Errorf("%q: got %d, %v", text, got, err)
@@ -54,7 +56,8 @@ func TestParseExitList(t *testing.T) {
 func TestFormats(t *testing.T) {
 	for _, c := range [][2]string{
 		{Size(0), "0 B"}, {Size(390 * MiB), "390 MiB"}, {Size(1229 * MiB), "1.2 GiB"}, {Size(GiB - 1), "1.0 GiB"},
-		{Span(307_000), "0.307s"}, {Span(59_999_000), "00:01:00"}, {Span(60480000000000000), "700000-00:00:00"}, {Clock(250), "00:04:10"},
+		{Span(307_000), "0.307s"}, {Span(59_999_000), "00:01:00"},
+		{Span(60480000000000000), "700000-00:00:00"}, {Clock(250), "00:04:10"},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])
@@ -83,7 +86,8 @@ func FuzzParseLimit(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again, err := ParseLimit(Clock(int64(limit / time.Second))); limit < 0 || err != nil || again != limit.Truncate(time.Second) {
+		again, err := ParseLimit(Clock(int64(limit / time.Second)))
+		if limit < 0 || err != nil || again != limit.Truncate(time.Second) {
 			t.Errorf("%q is %v, and then %v, %v", text, limit, again, err)
 		}
 	})

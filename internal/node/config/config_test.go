@@ -59,7 +59,8 @@ func TestValuesAndDefaults(t *testing.T) {
 	}
 	sql, influx := c.Sinks[0], c.Sinks[1]
 	if sql.Address() != "postgres://db/acct" || sql.Timeout.Duration != 30*time.Second ||
-		influx.Schema != "slurm" || influx.Points != "task" || !*influx.Gzip || influx.Timeout.Duration != 36*time.Hour {
+		influx.Schema != "slurm" || influx.Points != "task" || !*influx.Gzip ||
+		influx.Timeout.Duration != 36*time.Hour {
 		t.Errorf("got %+v", c.Sinks)
 	}
 	if c := mustParse(t, ""); c.Cluster != "local" || record.CheckID("node", c.Node) != nil {
@@ -158,7 +159,10 @@ func TestErrorsSayWhereTheFaultIs(t *testing.T) {
 		{bucket + "password_file = \"p\"", `: sink 1: username: a password needs`},
 		{bucket + "ca_file = \"ca.pem\"", `: sink 1: ca_file: `},
 		{strings.Replace(sqlSink, "2@", "2%@", 1), `: sink 1: url: write a URL`},
-		{strings.Replace(sqlSink, "hunter2", "1/hunter2", 1), `: sink 1: url: a password in a URL must be percent-encoded`},
+		{
+			strings.Replace(sqlSink, "hunter2", "1/hunter2", 1),
+			`: sink 1: url: a password in a URL must be percent-encoded`,
+		},
 		{strings.Replace(bucket, "8086", "8086?p=hunter2", 1), `: sink 1: url: give the server's address alone`},
 	} {
 		_, err := parse("a.toml", []byte(c.text))
@@ -206,7 +210,8 @@ func TestWhichFileIsRead(t *testing.T) {
 	for path, want := range map[string]string{
 		absent: "no such file", dir: "is a directory", "/dev/zero": "larger than 1.0 MiB",
 	} {
-		if _, err := Load(path); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
+		_, err := Load(path)
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}

@@ -60,7 +60,10 @@ func (k givenKey) tryUnmarshalText(known map[string]reflect.Type) error {
 // knownKeys returns the type of each key that a file may have, by names such as "node" and "sink.url".
 func knownKeys() map[string]reflect.Type {
 	known := map[string]reflect.Type{}
-	for prefix, table := range map[string]reflect.Type{"": reflect.TypeFor[Config](), "sink.": reflect.TypeFor[Sink]()} {
+	for prefix, table := range map[string]reflect.Type{
+		"":      reflect.TypeFor[Config](),
+		"sink.": reflect.TypeFor[Sink](),
+	} {
 		for _, field := range reflect.VisibleFields(table) {
 			if name := field.Tag.Get("toml"); name != "" && name != "-" {
 				known[prefix+name] = field.Type

@@ -22,7 +22,8 @@ func checkInflux(s *Sink, u *url.URL) error {
 	case u.Hostname() == "":
 		return errors.New("url: write a URL such as " + influxExampleURL)
 	case u.RawQuery != "" || u.Fragment != "":
-		return errors.New("url: give the server's address alone; the database and the credentials have keys of their own")
+		return errors.New("url: give the server's address alone; " +
+			"the database and the credentials have keys of their own")
 	case s.Database == "" && s.Bucket == "":
 		return errors.New("database: give database for InfluxDB 1, or bucket for InfluxDB 2 and 3; " +
 			"VictoriaMetrics takes either")

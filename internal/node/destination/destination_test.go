@@ -50,8 +50,9 @@ func TestAServerThatRepeatsSecretsShowsNone(t *testing.T) {
 	} {
 		tables := load(t, table, `hun"ter 2`)
 		shown := fmt.Sprintf("%s %+v", Targets(tables)[0].Address, Check(t.Context(), tables)[0])
-		if strings.Contains(shown, "hun") || strings.Contains(shown, "dTpodW4") || strings.ContainsAny(shown, "\n\x1b") ||
-			len(shown) > 600 || !strings.Contains(shown, "***") || !strings.HasSuffix(shown, "check the credentials") {
+		if strings.Contains(shown, "hun") || strings.Contains(shown, "dTpodW4") ||
+			strings.ContainsAny(shown, "\n\x1b") || len(shown) > 600 ||
+			!strings.Contains(shown, "***") || !strings.HasSuffix(shown, "check the credentials") {
 			t.Errorf("%s shows %s", table, shown)
 		}
 	}
