@@ -13,14 +13,15 @@ import (
 func TestListingOfCommands(t *testing.T) {
 	var lines []string
 	for _, variable := range []string{"ACCTD_STATE_DIR", "ACCTD_CONFIG", "ACCTD_SOCKET"} {
-		t.Setenv(variable, "$"+variable) // so that it shows as its flag's default
+		t.Setenv(variable, "$"+variable) // The listing then shows the variable as its flag's default.
 	}
 	var list func(*cobra.Command)
 	list = func(cmd *cobra.Command) {
 		path := cmd.CommandPath()
 		lines = append(lines, path)
 		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-			lines = append(lines, fmt.Sprintf("%s --%s %s, default %q, bare %q", path, f.Name, f.Value.Type(), f.DefValue, f.NoOptDefVal))
+			lines = append(lines, fmt.Sprintf("%s --%s %s, default %q, bare %q",
+				path, f.Name, f.Value.Type(), f.DefValue, f.NoOptDefVal))
 			if f.Shorthand != "" {
 				lines = append(lines, fmt.Sprintf("%s --%s is -%s", path, f.Name, f.Shorthand))
 			}

@@ -13,7 +13,7 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// A shell waits for its completions, so they come from what can be read in this time.
+// The user waits while the shell completes, so completion offers only what can be read in this time.
 const (
 	completionTime = 2 * time.Second
 	maxCompletions = 1000
@@ -23,14 +23,20 @@ const (
 func addCompletions(root *cobra.Command, g *globals) {
 	for _, cmd := range root.Commands() {
 		// Registering fails only for a flag that is missing or has a function already.
-		if flag := cmd.Flags().ShorthandLookup("j"); flag != nil && cmd.Flags().Lookup("db") != nil {
+		flag := cmd.Flags().ShorthandLookup("j")
+		if flag != nil && cmd.Flags().Lookup("db") != nil {
 			_ = cmd.RegisterFlagCompletionFunc(flag.Name, completeList(g.jobIDs))
 		}
 		if cmd.Name() == "acct" {
-			_ = cmd.RegisterFlagCompletionFunc("format", completeList(func(*cobra.Command, string) []string { return sacct.FieldNames() }))
-			_ = cmd.RegisterFlagCompletionFunc("state", completeList(func(*cobra.Command, string) []string { return sacct.StateNames() }))
+			_ = cmd.RegisterFlagCompletionFunc("format", completeNames(sacct.FieldNames))
+			_ = cmd.RegisterFlagCompletionFunc("state", completeNames(sacct.StateNames))
 		}
 	}
+}
+
+// completeNames completes a list whose items come from a fixed set.
+func completeNames(names func() []string) cobra.CompletionFunc {
+	return completeList(func(*cobra.Command, string) []string { return names() })
 }
 
 // completeList completes the last item of a list with commas.
@@ -51,7 +57,7 @@ func completeList(candidates func(cmd *cobra.Command, prefix string) []string) c
 func (g *globals) jobIDs(cmd *cobra.Command, prefix string) []string {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTime)
 	defer cancel()
-	reader, err := (&readFlags{db: cmd.Flags().Lookup("db").Value.String()}).open(ctx, g)
+	reader, err := g.OpenReader(ctx, cmd.Flag("db").Value.String())
 	if err != nil {
 		return nil
 	}
@@ -65,10 +71,15 @@ func (g *globals) jobIDs(cmd *cobra.Command, prefix string) []string {
 		if strings.HasPrefix(prefix, id+".") {
 			id += "." + step.Step
 		}
+		repeated := len(ids) > 0 && ids[len(ids)-1] == id
 		// Only a valid id is safe to hand to a shell.
-		if strings.HasPrefix(id, prefix) && (len(ids) == 0 || ids[len(ids)-1] != id) && schema.CheckSelector(id) == nil {
-			ids = append(ids[max(len(ids)+1-maxCompletions, 0):], id)
+		if repeated || !strings.HasPrefix(id, prefix) || schema.CheckSelector(id) != nil {
+			continue
 		}
+		if len(ids) == maxCompletions {
+			ids = ids[1:]
+		}
+		ids = append(ids, id)
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids)

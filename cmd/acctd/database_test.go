@@ -14,15 +14,23 @@ import (
 // Two nodes deliver a job with one heavy rank. Each reading command must then say the same of the
 // database as of the nodes' own stores.
 func TestReadingTheDatabase(t *testing.T) {
-	for name, start := range map[string]func(testing.TB, ...string) *testenv.SQL{"PostgreSQL": testenv.StartPostgreSQL, "MariaDB": testenv.StartMariaDB} {
+	servers := map[string]func(testing.TB, ...string) *testenv.SQL{
+		"PostgreSQL": testenv.StartPostgreSQL,
+		"MariaDB":    testenv.StartMariaDB,
+	}
+	for name, start := range servers {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			url, nodes, elsewhere := start(t).URL, newStateDir(t), newStateDir(t)
+			url := start(t).URL
+			nodes, elsewhere := newStateDir(t), newStateDir(t)
 			elsewhere.run("migrate --db " + url)
 			for n, node := range []string{"n1", "n2"} {
 				batch := store.Batch{Tasks: schematest.Tasks(schematest.Key("42", node), 16, 0)[8*n:][:8]}
-				if heavy := record.Known(4 << 30); n == 1 {
-					batch.Tasks[3].Peak = record.Peak{MaxRSSBytes: heavy, MaxRSSLowBytes: heavy, MaxRSSHighBytes: heavy, MaxRSSSource: record.Exact}
+				if n == 1 {
+					heavy := record.Known(4 << 30)
+					batch.Tasks[3].Peak = record.Peak{
+						MaxRSSBytes: heavy, MaxRSSLowBytes: heavy, MaxRSSHighBytes: heavy, MaxRSSSource: record.Exact,
+					}
 				}
 				batch.Steps = []record.Step{record.SumTasks(batch.Tasks)}
 				for second := range 60 {
@@ -33,9 +41,11 @@ func TestReadingTheDatabase(t *testing.T) {
 				_, err = s.Commit(t.Context(), batch)
 				schematest.Must(t, err)
 				schematest.Must(t, s.Close())
-				nodes.run("flush --config " + nodes.file(fmt.Sprintf("node = %q\n[[sink]]\ntype = \"sql\"\nurl = %q\n", node, url)))
+				config := fmt.Sprintf("node = %q\n[[sink]]\ntype = \"sql\"\nurl = %q\n", node, url)
+				nodes.run("flush --config " + nodes.file(config))
 			}
-			for _, line := range []string{"tasks --json", "steps --csv -j 42.0", "jobs", "acct -j 42", "outliers", "report -j 42"} {
+			lines := []string{"tasks --json", "steps --csv -j 42.0", "jobs", "acct -j 42", "outliers", "report -j 42"}
+			for _, line := range lines {
 				want := nodes.run(line)
 				if !strings.Contains(want, "42") {
 					t.Errorf("%s does not show the job:\n%s", line, want)

@@ -28,7 +28,7 @@ cannot start.`,
   acctd run -- mpirun -n 16 acctd exec -- ./app       # needs no daemon
   torchrun --nproc-per-node 4 --no-python acctd exec -- python train.py
   for i in 0 1 2 3; do acctd exec --job sweep --rank $i -- ./app $i & done; wait`,
-		Annotations:           map[string]string{failureStatus: ""},
+		Annotations:           map[string]string{passesStatusOn: ""},
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -46,20 +46,24 @@ cannot start.`,
 			if err := rank.Check(); err != nil {
 				return err
 			}
-			rank.Command, rank.Daemon, rank.SkipRun = args, g.daemon, cmd.Flag("socket").Changed
+			rank.Command = args
+			rank.Daemon = g.Client
+			rank.SkipRun = cmd.Flag("socket").Changed
 			rank.Warn = func(err error) { warn(cmd.ErrOrStderr(), err.Error()) }
-			if status, err := rank.Run(cmd.Context()); status != 0 || err != nil {
+			status, err := rank.Run(cmd.Context())
+			if status != 0 || err != nil {
 				return exitError{status, err}
 			}
 			return nil
 		},
 	}
 	flags := cmd.Flags()
-	flags.SetInterspersed(false) // the command's own flags are not ours, even without "--"
+	flags.SetInterspersed(false) // Flags after the program's name are the program's, even without "--".
 	flags.StringVar(&rank.Given.Job, "job", "", "job `id`; by default the scheduler's, or one made from the launch")
 	flags.StringVar(&rank.Given.Step, "step", "", "step `id`; by default 0, or inside a job one made from the launch")
 	flags.Int64Var(&number, "rank", 0, "global `rank`; by default the launcher's")
-	flags.StringVar(&rank.Given.Run, "run", "", "`id` of this use of the job id; give the same one to launches that belong together")
+	flags.StringVar(&rank.Given.Run, "run", "",
+		"`id` of this use of the job id; give the same one to launches that belong together")
 	flags.StringVar(&rank.Name, "name", "", "`name` of the step; by default the program's")
 	return cmd
 }

@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/node/maintain"
 )
 
 func newFlush(g *globals) *cobra.Command {
@@ -24,21 +26,15 @@ runs and other nodes are left alone. The exit status is 0 only if every record a
 			if timeout <= 0 {
 				return fmt.Errorf("--timeout: %v is not above zero", timeout)
 			}
-			ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, fmt.Errorf("not finished within %v; raise --timeout", timeout))
+			tooSlow := fmt.Errorf("not finished within %v; raise --timeout", timeout)
+			ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, tooSlow)
 			defer cancel()
-			options, done := g.standInForDaemon()
-			defer done()
-			records, gatherer, err := g.openGatherer(ctx, cmd.ErrOrStderr(), options)
-			if err != nil {
-				return err
-			}
-			defer records.Close()
-			recovery, err := gatherer.Recover(ctx)
-			err = errors.Join(err, gatherer.Close())
-			if recovery.Finished+recovery.Running > 0 {
-				fmt.Fprintf(cmd.ErrOrStderr(), "acctd: tasks finished: %d; still running: %d\n", recovery.Finished, recovery.Running)
-			}
-			return errors.Join(err, g.flushSinks(ctx, records, cmd.ErrOrStderr()))
+			stderr := cmd.ErrOrStderr()
+			return maintain.Flush(ctx, &g.Locator, warningLog(stderr), func(r gather.Recovery) {
+				if r.Finished+r.Running > 0 {
+					fmt.Fprintf(stderr, "acctd: tasks finished: %d; still running: %d\n", r.Finished, r.Running)
+				}
+			})
 		},
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "how long to try")

@@ -30,9 +30,9 @@ func (e exitError) Error() string {
 
 func (e exitError) Unwrap() error { return e.cause }
 
-// failureStatus is the annotation by which a command that passes on its program's status asks for
-// 125 when it fails itself.
-const failureStatus = "passes-status-on"
+// passesStatusOn is the annotation of a command that exits with the status of the program that it runs.
+// When such a command fails itself, it exits with 125, so that a script can tell the two apart.
+const passesStatusOn = "passes-status-on"
 
 // execute runs one command line, the program's name included, and returns the exit status.
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
@@ -49,7 +49,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		return 0
 	}
 	exit := exitError{1, err}
-	if _, passesOn := cmd.Annotations[failureStatus]; passesOn {
+	if _, ok := cmd.Annotations[passesStatusOn]; ok {
 		exit.status = 125
 	}
 	errors.As(err, &exit)

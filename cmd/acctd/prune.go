@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/acctd/acctd/sinks/sqldb"
+	"github.com/acctd/acctd/internal/node/maintain"
 	"github.com/acctd/acctd/store"
 )
 
@@ -29,21 +28,24 @@ store or from the cluster's database. A record that a sink has yet to take stays
 				return err
 			}
 			var pruned store.Pruned
-			if cmd.Flags().Changed("db") { // an empty variable in a script must not prune the node's store
-				pruned, err = pruneDatabase(cmd.Context(), url, before)
+			// An empty --db, as from an unset variable in a script, must not prune the node's store.
+			if cmd.Flags().Changed("db") {
+				pruned, err = maintain.PruneDatabase(cmd.Context(), url, before)
 			} else {
-				pruned, err = g.pruneStore(cmd.Context(), before)
+				pruned, err = maintain.PruneStore(cmd.Context(), &g.Locator, before)
 			}
 			if err == nil || pruned != (store.Pruned{}) {
 				fmt.Fprintf(cmd.OutOrStdout(), "Deleted %d task and %d step records.\n", pruned.Tasks, pruned.Steps)
 			}
 			if pruned.Undelivered > 0 {
-				fmt.Fprintf(cmd.OutOrStdout(), "Kept %d that a sink does not have yet; see 'acctd status' and 'acctd flush'.\n", pruned.Undelivered)
+				fmt.Fprintf(cmd.OutOrStdout(),
+					"Kept %d that a sink does not have yet; see 'acctd status' and 'acctd flush'.\n", pruned.Undelivered)
 			}
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&date, "before", "", "a `DATE` such as 2026-01-01 or 2026-01-01T06:00, in local time unless it has a zone")
+	cmd.Flags().StringVar(&date, "before", "",
+		"a `DATE` such as 2026-01-01 or 2026-01-01T06:00, in local time unless it has a zone")
 	cmd.Flags().StringVar(&url, "db", "", "prune the cluster's database at `URL` (postgres:// or mysql://)")
 	return cmd
 }
@@ -53,28 +55,13 @@ func parseBefore(text string) (time.Time, error) {
 		return time.Time{}, errors.New("say what to delete with --before DATE, such as --before 2026-01-01")
 	}
 	plain := strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
-	for _, layout := range []string{time.DateOnly, "2006-01-02T15:04", "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", time.RFC3339} {
+	layouts := []string{
+		time.DateOnly, "2006-01-02T15:04", "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", time.RFC3339,
+	}
+	for _, layout := range layouts {
 		if t, err := time.ParseInLocation(layout, plain, time.Local); err == nil {
 			return t, nil
 		}
 	}
 	return time.Time{}, fmt.Errorf("--before: %.40q is not a date; write 2026-01-31 or 2026-01-31T06:00", text)
-}
-
-func pruneDatabase(ctx context.Context, url string, before time.Time) (store.Pruned, error) {
-	db, err := sqldb.Open(ctx, url)
-	if err != nil {
-		return store.Pruned{}, err
-	}
-	defer db.Close()
-	return db.Prune(ctx, before)
-}
-
-func (g *globals) pruneStore(ctx context.Context, before time.Time) (store.Pruned, error) {
-	s, err := g.openStore(ctx)
-	if err != nil {
-		return store.Pruned{}, err
-	}
-	defer s.Close()
-	return s.Prune(ctx, store.Retention{Before: before})
 }

@@ -1,22 +1,24 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/node/client"
 	"github.com/acctd/acctd/internal/node/config"
+	"github.com/acctd/acctd/internal/node/locate"
+	"github.com/acctd/acctd/store"
 )
 
-// globals holds the flags that every command takes. Each is empty unless the user gave it.
-type globals struct {
-	stateDir   string
-	configPath string
-	socket     string
+// globals holds the flags that every command takes, and finds what they point to.
+type globals struct{ locate.Locator }
 
-	loaded *config.Config // see config
-}
+func (g *globals) config() (config.Config, error)                      { return g.Config() }
+func (g *globals) daemon() (client.Client, error)                      { return g.Client() }
+func (g *globals) openStore(ctx context.Context) (*store.Store, error) { return g.OpenStore(ctx) }
 
 func newRoot() *cobra.Command {
 	var g globals
@@ -33,9 +35,10 @@ func newRoot() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	flags := root.PersistentFlags()
-	flags.StringVar(&g.stateDir, "state-dir", os.Getenv("ACCTD_STATE_DIR"), "`directory` that holds the records (ACCTD_STATE_DIR)")
-	flags.StringVar(&g.configPath, "config", os.Getenv("ACCTD_CONFIG"), "configuration `file` (ACCTD_CONFIG)")
-	flags.StringVar(&g.socket, "socket", os.Getenv("ACCTD_SOCKET"), "`path` of the daemon's socket (ACCTD_SOCKET)")
+	flags.StringVar(&g.StateDir, "state-dir", os.Getenv("ACCTD_STATE_DIR"),
+		"`directory` that holds the records (ACCTD_STATE_DIR)")
+	flags.StringVar(&g.ConfigPath, "config", os.Getenv("ACCTD_CONFIG"), "configuration `file` (ACCTD_CONFIG)")
+	flags.StringVar(&g.Socket, "socket", os.Getenv("ACCTD_SOCKET"), "`path` of the daemon's socket (ACCTD_SOCKET)")
 	for _, command := range []func(*globals) *cobra.Command{
 		newTasks,
 		newSteps,

@@ -1,19 +1,11 @@
 package main
 
 import (
-	"context"
-	"errors"
-	"io"
-	"os"
-	"os/signal"
-	"slices"
-	"syscall"
-	"time"
-
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/node/run"
+	"github.com/acctd/acctd/store"
 )
 
 func newRun(g *globals) *cobra.Command {
@@ -31,7 +23,7 @@ command cannot start.`,
   acctd run -n 16 --mem 8G --time 2:00:00 --job 42 -- ./solve
   acctd run --requeue-exit 75 --max-requeues 3 -- ./flaky
   acctd run -- mpirun -n 16 acctd exec -- ./app`,
-		Annotations:           map[string]string{failureStatus: ""},
+		Annotations:           map[string]string{passesStatusOn: ""},
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			job, err := f.job(cmd, args)
@@ -41,13 +33,21 @@ command cannot start.`,
 			if err != nil {
 				return exitError{gather.StartStatus(err), err}
 			}
-			signals, stop := notifyForTasks()
+			signals, stop := run.CatchSignals()
 			defer stop()
 			job.Signals = signals
-			result, handed, err := handOff(cmd.Context(), g, &f, job, cmd.ErrOrStderr())
-			if !handed {
-				result, err = runHere(cmd.Context(), g, &f, job, cmd.ErrOrStderr())
-			}
+			ctx, stderr := cmd.Context(), cmd.ErrOrStderr()
+			result, err := run.Runner{
+				Locator:   &g.Locator,
+				Peak:      f.peak,
+				Log:       warningLog(stderr),
+				StepBegun: func(step gather.StepInfo) { showNotices(stderr, step) },
+				Finished: func(records store.Reader, result gather.Result) {
+					if !f.quiet {
+						summarize(ctx, stderr, records, result)
+					}
+				},
+			}.Run(ctx, job)
 			if err != nil {
 				return exitError{gather.StartStatus(err), err}
 			}
@@ -60,57 +60,3 @@ command cannot start.`,
 	f.register(cmd)
 	return cmd
 }
-
-// notifyForTasks catches the signals that a launcher passes on. One that was ignored at the start,
-// as under nohup, stays ignored, for the tasks too.
-func notifyForTasks() (signals chan os.Signal, stop func()) {
-	passedOn := []os.Signal{
-		syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGTSTP, syscall.SIGCONT,
-	}
-	signals = make(chan os.Signal, 16)
-	signal.Notify(signals, slices.DeleteFunc(passedOn, signal.Ignored)...)
-	// A closed standard error must not kill us between a task's end and its record.
-	brokenPipe := make(chan os.Signal, 1)
-	signal.Notify(brokenPipe, syscall.SIGPIPE)
-	return signals, func() { signal.Stop(signals) }
-}
-
-// runHere runs a job with a gatherer of its own.
-func runHere(ctx context.Context, g *globals, f *runFlags, job gather.Job, stderr io.Writer) (gather.Result, error) {
-	records, gatherer, err := g.openGatherer(ctx, stderr, gather.Options{Interval: job.Interval, Peak: f.peak, Tasks: job.Tasks, Dedicated: true})
-	if err != nil {
-		return gather.Result{}, err
-	}
-	defer records.Close()
-	defer g.deliverBeside(ctx, records, stderr)()
-
-	// What an earlier run left is finished beside the job, and never before it.
-	recovery, stopRecovery := context.WithCancel(ctx)
-	defer stopRecovery()
-	var background errgroup.Group
-	background.Go(func() error {
-		if _, err := gatherer.Recover(recovery); err != nil && recovery.Err() == nil {
-			warn(stderr, err.Error())
-		}
-		return nil
-	})
-
-	socket, stopServing := serveRanks(ctx, gatherer, records, stderr)
-	job.Begun = announceStep(socket, stderr)
-	result, err := gatherer.Run(ctx, job)
-	stopServing()
-	defer time.AfterFunc(recoveryPatience, stopRecovery).Stop()
-	if err != nil {
-		stopRecovery()
-	}
-	_ = background.Wait()
-	err = errors.Join(err, gatherer.Close())
-	if !f.quiet && err == nil {
-		summarize(ctx, stderr, records, result)
-	}
-	return result, err
-}
-
-// recoveryPatience is how long a finished run waits for the recovery of an earlier one.
-const recoveryPatience = 20 * time.Second

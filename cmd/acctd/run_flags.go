@@ -4,16 +4,16 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/node/run"
 	"github.com/acctd/acctd/record"
 )
 
+// runFlags are the flags of acctd run. Those that need no parsing are set directly in the job.
 type runFlags struct {
 	gather.Job
 	mem, time, interval string
@@ -24,8 +24,9 @@ type runFlags struct {
 
 func (f *runFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.SetInterspersed(false) // the command's own flags are not ours, even without "--"
-	flags.IntVarP(&f.Tasks, "ntasks", "n", 1, fmt.Sprintf("`number` of ranks on this node, at most %d", gather.MaxTasks))
+	flags.SetInterspersed(false) // Flags after the program's name are the program's, even without "--".
+	flags.IntVarP(&f.Tasks, "ntasks", "n", 1,
+		fmt.Sprintf("`number` of ranks on this node, at most %d", gather.MaxTasks))
 	flags.IntVar(&f.FirstRank, "first-rank", 0, "global `rank` of the first of them")
 	flags.StringVar(&f.ID, "job", "", "job `id`; by default one that is unique across nodes")
 	flags.StringVar(&f.Run, "run", "", "`id` of this use of the job id; give all nodes of a job the same one")
@@ -34,11 +35,14 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.mem, "mem", "", "cap on the memory plus swap of all ranks; a bare `size` is MiB")
 	flags.StringVar(&f.time, "time", "", "time `limit`: minutes, MM:SS, HH:MM:SS, D-HH:MM:SS, or a span such as 90s")
 	flags.StringVar(&f.interval, "interval", "1s", "`time` between polls")
-	flags.StringVar((*string)(&f.peak), "peak", string(gather.PeakAuto), "peak memory `mode`: auto, exact (or refuse to start) or estimate")
+	flags.StringVar((*string)(&f.peak), "peak", string(gather.PeakAuto),
+		"peak memory `mode`: auto, exact (or refuse to start) or estimate")
 	flags.StringVar(&f.TaskProlog, "task-prolog", "", "`program` to run before each rank")
 	flags.StringVar(&f.TaskEpilog, "task-epilog", "", "`program` to run after each rank")
-	flags.StringVar(&f.requeue, "requeue-exit", "", "run all ranks again if the highest exit code is in this `list`, such as 1-9,18")
-	flags.StringVar(&f.hold, "requeue-exit-hold", "", "end as SPECIAL_EXIT if the highest exit code is in this `list`")
+	flags.StringVar(&f.requeue, "requeue-exit", "",
+		"run all ranks again if the highest exit code is in this `list`, such as 1-9,18")
+	flags.StringVar(&f.hold, "requeue-exit-hold", "",
+		"end as SPECIAL_EXIT if the highest exit code is in this `list`")
 	flags.IntVar(&f.MaxRequeues, "max-requeues", 5, "most `times` to run again")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print no summary")
 }
@@ -52,7 +56,8 @@ func (f *runFlags) job(cmd *cobra.Command, args []string) (gather.Job, error) {
 	if job.Tasks < 1 {
 		return job, fmt.Errorf("-n: %d tasks is outside the limit of 1 to %d on a node", job.Tasks, gather.MaxTasks)
 	}
-	job.Command, job.Launcher = args, job.Tasks == 1 && startsRanks(args)
+	job.Command = args
+	job.Launcher = job.Tasks == 1 && run.IsLauncher(args)
 	// An empty value is more likely an unset variable than a wish for the default.
 	for _, name := range []string{"job", "run", "step"} {
 		if flag := cmd.Flag(name); flag.Changed {
@@ -69,36 +74,4 @@ func (f *runFlags) job(cmd *cobra.Command, args []string) (gather.Job, error) {
 		parseFlag(cmd, "requeue-exit-hold", &job.RequeueExitHold, units.ParseExitList),
 		f.peak.Check(),
 	)
-}
-
-// parseFlag stores the value of a text flag, if it was given.
-func parseFlag[T any](cmd *cobra.Command, name string, to *T, parse func(string) (T, error)) (err error) {
-	if flag := cmd.Flag(name); flag.Changed {
-		if *to, err = parse(flag.Value.String()); err != nil {
-			return fmt.Errorf("--%s: %w", name, err)
-		}
-	}
-	return nil
-}
-
-// parseInterval takes a bare number as seconds, as Slurm's --acctg-freq does.
-func parseInterval(text string) (time.Duration, error) {
-	interval, err := time.ParseDuration(text)
-	if err != nil {
-		interval, err = time.ParseDuration(text + "s")
-	}
-	if err != nil || interval < gather.MinInterval {
-		return 0, fmt.Errorf("%.40q is not a time of %v or more, such as 1s or 250ms", text, gather.MinInterval)
-	}
-	return interval, nil
-}
-
-// startsRanks reports whether a command is a launcher whose ranks are "acctd exec".
-func startsRanks(command []string) bool {
-	for i := 1; i+1 < len(command); i++ {
-		if filepath.Base(command[i]) == "acctd" && command[i+1] == "exec" {
-			return true
-		}
-	}
-	return false
 }

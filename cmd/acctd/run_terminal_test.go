@@ -36,9 +36,11 @@ func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
 func TestRankZeroReadsTheTerminalAndCtrlCCancels(t *testing.T) {
 	keyboard, terminal := openTerminal(t)
 	dir := t.TempDir()
-	cmd := exec.Command(testenv.Acctd(t), "run", "-n", "3", "--config", os.DevNull, "--state-dir", dir, "--requeue-exit", "0-255", "--",
+	cmd := exec.Command(testenv.Acctd(t), "run", "-n", "3",
+		"--config", os.DevNull, "--state-dir", dir, "--requeue-exit", "0-255", "--",
 		"sh", "-c", `read -r line; echo "got $line" >rank$ACCTD_RANK; exec sleep 600`)
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = dir, terminal, terminal, terminal
+	cmd.Dir = dir
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
 	cmd.Env = append(os.Environ(), "NO_COLOR=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	if err := cmd.Start(); err != nil {
@@ -53,9 +55,10 @@ func TestRankZeroReadsTheTerminalAndCtrlCCancels(t *testing.T) {
 		})
 	}
 	fmt.Fprint(keyboard, "\x03")
-	screen, _ := io.ReadAll(keyboard) // ends in EIO
+	screen, _ := io.ReadAll(keyboard) // The read ends in EIO once the terminal has no process left.
 	_ = cmd.Wait()
-	if status := cmd.ProcessState.ExitCode(); status != 130 || strings.Count(string(screen), "CANCELLED") != 4 || strings.Count(string(screen), "SIGINT") != 3 {
+	status := cmd.ProcessState.ExitCode()
+	if status != 130 || strings.Count(string(screen), "CANCELLED") != 4 || strings.Count(string(screen), "SIGINT") != 3 {
 		t.Errorf("status %d:\n%s", status, screen)
 	}
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/acctd/acctd/internal/node/config"
 	"github.com/acctd/acctd/internal/node/daemon"
+	"github.com/acctd/acctd/internal/node/delivery"
 	"github.com/acctd/acctd/internal/node/destination"
-	"github.com/acctd/acctd/store"
 )
 
 func newServe(g *globals) *cobra.Command {
@@ -29,7 +29,13 @@ SIGTERM stops it; running tasks go on, and the next daemon picks them up.`,
   acctd serve --socket /tmp/my.sock --state-dir ~/records --interval 250ms`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			load := func() (config.Config, error) { return g.daemonConfig(cmd) }
+			load := func() (config.Config, error) {
+				c, err := g.DaemonConfig()
+				if err == nil {
+					err = parseFlag(cmd, "interval", &c.Interval.Duration, parseInterval)
+				}
+				return c, err
+			}
 			if check {
 				return checkDaemon(cmd, load)
 			}
@@ -37,8 +43,10 @@ SIGTERM stops it; running tasks go on, and the next daemon picks them up.`,
 			defer stop()
 			reloads := make(chan os.Signal, 1)
 			signal.Notify(reloads, syscall.SIGHUP)
-			signal.Ignore(syscall.SIGPIPE) // a log that has lost its reader must not end the accounting
-			return daemon.Run(ctx, daemon.Options{Version: version(), Load: load, Deliver: newDelivery, Reloads: reloads, Stderr: cmd.ErrOrStderr()})
+			signal.Ignore(syscall.SIGPIPE) // A log that has lost its reader must not end the daemon.
+			return daemon.Run(ctx, daemon.Options{
+				Version: version(), Load: load, Deliver: delivery.New, Reloads: reloads, Stderr: cmd.ErrOrStderr(),
+			})
 		},
 	}
 	cmd.Flags().String("interval", "1s", "`time` between polls; overrides the configuration")
@@ -46,21 +54,7 @@ SIGTERM stops it; running tasks go on, and the next daemon picks them up.`,
 	return cmd
 }
 
-// daemonConfig reads the configuration afresh, and applies the flags of serve.
-func (g *globals) daemonConfig(cmd *cobra.Command) (config.Config, error) {
-	c, err := g.readConfig()
-	if err != nil {
-		return c, err
-	}
-	if err := parseFlag(cmd, "interval", &c.Interval.Duration, parseInterval); err != nil {
-		return c, err
-	}
-	if c.StateDir == "" {
-		c.StateDir, err = store.DefaultDir()
-	}
-	return c, err
-}
-
+// checkDaemon is acctd serve --check.
 func checkDaemon(cmd *cobra.Command, load func() (config.Config, error)) error {
 	c, err := daemon.Check(load)
 	if err == nil {
@@ -69,6 +63,7 @@ func checkDaemon(cmd *cobra.Command, load func() (config.Config, error)) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s: ok; socket %s, state directory %s, sinks: %d\n", cmp.Or(c.Path, "the defaults"), c.Socket, c.StateDir, len(c.Sinks))
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s: ok; socket %s, state directory %s, sinks: %d\n",
+		cmp.Or(c.Path, "the defaults"), c.Socket, c.StateDir, len(c.Sinks))
 	return err
 }

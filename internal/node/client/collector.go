@@ -15,9 +15,9 @@ import (
 // maxExitReports keeps thousands of tasks that end together within the limit on connections.
 const maxExitReports = 16
 
-// Accountant has the daemon measure the tasks that this process launches. Once a task has started, no
+// RemoteCollector has the daemon measure the tasks that this process launches. Once a task has started, no
 // trouble with the daemon stops the job or changes its status.
-type Accountant struct {
+type RemoteCollector struct {
 	Client
 	Exact bool        // refuse a job whose peaks would not be
 	Warn  func(error) // called once at most
@@ -28,9 +28,9 @@ type Accountant struct {
 }
 
 // Begun reports whether the daemon took the job. If not, no task has run.
-func (a *Accountant) Begun() bool { return a.begun.Load() }
+func (a *RemoteCollector) Begun() bool { return a.begun.Load() }
 
-func (a *Accountant) note(err error) {
+func (a *RemoteCollector) note(err error) {
 	if err != nil {
 		a.silent.Store(a.silent.Load() || errors.Is(err, ErrSilent) || Absent(err))
 		a.warned.Do(func() { a.Warn(err) })
@@ -38,7 +38,7 @@ func (a *Accountant) note(err error) {
 }
 
 // persist tries again while the daemon of a job that has begun restarts.
-func (a *Accountant) persist(ctx context.Context, try func() error) error {
+func (a *RemoteCollector) persist(ctx context.Context, try func() error) error {
 	if err := try(); !Absent(err) || !a.Begun() || a.silent.Load() {
 		return err
 	}
@@ -46,7 +46,7 @@ func (a *Accountant) persist(ctx context.Context, try func() error) error {
 }
 
 // insist is persist for a request that does no harm if the daemon gets it twice.
-func (a *Accountant) insist(ctx context.Context, try func() error) (err error) {
+func (a *RemoteCollector) insist(ctx context.Context, try func() error) (err error) {
 	for range MaxOffers {
 		if err = a.persist(ctx, try); !errors.Is(err, ErrHungUp) || !a.Begun() {
 			break
@@ -56,12 +56,12 @@ func (a *Accountant) insist(ctx context.Context, try func() error) (err error) {
 }
 
 // Begin implements [gather.Accountant].
-func (a *Accountant) Begin(ctx context.Context, spec gather.StepSpec) (gather.Ledger, error) {
+func (a *RemoteCollector) Begin(ctx context.Context, spec gather.StepSpec) (gather.Ledger, error) {
 	request := wire.Begin{
 		Job: spec.Job, Run: spec.Run, Attempt: spec.Attempt, Step: spec.Step, Request: spec.Request,
 		FirstRank: spec.FirstRank, Tasks: spec.Tasks, IntervalMS: spec.Interval.Milliseconds(), Exact: a.Exact,
 	}
-	l := &ledger{Accountant: a, reports: make(chan struct{}, maxExitReports), holdsNotes: roomForNotes(spec.Tasks)}
+	l := &ledger{RemoteCollector: a, reports: make(chan struct{}, maxExitReports), holdsNotes: roomForNotes(spec.Tasks)}
 	a.silent.Store(false)
 	err := a.insist(ctx, func() (err error) {
 		ctx, done := a.startContext(ctx)
@@ -81,7 +81,7 @@ func (a *Accountant) Begin(ctx context.Context, spec gather.StepSpec) (gather.Le
 
 // ledger is the client's side of one step.
 type ledger struct {
-	*Accountant
+	*RemoteCollector
 	info    gather.StepInfo // without an id if the daemon has no such step
 	tasks   sync.Map        // *Task by id
 	reports chan struct{}

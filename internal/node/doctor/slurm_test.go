@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"fmt"
@@ -11,7 +11,7 @@ import (
 	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
-func TestDoctorComparesSlurmVersions(t *testing.T) {
+func TestCheckComparesSlurmVersions(t *testing.T) {
 	cc := testenv.NeedProgram(t, "cc")
 	write := func(path, text string) {
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
@@ -36,14 +36,15 @@ func TestDoctorComparesSlurmVersions(t *testing.T) {
 	}{
 		{"22.05.9", "22.05.9", selected, "matches Slurm 22.05.9", false},
 		{"22.05.9", "", "#" + selected, "set JobAcctGatherType", false},
-		{"22.05.8", "", selected, "jobacct_gather_acctd.so was built for Slurm 22.05.8, but this is Slurm 22.05.9", true},
+		{"22.05.8", "", selected,
+			"jobacct_gather_acctd.so was built for Slurm 22.05.8, but this is Slurm 22.05.9", true},
 		{"22.05.9", "22.05.8", selected, "spank_acctd.so was built for Slurm 22.05.8", true},
 		{"junk", "", selected, "not a shared object", true},
 		{"", "", selected, "is not in Slurm's PluginDir", true},
 		{"", "", "", "[]", false},
 	} {
 		ours, stock := t.TempDir(), t.TempDir()
-		write(filepath.Join(stock, stockPlugin), built["22.05.9"])
+		write(filepath.Join(stock, linuxPlugin), built["22.05.9"])
 		for name, version := range map[string]string{gatherPlugin: c.gather, spankPlugin: c.spank} {
 			if version != "" {
 				write(filepath.Join(ours, name), built[version])
@@ -52,8 +53,8 @@ func TestDoctorComparesSlurmVersions(t *testing.T) {
 		write(filepath.Join(ours, "more.conf"), c.conf)
 		write(filepath.Join(ours, "slurm.conf"), fmt.Sprintf("PluginDir=%s:%s\r\nInclude more.conf\r\n", ours, stock))
 		t.Setenv("SLURM_CONF", filepath.Join(ours, "slurm.conf"))
-		found := diagnoseSlurm(t.Context(), nil)
-		if !strings.Contains(fmt.Sprint(found), c.want) || len(found) > 0 && found[0].broken != c.broken {
+		found := checkSlurm(t.Context(), nil)
+		if !strings.Contains(fmt.Sprint(found), c.want) || len(found) > 0 && found[0].Broken != c.broken {
 			t.Errorf("%+v: got %+v", c, found)
 		}
 	}

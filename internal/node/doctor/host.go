@@ -1,0 +1,46 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/node/locate"
+	"github.com/acctd/acctd/record"
+)
+
+// checkHost opens a store and a gatherer as acctd run would, and so reports what a job would get.
+func checkHost(ctx context.Context, locator *locate.Locator) []Result {
+	options := gather.Options{Dedicated: true, Logger: slog.New(slog.DiscardHandler)}
+	records, gatherer, err := locator.OpenGatherer(ctx, options)
+	if err != nil {
+		return []Result{{Subject: "store", Detail: err.Error(), Broken: true}}
+	}
+	defer records.Close()
+	defer gatherer.Close()
+	level := gatherer.Level()
+	return []Result{{Subject: "store", Detail: records.Dir()}, describeCgroups(level), describePeaks(level)}
+}
+
+func describeCgroups(level gather.Level) Result {
+	if len(level.Under) == 0 {
+		return Result{Subject: "cgroups", Detail: level.Layout + ", none writable"}
+	}
+	return Result{Subject: "cgroups", Detail: level.Layout + ", below " + strings.Join(level.Under, " and ")}
+}
+
+func describePeaks(level gather.Level) Result {
+	result := Result{Subject: "peak memory", Detail: fmt.Sprintf("%s: %s", level.Source, level.Reason), Fix: level.Fix}
+	switch level.Source {
+	case record.Estimate:
+		result.Fix = "'acctd run' gets exact peaks as root, or on a node that runs 'acctd serve'"
+	case record.Exact:
+		result.Detail = "exact, tracked in the kernel; hook: " + level.Hook
+		if !level.Pinned {
+			result.Detail += "; without a BPF filesystem at /sys/fs/bpf, a crash or restart leaves estimates"
+		}
+	}
+	return result
+}
