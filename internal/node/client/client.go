@@ -1,4 +1,7 @@
 // Package client talks to the daemon. No call waits longer than its context allows.
+//
+// A [Client] reads records and status, and hands over single tasks for acctd exec. A [RemoteCollector]
+// hands over all the tasks of a job for acctd run.
 package client
 
 import (
@@ -25,10 +28,10 @@ func Absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOTDIR)
 }
 
-// ErrSilent is within the error of a call that the daemon did not answer in time.
+// ErrSilent is wrapped by the error of a call that the daemon did not answer in time.
 var ErrSilent = errors.New("no answer in time")
 
-// ErrHungUp is within the error of a call that the daemon may or may not have acted on.
+// ErrHungUp is wrapped by the error of a call that the daemon may or may not have acted on.
 var ErrHungUp = errors.New("it hung up")
 
 // exchange is one request that is under way.
@@ -38,10 +41,11 @@ type exchange struct {
 	stop func() bool
 }
 
-// dial refuses a socket of some other ordinary user, who might be after our processes.
+// dial connects to the daemon. It refuses a socket that belongs to another ordinary user, because that user
+// would be handed descriptors of our processes.
 func (c Client) dial(ctx context.Context) (*wire.Conn, error) {
 	conn, err := wire.Dial(c.Socket)
-	for errors.Is(err, syscall.EAGAIN) { // its queue is full
+	for errors.Is(err, syscall.EAGAIN) { // The daemon's queue of connections is full.
 		select {
 		case <-ctx.Done():
 			return nil, c.failure(ctx, err)
@@ -81,7 +85,8 @@ func (c Client) send(ctx context.Context, op wire.Op, request any, fds ...int) (
 		_ = conn.CloseRead()
 		_ = conn.SetWriteDeadline(time.Now())
 	})}
-	// A daemon that turns the connection away hangs up first, and its reason is there to be read.
+	// EPIPE is not a failure yet. A daemon that refuses a connection writes its reason and hangs up, and
+	// the caller can still read that reason.
 	if err := conn.WriteLine(line, fds...); err != nil && !errors.Is(err, syscall.EPIPE) {
 		x.close()
 		return nil, c.failure(ctx, err)
@@ -94,9 +99,10 @@ func (x *exchange) close() {
 	_ = x.conn.Close()
 }
 
+// failure turns the error of a connection into one that callers can test for and that names the socket.
 func (c Client) failure(ctx context.Context, err error) error {
 	switch {
-	case wire.CodeOf(err) != "":
+	case wire.CodeOf(err) != "": // The daemon's own error is kept as it is.
 	case errors.Is(context.Cause(ctx), context.DeadlineExceeded):
 		err = ErrSilent
 	case ctx.Err() != nil:
@@ -124,7 +130,7 @@ func decodeReply(line []byte, into any) error {
 	return wire.Decode(line, into)
 }
 
-// call returns the descriptors that came with the reply.
+// call sends a request and decodes the reply. It returns the descriptors that came with the reply.
 func (c Client) call(ctx context.Context, op wire.Op, request, reply any, fds ...int) (wire.Files, error) {
 	x, err := c.send(ctx, op, request, fds...)
 	if err != nil {
@@ -142,7 +148,7 @@ func (c Client) call(ctx context.Context, op wire.Op, request, reply any, fds ..
 	return files, nil
 }
 
-// ask is call for an op that involves no descriptors.
+// ask sends a request that involves no descriptors, and returns the reply.
 func ask[Reply any](ctx context.Context, c Client, op wire.Op, request any) (Reply, error) {
 	var reply Reply
 	files, err := c.call(ctx, op, request, &reply)

@@ -8,12 +8,16 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// The most that a hung daemon can delay a task, at its start and at its end. Missing the first loses
-// the task, so a daemon that shows it is only busy gets longer. Missing the second loses nothing.
+// These deadlines are the most that a hung daemon can delay a task.
 const (
+	// StartDeadline is how long a task waits to start while the daemon answers nothing.
 	StartDeadline = 2 * time.Second
-	busyDeadline  = 10 * time.Second
-	ExitDeadline  = 250 * time.Millisecond
+	// busyDeadline is how long it waits for a daemon that still answers other requests. That is longer,
+	// because a task that starts without the daemon gets no record.
+	busyDeadline = 10 * time.Second
+	// ExitDeadline is how long the report of an exit may take. It is short, because the daemon can also
+	// learn the exit from the task's exit note.
+	ExitDeadline = 250 * time.Millisecond
 )
 
 // startContext bounds a call for which a task waits before it starts.
@@ -23,12 +27,13 @@ func (c Client) startContext(ctx context.Context) (_ context.Context, done func(
 	return ctx, func() { stop(); cancel() }
 }
 
-// whileAlive returns a context that ends once the daemon has shown no life for [StartDeadline].
+// whileAlive returns a context that ends once the daemon has answered nothing for [StartDeadline]. It asks
+// the daemon for a hello at intervals until done is called.
 func (c Client) whileAlive(ctx context.Context) (_ context.Context, done func()) {
 	const pause = StartDeadline / 8
 	ctx, giveUp := context.WithCancelCause(ctx)
-	var pulse errgroup.Group
-	pulse.Go(func() error {
+	var pinging errgroup.Group
+	pinging.Go(func() error {
 		for {
 			select {
 			case <-ctx.Done():
@@ -42,15 +47,17 @@ func (c Client) whileAlive(ctx context.Context) (_ context.Context, done func())
 			cancel()
 		}
 	})
-	return ctx, func() { giveUp(nil); _ = pulse.Wait() }
+	return ctx, func() { giveUp(nil); _ = pinging.Wait() }
 }
 
-// MaxOffers is how often a task is offered to a daemon that hangs up. One that is dying may do so twice.
-const MaxOffers = 4
+// MaxTries is how often a request is sent to a daemon that hangs up. A daemon that is dying may hang up
+// twice before its socket is gone.
+const MaxTries = 4
 
-// ThroughRestart tries again while nobody listens, up to [StartDeadline].
-func ThroughRestart(ctx context.Context, try func() error) error {
-	for deadline := time.Now().Add(StartDeadline); ; {
+// RetryDuringRestart calls try again and again while nobody listens on the socket, for up to [StartDeadline].
+func RetryDuringRestart(ctx context.Context, try func() error) error {
+	deadline := time.Now().Add(StartDeadline)
+	for {
 		time.Sleep(50 * time.Millisecond)
 		if err := try(); !Absent(err) || ctx.Err() != nil || time.Now().After(deadline) {
 			return err

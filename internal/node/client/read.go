@@ -11,8 +11,8 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// patience is how long a query waits for its next line.
-const patience = time.Minute
+// rowTimeout is how long a query waits for its next line.
+const rowTimeout = time.Minute
 
 // Tasks streams the tasks that match and that the caller may read.
 func (c Client) Tasks(ctx context.Context, query record.Query) iter.Seq2[record.Task, error] {
@@ -53,12 +53,12 @@ func stream[Row any](ctx context.Context, c Client, op wire.Op, request any) ite
 			return
 		}
 		defer x.close()
-		silence := time.AfterFunc(patience, func() { giveUp(ErrSilent) })
+		silence := time.AfterFunc(rowTimeout, func() { giveUp(ErrSilent) })
 		defer silence.Stop()
 		for {
-			silence.Reset(patience)
+			silence.Reset(rowTimeout)
 			row, isRow, err := readRow[Row](x.conn)
-			silence.Stop() // the caller may take its time
+			silence.Stop() // Time that the caller spends on a row does not count against the daemon.
 			if err != nil {
 				yield(none, c.failure(ctx, err))
 			}

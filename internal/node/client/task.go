@@ -16,17 +16,19 @@ import (
 type Task struct {
 	wire.Adopted
 	client Client
-	note   *os.File // nil if the daemon keeps none
+	// note is the task's exit note: a file from which a daemon that was down learns how the task ended.
+	// It is nil if the daemon provides none.
+	note *os.File
 }
 
 // Adopt hands over a child that waits before exec. If it fails, the daemon keeps nothing of the
 // task, but may still be about to move the child: kill that, and start the program anew.
 func (c Client) Adopt(ctx context.Context, request wire.Adopt, child, launcher int) (*Task, error) {
-	return c.handOver(ctx, wire.OpAdopt, request, child, launcher)
+	return c.sendProcesses(ctx, wire.OpAdopt, request, child, launcher)
 }
 
-// handOver sends pidfds for the given processes, up to the first that is gone.
-func (c Client) handOver(ctx context.Context, op wire.Op, request any, pids ...int) (*Task, error) {
+// sendProcesses sends a request with a pidfd for each process, up to the first one that no longer exists.
+func (c Client) sendProcesses(ctx context.Context, op wire.Op, request any, pids ...int) (*Task, error) {
 	var pidfds []int
 	for _, pid := range pids {
 		fd, err := unix.PidfdOpen(pid, 0)
@@ -56,13 +58,15 @@ func (t *Task) Exited(ctx context.Context, seen gather.Exit) error {
 	noted := t.writeNote(exit)
 	ctx, cancel := context.WithTimeout(ctx, exitDeadline(noted))
 	defer cancel()
-	if _, err := ask[struct{}](ctx, t.client, wire.OpExit, exit); !noted {
-		return err
+	_, err := ask[struct{}](ctx, t.client, wire.OpExit, exit)
+	if noted {
+		return nil
 	}
-	return nil
+	return err
 }
 
-// writeNote comes before the report, since a daemon may also die between hearing and storing that.
+// writeNote writes and closes the exit note, and reports whether that worked. It is called before the exit
+// is sent, because a daemon may die after it has received the exit and before it has stored it.
 func (t *Task) writeNote(exit wire.Exit) bool {
 	if t.note == nil {
 		return false
@@ -74,6 +78,7 @@ func (t *Task) writeNote(exit wire.Exit) bool {
 	return t.note.Close() == nil && err == nil
 }
 
+// exitDeadline allows more time for an exit that has no note, since the report is then its only copy.
 func exitDeadline(noted bool) time.Duration {
 	if noted {
 		return ExitDeadline

@@ -1,5 +1,8 @@
-// Package exec is acctd exec: it runs one rank as its child, hands that to the daemon, and is
-// otherwise as close to invisible as a parent can be.
+// Package exec is acctd exec: it runs one rank of any launcher and has a collector measure it.
+//
+// This process, the wrapper, forks the rank and holds it before its exec until the collector has put it
+// in a cgroup. From then on the launcher should not notice the wrapper: it passes signals on to the
+// rank, and ends with the rank's status or signal.
 package exec
 
 import (
@@ -25,7 +28,7 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// The variables by which acctd run tells an acctd exec inside it where to turn.
+// The variables by which acctd run tells an acctd exec inside it which collector and step to use.
 const (
 	socketVariable = "ACCTD_RUN_SOCKET"
 	stepVariable   = "ACCTD_STEP_ID"
@@ -33,11 +36,17 @@ const (
 
 // Variables returns what the tasks of a step need in their environment for acctd exec to find it.
 func Variables(socket string, step gather.StepInfo) []string {
-	if full, err := filepath.Abs(socket); err == nil && socket != "" && !wire.Abstract(socket) {
-		socket = full // tasks change directory
+	if socket != "" && !wire.Abstract(socket) {
+		// A relative path would be wrong for a task that changes its directory.
+		if full, err := filepath.Abs(socket); err == nil {
+			socket = full
+		}
 	}
 	return []string{socketVariable + "=" + socket, stepVariable + "=" + step.ID, launcher.RunVariable + "=" + step.Run}
 }
+
+// ownFailure is the exit status for a failure of acctd itself.
+const ownFailure = 125
 
 // Rank is a program to run as one rank.
 type Rank struct {
@@ -59,23 +68,24 @@ func (r Rank) Check() error {
 }
 
 // Run runs the rank and returns its exit status. It does not return if the rank dies of a signal, nor
-// if nobody accounts for the rank: then the program takes this process's place.
+// if no collector accepts the rank: then the program takes this process's place.
 func (r Rank) Run(ctx context.Context) (int, error) {
-	runtime.LockOSThread() // the child dies with the thread that forked it
+	runtime.LockOSThread() // The kernel kills the child when the thread that forked it ends.
 	defer runtime.UnlockOSThread()
 	signals := newRelay()
 	rank := launcher.Identify(r.Given, os.Environ(), "/proc", os.Getpid())
 	request := r.request(rank)
 	env := environment(rank, request.Join)
-	child, task, err := r.startAccounted(ctx, request, rank.Launcher, env, signals.ignored)
-	if err != nil && gather.StartStatus(err) != 125 {
+	child, task, err := r.startAdopted(ctx, request, rank.Launcher, env, signals.ignored)
+	if err != nil && gather.StartStatus(err) != ownFailure {
 		return gather.StartStatus(err), err
-	} else if err != nil {
+	}
+	if err != nil {
 		r.Warn(fmt.Errorf("running without accounting: %w", err))
 		return r.replaceSelf(signals, env)
 	}
 
-	w, _ := startWitness() // without one, the rank gets a signal for its whole group twice
+	probe, _ := startGroupSignalProbe() // Without a probe, the rank gets a signal for its whole group twice.
 	startErr := child.Release()
 	var exit gather.Exit
 	var waiting errgroup.Group
@@ -85,10 +95,10 @@ func (r Rank) Run(ctx context.Context) (int, error) {
 		exit, err = child.Wait(ctx)
 		return err
 	})
-	signals.run(child, w, exited)
-	w.dismiss()
+	signals.run(child, probe, exited)
+	probe.stop()
 	if err := waiting.Wait(); err != nil {
-		return 125, err
+		return ownFailure, err
 	}
 	if err := task.Exited(ctx, exit); err != nil {
 		r.Warn(fmt.Errorf("the exit status may be missing from the record: %w", err))
@@ -96,25 +106,30 @@ func (r Rank) Run(ctx context.Context) (int, error) {
 	if number, killed := exit.Signal.Get(); killed {
 		dieBy(syscall.Signal(number))
 	}
-	return int(exit.Status().Or(125)), startErr
+	return int(exit.Status().Or(ownFailure)), startErr
 }
 
-// request returns what to tell the daemon.
+// request returns what the collector is told about the rank. Inside acctd run, the rank joins the step of
+// that run unless the user has given other ids.
 func (r Rank) request(rank launcher.Rank) wire.Adopt {
 	request := wire.Adopt{Launch: rank.Launch, Rank: record.Known(rank.Rank), Within: os.Getenv(stepVariable)}
 	request.Name = cmp.Or(r.Name, filepath.Base(r.Command[0]))
 	agrees := func(given, variable string) bool { return given == "" || given == os.Getenv(variable) }
 	request.Join = request.Within != "" &&
-		agrees(r.Given.Job, "ACCTD_JOB") && agrees(r.Given.Step, "ACCTD_STEP") && agrees(r.Given.Run, launcher.RunVariable)
+		agrees(r.Given.Job, "ACCTD_JOB") &&
+		agrees(r.Given.Step, "ACCTD_STEP") &&
+		agrees(r.Given.Run, launcher.RunVariable)
 	return request
 }
 
-// environment gives the rank the variables that a task of acctd run has. Inside one, it would
-// otherwise inherit those of its launcher.
+// environment returns the rank's environment, with the variables that a task of acctd run has. Inside
+// acctd run, the rank would otherwise inherit the values that describe its launcher.
 func environment(rank launcher.Rank, joins bool) []string {
 	own := map[string]string{"ACCTD_RANK": strconv.FormatInt(rank.Rank, 10), "ACCTD_NTASKS": rank.Size.String()}
 	if !joins {
-		own["ACCTD_JOB"], own["ACCTD_STEP"], own["ACCTD_ATTEMPT"] = rank.Job, rank.Step, strconv.Itoa(rank.Attempt)
+		own["ACCTD_JOB"] = rank.Job
+		own["ACCTD_STEP"] = rank.Step
+		own["ACCTD_ATTEMPT"] = strconv.Itoa(rank.Attempt)
 	}
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
@@ -129,28 +144,34 @@ func environment(rank launcher.Rank, joins bool) []string {
 	return env
 }
 
-// startAccounted returns a waiting child that the daemon has accepted. A daemon that hung up may have
-// moved the child it was offered, so its successor gets a fresh one.
-func (r Rank) startAccounted(ctx context.Context, request wire.Adopt, launcher int, env []string, ignored []syscall.Signal) (child *gather.Child, task *client.Task, err error) {
-	offer := func() (err error) {
-		if child, err = gather.StartChild(r.Command, env, ignored); err != nil {
+// startAdopted returns a child that waits before its exec and that a collector has adopted. A daemon that
+// hung up may already have moved the child to a cgroup, so each new try uses a new child.
+func (r Rank) startAdopted(
+	ctx context.Context, request wire.Adopt, launcherPID int, env []string, ignored []syscall.Signal,
+) (child *gather.Child, task *client.Task, err error) {
+	try := func() (err error) {
+		child, err = gather.StartChild(r.Command, env, ignored)
+		if err != nil {
 			return err
 		}
-		if task, err = r.handOver(ctx, request, child.Process().PID, launcher); err != nil {
+		task, err = r.requestAdoption(ctx, request, child.Process().PID, launcherPID)
+		if err != nil {
 			_ = child.Abort()
 		}
 		return err
 	}
-	err = offer()
-	for offers := 1; errors.Is(err, client.ErrHungUp) && offers < client.MaxOffers; offers++ {
-		err = client.ThroughRestart(ctx, offer)
+	err = try()
+	for tries := 1; errors.Is(err, client.ErrHungUp) && tries < client.MaxTries; tries++ {
+		err = client.RetryDuringRestart(ctx, try)
 	}
 	return child, task, err
 }
 
-func (r Rank) handOver(ctx context.Context, request wire.Adopt, child, launcher int) (*client.Task, error) {
-	// Some launchers carry the variable to other nodes, where the node's daemon has to do.
-	if socket := os.Getenv(socketVariable); socket != "" && !r.SkipRun {
+// requestAdoption asks the enclosing acctd run to adopt the child, or else the node's daemon.
+func (r Rank) requestAdoption(ctx context.Context, request wire.Adopt, child, launcher int) (*client.Task, error) {
+	// Some launchers copy the variable to other nodes, where nobody listens on that socket.
+	socket := os.Getenv(socketVariable)
+	if socket != "" && !r.SkipRun {
 		task, err := client.Client{Socket: socket}.Adopt(ctx, request, child, launcher)
 		if !client.Absent(err) {
 			return task, err
@@ -163,13 +184,13 @@ func (r Rank) handOver(ctx context.Context, request wire.Adopt, child, launcher 
 	return daemon.Adopt(ctx, request, child, launcher)
 }
 
-// replaceSelf returns only if the program cannot be run.
+// replaceSelf executes the program in this process, unmeasured. It returns only if the program cannot be run.
 func (r Rank) replaceSelf(signals *relay, env []string) (int, error) {
-	if number, came := signals.pending(); came {
+	if number, ok := signals.pendingFatal(); ok {
 		dieBy(number)
 		return 128 + int(number), nil
 	}
-	signals.restore()
+	signals.restoreIgnored()
 	err := gather.Become(r.Command, env)
 	return gather.StartStatus(err), err
 }

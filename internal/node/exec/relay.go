@@ -11,11 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/node/disposition"
 )
 
 const (
-	// sweepTime lets a scheduler that signals every process of a job in turn get to the witness.
-	sweepTime = 10 * time.Millisecond
+	// relayDelay is how long a signal is held before it is passed on. A scheduler that signals every
+	// process of a job in turn reaches the probe within that time.
+	relayDelay = 10 * time.Millisecond
 	// firstRealTime is the first real-time signal that C libraries leave to programs.
 	firstRealTime = 35
 )
@@ -34,29 +36,35 @@ func relayed() []os.Signal {
 
 // relay passes signals from the wrapper to its rank.
 type relay struct {
-	caught  chan os.Signal
-	ignored []syscall.Signal // by the launcher's wish; caught all the same, as the rank may come to handle them
+	caught chan os.Signal
+	// ignored holds the signals that the launcher had set to be ignored, which the rank inherits. They are
+	// passed on all the same, because the rank may install handlers for them.
+	ignored []syscall.Signal
 }
 
 func newRelay() *relay {
-	r := &relay{caught: make(chan os.Signal, 64), ignored: ignoredAtStart()}
+	// The rank must run even if the list is incomplete, as it is where /proc/self/mem cannot be read.
+	ignored, _ := disposition.IgnoredAtStart()
+	r := &relay{caught: make(chan os.Signal, 64), ignored: ignored}
 	signal.Notify(r.caught, relayed()...)
-	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a warning that nobody reads must not kill us
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // A warning to a closed pipe must not kill the wrapper.
 	return r
 }
 
-// restore prepares for an exec, which resets every signal that is not ignored.
-func (r *relay) restore() {
+// restoreIgnored ignores again the signals that the launcher ignored, so that an exec keeps them ignored.
+func (r *relay) restoreIgnored() {
 	for _, number := range r.ignored {
-		setHandler(number, sigIgnore)
+		disposition.SetIgnored(number)
 	}
 }
 
-// pending returns a signal that has come and that would have ended a program at its first instruction.
-func (r *relay) pending() (syscall.Signal, bool) {
-	harmless := append([]syscall.Signal{unix.SIGCONT, unix.SIGWINCH, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU}, r.ignored...)
+// pendingFatal returns a signal that has been caught and that would have killed a program that had only
+// just started.
+func (r *relay) pendingFatal() (syscall.Signal, bool) {
+	harmless := []syscall.Signal{unix.SIGCONT, unix.SIGWINCH, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU}
 	for len(r.caught) > 0 {
-		if number := (<-r.caught).(syscall.Signal); !slices.Contains(harmless, number) {
+		number := (<-r.caught).(syscall.Signal)
+		if !slices.Contains(harmless, number) && !slices.Contains(r.ignored, number) {
 			return number, true
 		}
 	}
@@ -65,19 +73,23 @@ func (r *relay) pending() (syscall.Signal, bool) {
 
 // run passes on signals until exited is closed. The rank gets each once, whether it was sent to the
 // wrapper or to a group that holds both.
-func (r *relay) run(rank *gather.Child, w *witness, exited <-chan struct{}) {
-	for settled := time.After(sweepTime); ; {
+func (r *relay) run(rank *gather.Child, probe *groupSignalProbe, exited <-chan struct{}) {
+	// Real-time signals are rarely used, and catching so many takes time. A very short rank is spared that.
+	catchRealTime := time.After(relayDelay)
+	for {
 		select {
 		case <-exited:
 			return
-		case <-settled:
-			for number := syscall.Signal(firstRealTime); number < lastSignal; number++ {
-				signal.Notify(r.caught, number) // rarely used, and so many that short ranks should not pay for them
+		case <-catchRealTime:
+			for number := syscall.Signal(firstRealTime); number < disposition.LastSignal; number++ {
+				signal.Notify(r.caught, number)
 			}
 		case caught := <-r.caught:
 			number := caught.(syscall.Signal)
-			time.Sleep(sweepTime)
-			if group, _ := unix.Getpgid(rank.Process().PID); !w.saw(number) || group != unix.Getpgrp() {
+			time.Sleep(relayDelay)
+			group, _ := unix.Getpgid(rank.Process().PID)
+			rankHasIt := probe.received(number) && group == unix.Getpgrp()
+			if !rankHasIt {
 				rank.Signal(number)
 			}
 			if number == unix.SIGTSTP || number == unix.SIGTTIN || number == unix.SIGTTOU {
@@ -92,11 +104,12 @@ func (r *relay) followStop(pid int) {
 	proc, err := procfs.NewProc(pid)
 	for try := 0; err == nil && try < 50 && len(r.caught) == 0; try++ {
 		var stat procfs.ProcStat
-		if stat, err = proc.Stat(); stat.State == "T" && len(r.caught) == 0 {
+		stat, err = proc.Stat()
+		if stat.State == "T" && len(r.caught) == 0 {
 			_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 			return
 		}
-		time.Sleep(sweepTime)
+		time.Sleep(relayDelay)
 	}
 }
 
@@ -104,7 +117,7 @@ func (r *relay) followStop(pid int) {
 // cannot kill, as in the first process of a container.
 func dieBy(number syscall.Signal) {
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
-	setHandler(number, 0)
+	disposition.SetDefault(number)
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil)
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), number)
 }

@@ -1,0 +1,135 @@
+package exec
+
+import (
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// groupSignalProbe is a child process that only collects signals. It shares the wrapper's process group and
+// cgroup, so a signal that has reached it too was sent to a whole group, and the rank has its own copy.
+// The kernel offers no other way to tell a signal for a group from one for a single process.
+type groupSignalProbe struct {
+	pid int
+	// fd is a socket to the probe. Each byte that is sent names a signal. The probe answers with the same
+	// byte if that signal was pending, and with 0 if not.
+	fd int
+}
+
+// signalSet is the kernel's sigset_t.
+type signalSet uint64
+
+const (
+	signalSetBytes = 8
+	// probeName is the probe's process name. It is not "acctd", because a signal that is sent to every
+	// process of that name would then look like one for the whole group.
+	probeName      = "rank-witness\x00"
+	probeTimeoutMS = 1000
+)
+
+// startGroupSignalProbe forks the probe. It does not exec, since a bare fork costs a twentieth of
+// starting a Go program.
+func startGroupSignalProbe() (*groupSignalProbe, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(pair[1])
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var all, before unix.Sigset_t
+	for i := range all.Val {
+		all.Val[i] = ^all.Val[i]
+	}
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before)
+	pid, errno := forkProbe(uintptr(pair[0]), uintptr(pair[1]), new(probeMemory))
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
+	if errno != 0 {
+		_ = unix.Close(pair[0])
+		return nil, errno
+	}
+	return &groupSignalProbe{int(pid), pair[0]}, nil
+}
+
+// probeMemory is all the memory that the child writes to. The caller provides it, because the child's
+// stack cannot grow.
+type probeMemory struct {
+	set    signalSet
+	noWait unix.Timespec
+	signal byte
+}
+
+// forkProbe returns only in the parent. The child has no Go runtime, so it makes nothing but raw
+// system calls, with every signal blocked, until the parent's end of the socket closes.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func forkProbe(parentEnd, fd uintptr, m *probeMemory) (uintptr, syscall.Errno) {
+	flags, stack := uintptr(syscall.SIGCHLD), uintptr(0)
+	if runtime.GOARCH == "s390x" { // There, clone takes these two arguments in the other order.
+		flags, stack = stack, flags
+	}
+	pid, _, errno := syscall.RawSyscall6(syscall.SYS_CLONE, flags, stack, 0, 0, 0, 0)
+	if errno != 0 || pid != 0 {
+		return pid, errno
+	}
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_CLOSE, parentEnd, 0, 0, 0, 0, 0)
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_PRCTL, unix.PR_SET_NAME,
+		uintptr(unsafe.Pointer(unsafe.StringData(probeName))), 0, 0, 0, 0)
+	for low := uintptr(0); low < fd; low++ {
+		_, _, _ = syscall.RawSyscall6(syscall.SYS_CLOSE, low, 0, 0, 0, 0, 0)
+	}
+	_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE_RANGE, fd+1, 1<<32-1, 0, 0, 0, 0)
+	for {
+		n, _, _ := syscall.RawSyscall6(syscall.SYS_READ, fd, uintptr(unsafe.Pointer(&m.signal)), 1, 0, 0, 0)
+		if n != 1 {
+			_, _, _ = syscall.RawSyscall6(syscall.SYS_EXIT_GROUP, 0, 0, 0, 0, 0, 0)
+		}
+		m.set = 1 << ((m.signal - 1) & 63)
+		_, _, errno = syscall.RawSyscall6(syscall.SYS_RT_SIGTIMEDWAIT,
+			uintptr(unsafe.Pointer(&m.set)), 0, uintptr(unsafe.Pointer(&m.noWait)), signalSetBytes, 0, 0)
+		if errno != 0 {
+			m.signal = 0
+		}
+		_, _, _ = syscall.RawSyscall6(syscall.SYS_WRITE, fd, uintptr(unsafe.Pointer(&m.signal)), 1, 0, 0, 0)
+	}
+}
+
+// received reports whether the probe has had the signal since it was last asked. In doubt it reports
+// false, because a rank that gets a signal twice is better off than one that never gets it.
+func (p *groupSignalProbe) received(signal syscall.Signal) bool {
+	if p == nil || unix.Send(p.fd, []byte{byte(signal)}, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT) != nil {
+		return false
+	}
+	for {
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(p.fd), Events: unix.POLLIN}}, probeTimeoutMS)
+		if err == unix.EINTR {
+			continue
+		}
+		var answer [1]byte
+		if n == 1 {
+			_, _ = unix.Read(p.fd, answer[:])
+			return answer[0] == byte(signal)
+		}
+		// Somebody has stopped the probe. A late answer would be taken for that of the next question.
+		_ = unix.Kill(p.pid, unix.SIGKILL)
+		return false
+	}
+}
+
+// stop kills and reaps the probe, so that the launcher does not find it left behind.
+func (p *groupSignalProbe) stop() {
+	if p == nil {
+		return
+	}
+	_ = unix.Kill(p.pid, unix.SIGKILL)
+	for {
+		if _, err := unix.Wait4(p.pid, nil, 0, nil); err != unix.EINTR {
+			break
+		}
+	}
+	_ = unix.Close(p.fd)
+}
