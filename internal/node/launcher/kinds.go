@@ -2,17 +2,20 @@ package launcher
 
 import "slices"
 
-// kind names the variables by which one family of launchers talks to its ranks.
+// kind describes one type of launcher. Every field but name holds the names of environment variables that
+// the launcher sets for its ranks, and is empty if it sets none for that purpose.
 type kind struct {
-	name            string   // starts the ids that are made up for its launches
-	rank            string   // global
-	marker          string   // must be set too
-	token           []string // together, the same for all ranks of a launch
-	size, localSize string   // the ranks in all, and on this node
-	step            string   // the scheduler's own id for the launch
-	restarts        string
+	name      string   // the prefix of the ids that are made up for its launches
+	rank      string   // the global rank
+	marker    string   // a variable that must also be set, where others use the same rank variable
+	token     []string // values that together are the same for all ranks of one launch
+	size      string   // the number of ranks on all nodes
+	localSize string   // the number of ranks on this node
+	step      string   // the scheduler's own id for the launch
+	restarts  string   // how often the launcher has restarted its ranks
 }
 
+// The names of the kinds that need special treatment.
 const (
 	torch = "torch"
 	hydra = "mpich"
@@ -24,8 +27,10 @@ const (
 func kinds() []kind {
 	return []kind{
 		{
-			name: "ompi", rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", localSize: "OMPI_COMM_WORLD_LOCAL_SIZE",
-			// Before version 5 the namespace has only 16 bits to it, but the key of the transports is random.
+			name: "ompi", rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE",
+			localSize: "OMPI_COMM_WORLD_LOCAL_SIZE",
+			// Before version 5, only 16 bits of the namespace vary. The transports' key is random, and makes
+			// the token unique.
 			token: []string{"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports"},
 		},
 		{
@@ -37,10 +42,16 @@ func kinds() []kind {
 			token: []string{"I_MPI_HYDRA_UUID"},
 		},
 		{name: hydra, rank: "PMI_ID", marker: "PMI_PORT"},
-		{name: "flux", rank: "FLUX_TASK_RANK", size: "FLUX_JOB_SIZE", token: []string{"FLUX_JOB_ID", "FLUX_JOB_ID_PATH"}},
+		{
+			name: "flux", rank: "FLUX_TASK_RANK", size: "FLUX_JOB_SIZE",
+			token: []string{"FLUX_JOB_ID", "FLUX_JOB_ID_PATH"},
+		},
 		{name: "pals", rank: "PALS_RANKID", token: []string{"PALS_APID"}},
-		// A batch script has SLURM_PROCID too, but it is no rank of a launch.
-		{name: "srun", rank: "SLURM_PROCID", marker: "SLURM_STEP_ID", size: "SLURM_STEP_NUM_TASKS", token: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, step: "SLURM_STEP_ID"},
+		// A batch script has SLURM_PROCID too, but it is not a rank of srun. Only srun sets SLURM_STEP_ID.
+		{
+			name: "srun", rank: "SLURM_PROCID", marker: "SLURM_STEP_ID", size: "SLURM_STEP_NUM_TASKS",
+			token: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, step: "SLURM_STEP_ID",
+		},
 		{name: "pmix", rank: "PMIX_RANK", token: []string{"PMIX_NAMESPACE"}},
 		{name: "pmi", rank: "PMI_RANK", size: "PMI_SIZE", token: []string{"PMI_JOBID", "PMI_KVSNAME"}},
 		{name: "slurm", rank: "SLURM_PROCID", marker: "SLURM_JOB_ID"},
@@ -57,18 +68,20 @@ func (k kind) sameRank(env, other environment) bool {
 		other.join(k.token...) == env.join(k.token...)
 }
 
-// sharedToken returns what all ranks of the launch have in common, if anything.
-func (k kind) sharedToken(env environment, launcher *process) (token string, weak bool) {
+// sharedToken returns what all ranks of the launch have in common, if anything, and whether an earlier
+// launch may have had the same.
+func (k kind) sharedToken(env environment, launcher *process) (token string, tokenMayRepeat bool) {
 	token = env.join(k.token...)
 	switch k.name {
 	case hydra:
-		// Hydra tells its ranks nothing of the kind, but its proxies all call back to one port.
+		// Hydra gives its ranks no such variable, but the proxies of one launch all connect to the same port.
 		args := launcher.args()
-		if at := slices.Index(args, "--control-port"); at >= 0 && at+1 < len(args) {
+		at := slices.Index(args, "--control-port")
+		if at >= 0 && at+1 < len(args) {
 			return token + args[at+1], token == ""
 		}
 	case torch:
-		// Users choose the id, and often keep it. Without one it is "none".
+		// Users choose the run id, and often use it again. If they choose none, torchrun sets it to "none".
 		if token == "" || env["TORCHELASTIC_RUN_ID"] == "none" {
 			token = env.join("MASTER_ADDR", "MASTER_PORT")
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// Given is what the user said. It overrides what would be found.
+// Given holds the ids that the user gave by flag. Each overrides the one that would be worked out.
 type Given struct {
 	Job, Run, Step string
 	Rank           record.Int
@@ -29,7 +29,8 @@ func (g Given) Check() error {
 			return err
 		}
 	}
-	if rank := g.Rank.Or(0); rank < 0 || rank > math.MaxInt32 {
+	rank := g.Rank.Or(0)
+	if rank < 0 || rank > math.MaxInt32 {
 		return fmt.Errorf("rank %d must be from 0 to %d", rank, math.MaxInt32)
 	}
 	return nil
@@ -43,62 +44,115 @@ type Rank struct {
 	Launcher int        // the pid of the process on this node whose exit ends the step
 }
 
-// launch is what is known before any id is chosen.
+// launch is what the environment and the ancestors tell about a launch, before any id is chosen.
 type launch struct {
 	kind
 	rank    int64
-	process *process
-	token   string // equal on all nodes, and different for each launch
-	weak    bool   // an earlier launch may have had the same token
-	lasting bool   // the launcher may go on to other launches, which only a repeated rank gives away
+	process *process // the launcher's process on this node
+	// token is equal for the launch's ranks on all nodes, and differs between launches.
+	token string
+	// tokenMayRepeat is set if an earlier launch may have had the same token.
+	tokenMayRepeat bool
+	// reusedLauncher is set if the launcher, such as a shell script, may go on to start other launches. The
+	// collector can tell that a new launch has begun only when a rank number comes a second time.
+	reusedLauncher bool
 }
 
 // Identify returns the place of the process pid, whose environment is environ. procRoot is /proc.
 func Identify(given Given, environ []string, procRoot string, pid int) Rank {
 	env := parseEnviron(environ)
-	l := findLaunch(given, env, readFamily(procRoot, pid, env))
+	l := findLaunch(given, env, newWrapperProcess(procRoot, pid, env))
 	id := Rank{Rank: given.Rank.Or(l.rank), Launcher: l.process.pid}
-	if size, told := env.number(l.size); told {
+	if size, ok := env.number(l.size); ok {
 		id.Size = record.Known(size)
 	}
-	sum := digest(l.name, l.token)
-	restarts, _ := env.number(l.restarts)
-	if job, inJob := findJob(env); inJob && cmp.Or(given.Job, job.Job) == job.Job {
-		// The scheduler owns the attempt, so each launch and each restart is a step of its job.
-		id.Launch = job
-		id.Step = l.name + "-" + digest(sum, strconv.FormatInt(restarts, 10))[:8]
-		if step := env[l.step]; record.CheckID("", step) == nil && job.Run == slurmRun(env) {
-			id.Step = step
-		}
-		if l.lasting {
-			id.OnRepeat = wire.NewStep
-		}
+	job, inJob := findJob(env)
+	if inJob && cmp.Or(given.Job, job.Job) == job.Job {
+		id.Launch = l.asStepOf(job, env)
 	} else {
-		id.Launch = wire.Launch{Job: l.name + "-" + sum[:10], Run: sum[:16], Attempt: int(restarts) + 1, Step: "0", Reused: l.weak}
-		if l.lasting {
-			id.OnRepeat = wire.NewRun
-		}
-		if l.process.depth == 0 && given.Job != "" {
-			id.Run = "" // lone commands may be the steps of one job, which only the daemon can tell
-		}
+		id.Launch = l.asOwnJob(given, env)
 	}
 	id.Job, id.Step = cmp.Or(given.Job, id.Job), cmp.Or(given.Step, id.Step)
 	if given.Run != "" {
-		id.Run, id.Reused = given.Run, false
-		if l.lasting {
+		id.Run = given.Run
+		id.Reused = false
+		if l.reusedLauncher {
 			id.OnRepeat = wire.NewStep
 		}
 	}
 	return id
 }
 
-// findLaunch chooses the innermost launcher, since a rank also inherits the variables of those
-// around it: mpirun inside a batch job, or torchrun under srun.
+// asStepOf returns the ids of a launch inside a scheduler's job. The scheduler counts the attempts, so each
+// launch, and each restart by the launcher, is a step of that job.
+func (l launch) asStepOf(job wire.Launch, env environment) wire.Launch {
+	restarts, _ := env.number(l.restarts)
+	job.Step = l.name + "-" + digest(digest(l.name, l.token), strconv.FormatInt(restarts, 10))[:8]
+	slurmStep := env[l.step]
+	if record.CheckID("", slurmStep) == nil && job.Run == slurmRun(env) {
+		job.Step = slurmStep
+	}
+	if l.reusedLauncher {
+		job.OnRepeat = wire.NewStep
+	}
+	return job
+}
+
+// asOwnJob returns the ids of a launch that is a job by itself. Each restart by the launcher is an attempt.
+func (l launch) asOwnJob(given Given, env environment) wire.Launch {
+	sum := digest(l.name, l.token)
+	restarts, _ := env.number(l.restarts)
+	job := wire.Launch{
+		Job: l.name + "-" + sum[:10], Run: sum[:16], Attempt: int(restarts) + 1, Step: "0", Reused: l.tokenMayRepeat,
+	}
+	if l.reusedLauncher {
+		job.OnRepeat = wire.NewRun
+	}
+	if l.process.depth == 0 && given.Job != "" {
+		// Commands without a launcher that name the same job may be its steps. Only the collector sees
+		// them all, so it chooses the run.
+		job.Run = ""
+	}
+	return job
+}
+
+// findLaunch returns the launch of which self is a rank. Without a known launcher, ranks that the user has
+// numbered belong to the script that started them, and any other command is a launch by itself.
 func findLaunch(given Given, env environment, self *process) launch {
-	var found launch
+	found, ok := innermostLaunch(env, self)
+	switch {
+	case ok:
+		found.process = found.process.pastSubshells()
+		found.token, found.tokenMayRepeat = found.sharedToken(env, found.process)
+	case given.Rank.Known():
+		script := self.firstAncestor(func(p *process) bool { return !p.wraps(self) && !p.isSubshell() })
+		found = launch{kind: kind{name: "exec"}, process: script}
+	default:
+		found = launch{kind: kind{name: "exec"}, process: self}
+	}
+
+	// torchrun always sets the run id, so without one a script has set torch's variables.
+	imitatesTorchrun := found.name == torch && env["TORCHELASTIC_RUN_ID"] == ""
+	tokenNamesLaunch := found.token != "" && found.name != pbs && !imitatesTorchrun
+	// A task of acctd run may run several programs in turn, and they are all the same rank.
+	taskOfRun := found.name == run && !given.Rank.Known()
+	found.reusedLauncher = found.process != self && !taskOfRun && !tokenNamesLaunch
+
+	// If no other node has to arrive at the same token, the launcher's process makes it unique.
+	allOnThisNode := env[found.size] != "" && env[found.size] == env[found.localSize]
+	if allOnThisNode || found.token == "" {
+		found.token += found.process.identity()
+		found.tokenMayRepeat = false
+	}
+	return found
+}
+
+// innermostLaunch chooses the nearest of the launchers whose variables are set. A rank also inherits the
+// variables of the launchers around its own, as with mpirun inside a batch job or torchrun under srun.
+func innermostLaunch(env environment, self *process) (found launch, ok bool) {
 	for _, k := range kinds() {
-		rank, ok := env.number(k.rank)
-		if !ok || (k.marker != "" && env[k.marker] == "") {
+		rank, isSet := env.number(k.rank)
+		if !isSet || (k.marker != "" && env[k.marker] == "") {
 			continue
 		}
 		starter := self.firstAncestor(func(p *process) bool { return !k.sameRank(env, p.environ()) })
@@ -106,22 +160,7 @@ func findLaunch(given Given, env environment, self *process) launch {
 			found = launch{kind: k, rank: rank, process: starter}
 		}
 	}
-	switch {
-	case found.process != nil:
-		found.process = found.process.pastSubshells()
-		found.token, found.weak = found.sharedToken(env, found.process)
-	case given.Rank.Known():
-		found = launch{kind: kind{name: "exec"}, process: self.firstAncestor(func(p *process) bool { return !p.wraps(self) && !p.isSubshell() })}
-	default:
-		found = launch{kind: kind{name: "exec"}, process: self}
-	}
-	byScript := found.name == torch && env["TORCHELASTIC_RUN_ID"] == "" // torchrun always sets it
-	ofRun := found.name == run && !given.Rank.Known()                   // one task may run several programs in turn
-	found.lasting = found.process != self && !ofRun && (found.token == "" || found.name == pbs || byScript)
-	if allHere := env[found.size] != "" && env[found.size] == env[found.localSize]; allHere || found.token == "" {
-		found.token, found.weak = found.token+found.process.identity(), false
-	}
-	return found
+	return found, found.process != nil
 }
 
 func digest(parts ...string) string {
@@ -135,7 +174,8 @@ type environment map[string]string
 func parseEnviron(environ []string) environment {
 	env := make(environment, len(environ))
 	for _, entry := range environ {
-		if name, value, _ := strings.Cut(entry, "="); name != "" {
+		name, value, _ := strings.Cut(entry, "=")
+		if name != "" {
 			env[name] = value
 		}
 	}
@@ -150,11 +190,12 @@ func (e environment) number(name string) (int64, bool) {
 	return int64(n), true
 }
 
-// join returns those of the named variables that are set.
+// join returns the names and values of those of the named variables that are set, as one text.
 func (e environment) join(names ...string) string {
 	var text strings.Builder
 	for _, name := range names {
-		if value := e[name]; value != "" {
+		value := e[name]
+		if value != "" {
 			text.WriteString(name + "=" + value + "\x00")
 		}
 	}

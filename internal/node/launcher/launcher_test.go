@@ -37,14 +37,16 @@ func identify(t testing.TB, node string, given Given, environ string, ancestors 
 		}
 	}
 	write("sys/kernel/random/boot_id", node)
-	family := slices.Concat([]ancestor{{pid: wrapperPID, args: "acctd exec -- app"}}, ancestors, []ancestor{{pid: 1, args: "init"}, {}})
-	for i, p := range family[:len(family)-1] {
+	wrapper := ancestor{pid: wrapperPID, args: "acctd exec -- app"}
+	chain := slices.Concat([]ancestor{wrapper}, ancestors, []ancestor{{pid: 1, args: "init"}, {}})
+	for i, p := range chain[:len(chain)-1] {
 		flags := 0
 		if p.forked {
 			flags = forkNoExec
 		}
 		dir := strconv.Itoa(p.pid)
-		write(dir+"/stat", fmt.Sprintf("%d (a) b) S %d 1 1 0 -1 %d%s\n", p.pid, family[i+1].pid, flags, strings.Repeat(" 7", 43)))
+		otherFields := strings.Repeat(" 7", 43)
+		write(dir+"/stat", fmt.Sprintf("%d (a) b) S %d 1 1 0 -1 %d%s\n", p.pid, chain[i+1].pid, flags, otherFields))
 		write(dir+"/cmdline", strings.ReplaceAll(p.args, " ", "\x00")+"\x00")
 		write(dir+"/environ", strings.ReplaceAll(p.environ, " ", "\x00")+"\x00")
 	}
@@ -58,19 +60,36 @@ const batchJob = "SLURM_JOB_ID=42 SLURM_PROCID=0"
 func TestRanksOfALaunchMeetAndLaunchesStayApart(t *testing.T) {
 	// In each pattern %[1]d is the rank and %[2]d tells the launches apart.
 	for name, c := range map[string]struct{ environ, launcherArgs, around string }{
-		"Open MPI 4":        {environ: "OMPI_COMM_WORLD_RANK=%[1]d PMIX_RANK=%[1]d PMIX_NAMESPACE=904790017 OMPI_MCA_orte_precondition_transports=341d-%[2]d"},
-		"Open MPI 5":        {environ: "OMPI_COMM_WORLD_RANK=%[1]d PMIX_NAMESPACE=prterun-n1-%[2]d@1"},
-		"Open MPI in Slurm": {environ: "OMPI_COMM_WORLD_RANK=%[1]d PMIX_NAMESPACE=%[2]d", around: batchJob},
-		"MPICH":             {environ: "PMI_RANK=%[1]d MPI_LOCALRANKID=0 X=%[2]d", launcherArgs: "hydra_pmi_proxy --control-port n1:3326%[2]d --proxy-id %[1]d"},
-		"srun":              {environ: "SLURM_JOB_ID=42 SLURM_PROCID=%[1]d SLURM_STEP_ID=%[2]d PMI_RANK=%[1]d PMIX_RANK=%[1]d"},
-		"torchrun":          {environ: "RANK=%[1]d LOCAL_RANK=0 TORCHELASTIC_RUN_ID=id%[2]d"},
-		"static torchrun":   {environ: "RANK=%[1]d LOCAL_RANK=0 TORCHELASTIC_RUN_ID=none MASTER_ADDR=n1 MASTER_PORT=2950%[2]d"},
+		"Open MPI 4": {
+			environ: "OMPI_COMM_WORLD_RANK=%[1]d PMIX_RANK=%[1]d PMIX_NAMESPACE=904790017 " +
+				"OMPI_MCA_orte_precondition_transports=341d-%[2]d",
+		},
+		"Open MPI 5": {environ: "OMPI_COMM_WORLD_RANK=%[1]d PMIX_NAMESPACE=prterun-n1-%[2]d@1"},
+		"Open MPI in Slurm": {
+			environ: "OMPI_COMM_WORLD_RANK=%[1]d PMIX_NAMESPACE=%[2]d",
+			around:  batchJob,
+		},
+		"MPICH": {
+			environ:      "PMI_RANK=%[1]d MPI_LOCALRANKID=0 X=%[2]d",
+			launcherArgs: "hydra_pmi_proxy --control-port n1:3326%[2]d --proxy-id %[1]d",
+		},
+		"srun": {
+			environ: "SLURM_JOB_ID=42 SLURM_PROCID=%[1]d SLURM_STEP_ID=%[2]d PMI_RANK=%[1]d PMIX_RANK=%[1]d",
+		},
+		"torchrun": {environ: "RANK=%[1]d LOCAL_RANK=0 TORCHELASTIC_RUN_ID=id%[2]d"},
+		"static torchrun": {
+			environ: "RANK=%[1]d LOCAL_RANK=0 TORCHELASTIC_RUN_ID=none MASTER_ADDR=n1 MASTER_PORT=2950%[2]d",
+		},
 		"restarted torchrun": {
-			environ: "RANK=%[1]d LOCAL_RANK=0 TORCHELASTIC_RUN_ID=id TORCHELASTIC_RESTART_COUNT=%[2]d", around: batchJob + " SLURM_STEP_ID=3",
+			environ: "RANK=%[1]d LOCAL_RANK=0 TORCHELASTIC_RUN_ID=id TORCHELASTIC_RESTART_COUNT=%[2]d",
+			around:  batchJob + " SLURM_STEP_ID=3",
 		},
 		"Flux": {environ: "FLUX_TASK_RANK=%[1]d PMI_RANK=%[1]d FLUX_JOB_ID=ƒ3ETxsR9%[2]d"},
-		"PALS": {environ: "PALS_RANKID=%[1]d PALS_APID=a-%[2]d", around: "PBS_JOBID=7.server"},
-		"PBS":  {environ: "PBS_VNODENUM=%[1]d PBS_JOBID=7[%[2]d].server"},
+		"PALS": {
+			environ: "PALS_RANKID=%[1]d PALS_APID=a-%[2]d",
+			around:  "PBS_JOBID=7.server",
+		},
+		"PBS": {environ: "PBS_VNODENUM=%[1]d PBS_JOBID=7[%[2]d].server"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			at := func(node string, rank, launch int) Rank {
@@ -79,7 +98,8 @@ func TestRanksOfALaunchMeetAndLaunchesStayApart(t *testing.T) {
 					launcher.args = fmt.Sprintf(c.launcherArgs, rank, launch)
 				}
 				environ := c.around + " " + fmt.Sprintf(c.environ, rank, launch)
-				got := identify(t, node, Given{}, environ, ancestor{pid: 500, args: "sh rank.sh", environ: environ}, launcher)
+				script := ancestor{pid: 500, args: "sh rank.sh", environ: environ}
+				got := identify(t, node, Given{}, environ, script, launcher)
 				if got.Rank != int64(rank) || got.Launcher != launcher.pid {
 					t.Errorf("rank %d under pid %d, want %d under %d", got.Rank, got.Launcher, rank, launcher.pid)
 				}
@@ -88,7 +108,9 @@ func TestRanksOfALaunchMeetAndLaunchesStayApart(t *testing.T) {
 				}
 				return got
 			}
-			first, remote, second := stepOf(at("n1", 0, 1)), stepOf(at("n2", 5, 1)), stepOf(at("n1", 0, 2))
+			first := stepOf(at("n1", 0, 1))
+			remote := stepOf(at("n2", 5, 1))
+			second := stepOf(at("n1", 0, 2))
 			if first != remote || first == second {
 				t.Errorf("first node: %s\nsecond node: %s\nnext launch: %s", first, remote, second)
 			}
@@ -97,17 +119,19 @@ func TestRanksOfALaunchMeetAndLaunchesStayApart(t *testing.T) {
 }
 
 func TestSchedulersNameTheJob(t *testing.T) {
-	for environ, want := range map[string]string{
-		"SLURM_JOB_ID=42 SLURM_PROCID=3 SLURM_STEP_ID=7 SLURM_RESTART_COUNT=2":                            "42 3 7",
-		"SLURM_JOB_ID=130 SLURM_ARRAY_JOB_ID=123 SLURM_ARRAY_TASK_ID=4 SLURM_PROCID=0 SLURM_STEP_ID=0":    "123_4 1 0",
-		"PBS_JOBID=123[4].server.example PBS_VNODENUM=1":                                                  "123_4 1 pbs-",
-		"FLUX_JOB_ID=ƒ3ETxsR9H FLUX_TASK_RANK=1":                                                          "f3ETxsR9H 1 flux-",
-		"ACCTD_JOB=j ACCTD_RUN=r ACCTD_ATTEMPT=2 SLURM_JOB_ID=42 OMPI_COMM_WORLD_RANK=1 PMIX_NAMESPACE=1": "j 2 ompi-",
-		"SLURM_JOB_ID=../x OMPI_COMM_WORLD_RANK=1":                                                        "ompi-",
+	for _, c := range []struct{ environ, want string }{
+		{"SLURM_JOB_ID=42 SLURM_PROCID=3 SLURM_STEP_ID=7 SLURM_RESTART_COUNT=2", "42 3 7"},
+		{"SLURM_JOB_ID=130 SLURM_ARRAY_JOB_ID=123 SLURM_ARRAY_TASK_ID=4 SLURM_PROCID=0 SLURM_STEP_ID=0", "123_4 1 0"},
+		{"PBS_JOBID=123[4].server.example PBS_VNODENUM=1", "123_4 1 pbs-"},
+		{"FLUX_JOB_ID=ƒ3ETxsR9H FLUX_TASK_RANK=1", "f3ETxsR9H 1 flux-"},
+		{"ACCTD_JOB=j ACCTD_RUN=r ACCTD_ATTEMPT=2 SLURM_JOB_ID=42 OMPI_COMM_WORLD_RANK=1 PMIX_NAMESPACE=1",
+			"j 2 ompi-"},
+		{"SLURM_JOB_ID=../x OMPI_COMM_WORLD_RANK=1", "ompi-"},
 	} {
-		got := identify(t, "n1", Given{}, environ, ancestor{pid: 100})
-		if text := fmt.Sprint(got.Job, " ", got.Attempt, " ", got.Step); !strings.HasPrefix(text, want) {
-			t.Errorf("%s gives %q, want %q", environ, text, want)
+		got := identify(t, "n1", Given{}, c.environ, ancestor{pid: 100})
+		text := fmt.Sprint(got.Job, " ", got.Attempt, " ", got.Step)
+		if !strings.HasPrefix(text, c.want) {
+			t.Errorf("%s gives %q, want %q", c.environ, text, c.want)
 		}
 	}
 }
@@ -122,8 +146,10 @@ func TestInnermostLauncherWins(t *testing.T) {
 }
 
 func TestEqualVariablesOnOneNodeAreTwoLaunches(t *testing.T) {
-	const environ = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none MASTER_ADDR=localhost MASTER_PORT=29500"
-	first, second := identify(t, "n1", Given{}, environ, ancestor{pid: 100}), identify(t, "n1", Given{}, environ, ancestor{pid: 101})
+	const environ = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 " +
+		"TORCHELASTIC_RUN_ID=none MASTER_ADDR=localhost MASTER_PORT=29500"
+	first := identify(t, "n1", Given{}, environ, ancestor{pid: 100})
+	second := identify(t, "n1", Given{}, environ, ancestor{pid: 101})
 	if first.Run == second.Run {
 		t.Errorf("both are %s", stepOf(first))
 	}
@@ -137,21 +163,24 @@ func TestRanksNumberedByHand(t *testing.T) {
 		t.Errorf("got %+v", plain)
 	}
 	wrapped := identify(t, "n1", given, "",
-		ancestor{pid: 300, args: "timeout 10 acctd exec -- app"}, ancestor{pid: 200, args: script.args, forked: true}, script)
+		ancestor{pid: 300, args: "timeout 10 acctd exec -- app"},
+		ancestor{pid: 200, args: script.args, forked: true}, script)
 	if wrapped != plain {
 		t.Errorf("under timeout in a subshell: %+v, want %+v", wrapped, plain)
 	}
-	if other := identify(t, "n1", given, "", ancestor{pid: 101, args: script.args}); other.Run == plain.Run {
+	other := identify(t, "n1", given, "", ancestor{pid: 101, args: script.args})
+	if other.Run == plain.Run {
 		t.Error("two scripts share a run")
 	}
 	given.Run = "tuesday"
-	if a, b := identify(t, "n1", given, "", script), identify(t, "n2", given, "", script); stepOf(a) != stepOf(b) {
+	a, b := identify(t, "n1", given, "", script), identify(t, "n2", given, "", script)
+	if stepOf(a) != stepOf(b) {
 		t.Errorf("with a given run, nodes have %s and %s", stepOf(a), stepOf(b))
 	}
 }
 
 func TestLoneCommandIsItsOwnLaunch(t *testing.T) {
-	got := identify(t, "n1", Given{}, "RANK=captain PMI_RANK=-1", ancestor{pid: 100})
+	got := identify(t, "n1", Given{}, "RANK=text PMI_RANK=-1", ancestor{pid: 100})
 	if got.Rank != 0 || got.Launcher != wrapperPID || got.OnRepeat != "" {
 		t.Errorf("got %+v", got)
 	}
@@ -162,7 +191,8 @@ func FuzzIdentify(f *testing.F) {
 	f.Add("PBS_JOBID=1[2].s RANK=1 LOCAL_RANK=1 TORCHELASTIC_RESTART_COUNT=1")
 	f.Fuzz(func(t *testing.T, environ string) {
 		got := Identify(Given{}, strings.Split(environ, " "), "/proc", os.Getpid())
-		if err := (Given{got.Job, got.Run, got.Step, record.Known(got.Rank)}).Check(); err != nil || got.Job == "" || got.Attempt < 1 {
+		err := Given{got.Job, got.Run, got.Step, record.Known(got.Rank)}.Check()
+		if err != nil || got.Job == "" || got.Attempt < 1 {
 			t.Errorf("%+v: %v", got, err)
 		}
 	})

@@ -15,7 +15,8 @@ const (
 	forkNoExec = 0x40 // PF_FORKNOEXEC
 )
 
-// process is the rank's wrapper or one of its ancestors. What cannot be read of it is empty.
+// process is the rank's wrapper or one of its ancestors. Each fact is read from /proc when it is
+// first needed, and is empty if it cannot be read.
 type process struct {
 	root    string
 	pid     int
@@ -26,7 +27,8 @@ type process struct {
 	parent  func() *process // nil at the top
 }
 
-func readFamily(root string, pid int, env environment) *process {
+// newWrapperProcess returns the process at the bottom of the chain, whose environment is already known.
+func newWrapperProcess(root string, pid int, env environment) *process {
 	self := newProcess(root, pid, 0)
 	self.environ = func() environment { return env }
 	return self
@@ -34,9 +36,9 @@ func readFamily(root string, pid int, env environment) *process {
 
 func newProcess(root string, pid, depth int) *process {
 	p := &process{root: root, pid: pid, depth: depth}
-	p.stat = lazily(p, procfs.Proc.Stat)
-	p.args = lazily(p, procfs.Proc.CmdLine)
-	p.environ = lazily(p, func(proc procfs.Proc) (environment, error) {
+	p.stat = readOnce(p, procfs.Proc.Stat)
+	p.args = readOnce(p, procfs.Proc.CmdLine)
+	p.environ = readOnce(p, func(proc procfs.Proc) (environment, error) {
 		environ, err := proc.Environ()
 		return parseEnviron(environ), err
 	})
@@ -49,7 +51,7 @@ func newProcess(root string, pid, depth int) *process {
 	return p
 }
 
-func lazily[T any](p *process, read func(procfs.Proc) (T, error)) func() T {
+func readOnce[T any](p *process, read func(procfs.Proc) (T, error)) func() T {
 	return sync.OnceValue(func() (value T) {
 		if fs, err := procfs.NewFS(p.root); err == nil {
 			if proc, err := fs.Proc(p.pid); err == nil {
@@ -63,7 +65,8 @@ func lazily[T any](p *process, read func(procfs.Proc) (T, error)) func() T {
 // firstAncestor returns the nearest ancestor that matches, or else the furthest that can be seen.
 func (p *process) firstAncestor(matches func(*process) bool) *process {
 	for p.parent() != nil {
-		if p = p.parent(); matches(p) {
+		p = p.parent()
+		if matches(p) {
 			break
 		}
 	}
@@ -75,6 +78,7 @@ func (p *process) isSubshell() bool {
 	return p.stat().Flags&forkNoExec != 0 && p.parent() != nil && slices.Equal(p.args(), p.parent().args())
 }
 
+// pastSubshells returns p or its nearest ancestor that is not a subshell.
 func (p *process) pastSubshells() *process {
 	for p.isSubshell() {
 		p = p.parent()
@@ -85,10 +89,11 @@ func (p *process) pastSubshells() *process {
 // wraps reports whether p is a program such as timeout or sudo that was given the command of inner.
 func (p *process) wraps(inner *process) bool {
 	outer, command := p.args(), inner.args()
-	return len(command) > 1 && len(outer) >= len(command) && slices.Equal(outer[len(outer)-len(command)+1:], command[1:])
+	return len(command) > 1 && len(outer) >= len(command) &&
+		slices.Equal(outer[len(outer)-len(command)+1:], command[1:])
 }
 
-// identity tells p from every other process that any node ever ran.
+// identity returns a text that differs for every process that any node has ever run.
 func (p *process) identity() string {
 	boot, _ := os.ReadFile(filepath.Join(p.root, "sys/kernel/random/boot_id"))
 	namespace, _ := os.Readlink(filepath.Join(p.root, "self/ns/pid"))

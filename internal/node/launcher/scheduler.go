@@ -11,8 +11,8 @@ import (
 // RunVariable holds the run of the job that acctd run started.
 const RunVariable = "ACCTD_RUN"
 
-// findJob returns the job that the launch is part of, if any. Those that tend to run inside the
-// others come first.
+// findJob returns the job that the launch is part of, if any. A scheduler that tends to run inside
+// another one is tried before it.
 func findJob(env environment) (wire.Launch, bool) {
 	for _, find := range []func(environment) wire.Launch{acctdJob, fluxJob, slurmJob, pbsJob} {
 		job := find(env)
@@ -30,7 +30,8 @@ func acctdJob(env environment) wire.Launch {
 }
 
 func fluxJob(env environment) wire.Launch {
-	// Flux writes its ids with "ƒ", and takes "f" in its place. They repeat in nested instances.
+	// Flux writes its ids with "ƒ", and takes "f" in its place. Nested instances of Flux use the same
+	// ids, so the run also depends on the path of the instance.
 	id := strings.Replace(env["FLUX_JOB_ID"], "ƒ", "f", 1)
 	return wire.Launch{Job: id, Run: digest("flux", id, env["FLUX_JOB_ID_PATH"])[:16]}
 }
@@ -38,9 +39,13 @@ func fluxJob(env environment) wire.Launch {
 func slurmJob(env environment) wire.Launch {
 	restarts, _ := env.number("SLURM_RESTART_COUNT")
 	job := wire.Launch{Job: env["SLURM_JOB_ID"], Run: slurmRun(env), Attempt: int(restarts) + 1}
-	job.JobName, job.Account, job.Partition = env["SLURM_JOB_NAME"], env["SLURM_JOB_ACCOUNT"], env["SLURM_JOB_PARTITION"]
-	if array, index := env["SLURM_ARRAY_JOB_ID"], env["SLURM_ARRAY_TASK_ID"]; array != "" && index != "" {
-		job.Job, job.JobRaw = array+"_"+index, job.Job
+	job.JobName = env["SLURM_JOB_NAME"]
+	job.Account = env["SLURM_JOB_ACCOUNT"]
+	job.Partition = env["SLURM_JOB_PARTITION"]
+	array, index := env["SLURM_ARRAY_JOB_ID"], env["SLURM_ARRAY_TASK_ID"]
+	if array != "" && index != "" {
+		job.JobRaw = job.Job
+		job.Job = array + "_" + index
 	}
 	return job
 }
@@ -50,7 +55,8 @@ func slurmRun(env environment) string { return digest("slurm", env["SLURM_JOB_ID
 // pbsJob turns "123[4].server" into "123_4".
 func pbsJob(env environment) wire.Launch {
 	id, _, _ := strings.Cut(env["PBS_JOBID"], ".")
-	job := wire.Launch{Job: strings.NewReplacer("[", "_", "]", "").Replace(id), Run: digest("pbs", env["PBS_JOBID"])[:16]}
+	id = strings.NewReplacer("[", "_", "]", "").Replace(id)
+	job := wire.Launch{Job: id, Run: digest("pbs", env["PBS_JOBID"])[:16]}
 	job.JobName, job.Partition = env["PBS_JOBNAME"], cmp.Or(env["PBS_QUEUE"], env["PBS_O_QUEUE"])
 	return job
 }
