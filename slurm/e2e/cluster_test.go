@@ -21,16 +21,16 @@ import (
 // workEnv names the work directory, and tells a test that it is already inside its cluster.
 const workEnv = "ACCTD_TEST_SLURM_WORK"
 
-// patient keeps a loaded machine from making the plugin fall back where a test expects the daemon.
-const patient = "acctd_timeout_ms=30000"
+// longTimeout keeps a loaded machine from making the plugin fall back where a test expects the daemon.
+const longTimeout = "acctd_timeout_ms=30000"
 
-// site is how a cluster differs from slurm-up's defaults.
+// site describes how a test's cluster differs from slurm-up's defaults.
 type site struct {
-	gatherer string // "" is acctd
-	params   string // more JobAcctGatherParams
-	noSPANK  bool
-	counters bool     // load the mock energy, filesystem and GPU plugins
-	options  []string // of slurm-up
+	gatherType string // the name of the jobacct_gather plugin; empty for acctd
+	params     string // more JobAcctGatherParams
+	noSPANK    bool
+	counters   bool     // load the mock energy, filesystem and GPU plugins
+	options    []string // more options for scripts/slurm-up
 }
 
 func suite() string { return os.Getenv("ACCTD_TEST_SLURM") }
@@ -57,13 +57,13 @@ func (s site) command(tb testing.TB, flags ...string) *exec.Cmd {
 	if s.counters {
 		args = append(args, "--plugins", filepath.Join(pluginDir(tb), "counters"))
 	}
-	if s.gatherer != "" {
-		args = append(args, "-o", "JobAcctGatherType=jobacct_gather/"+s.gatherer)
+	if s.gatherType != "" {
+		args = append(args, "-o", "JobAcctGatherType=jobacct_gather/"+s.gatherType)
 	} else {
-		args = append(args, "-o", "JobAcctGatherType=jobacct_gather/acctd",
-			"-o", fmt.Sprintf("JobAcctGatherParams=acctd_socket=%s/socket,acctd_spool=%[1]s/state/slurm-spool,%s", work, s.params))
+		params := fmt.Sprintf("acctd_socket=%s/socket,acctd_spool=%[1]s/state/slurm-spool,%s", work, s.params)
+		args = append(args, "-o", "JobAcctGatherType=jobacct_gather/acctd", "-o", "JobAcctGatherParams="+params)
 	}
-	if s.gatherer == "" && !s.noSPANK {
+	if s.gatherType == "" && !s.noSPANK {
 		stack := filepath.Join(work, "plugstack.conf")
 		must(tb, os.WriteFile(stack, []byte("optional spank_acctd.so\n"), 0o644))
 		args = append(args, "--plugstack", stack)
@@ -77,7 +77,8 @@ func (s site) command(tb testing.TB, flags ...string) *exec.Cmd {
 // run calls test inside a cluster of its own, by running the calling test again in there.
 func (s site) run(t *testing.T, test func(*cluster)) {
 	t.Helper()
-	if work := os.Getenv(workEnv); work != "" {
+	work := os.Getenv(workEnv)
+	if work != "" {
 		test(&cluster{TB: t, work: work, daemon: new(daemon)})
 		return
 	}
@@ -117,7 +118,7 @@ func (c *cluster) await(what string, done func() bool) {
 		if done() {
 			return true
 		}
-		if suite() == "guest" { // asking runs a program, which would take half of the guest
+		if suite() == "guest" { // Each check runs a program, and a loop of them would take half of the guest's CPU.
 			time.Sleep(time.Second)
 		}
 		return false
@@ -128,7 +129,8 @@ func (c *cluster) command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
 	cmd.Dir = c.work
 	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("ACCTD_TEST_BIN")+":"+os.Getenv("PATH"),
-		"ACCTD_SOCKET="+filepath.Join(c.work, "socket"), "ACCTD_STATE_DIR="+filepath.Join(c.work, "state"), "ACCTD_CONFIG=/dev/null")
+		"ACCTD_SOCKET="+filepath.Join(c.work, "socket"), "ACCTD_STATE_DIR="+filepath.Join(c.work, "state"),
+		"ACCTD_CONFIG=/dev/null")
 	return cmd
 }
 
@@ -155,19 +157,19 @@ func (c *cluster) submit(script string, options ...string) string {
 	return c.do("sbatch", slices.Concat([]string{"--parsable", "--wrap", script}, options)...)
 }
 
-// hold is a shell command that announces its task and then stays until it is killed.
-const hold = `touch held.$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$SLURM_PROCID; exec sleep 900`
+// hold is a shell command that leaves a marker file for its task and then blocks until it is killed.
+const announceAndBlock = `touch blocked.$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$SLURM_PROCID; exec sleep 900`
 
-// awaitHeld waits until that many tasks of a job, over all its attempts, have run [hold].
-func (c *cluster) awaitHeld(job string, tasks int) {
+// awaitBlocked waits until that many tasks of a job, over all its attempts, have run [announceAndBlock].
+func (c *cluster) awaitBlocked(job string, tasks int) {
 	c.Helper()
 	c.await(fmt.Sprintf("%d tasks of job %s", tasks, job), func() bool {
-		held, _ := filepath.Glob(filepath.Join(c.work, "held."+job+".*"))
-		return len(held) >= tasks
+		markers, _ := filepath.Glob(filepath.Join(c.work, "blocked."+job+".*"))
+		return len(markers) >= tasks
 	})
 }
 
-// awaitEnd waits until jobs have left the queue, and so their slurmstepd have handed in all records.
+// awaitEnd waits until jobs have left the queue, and so their slurmstepd have reported all records.
 func (c *cluster) awaitEnd(jobs ...string) {
 	c.Helper()
 	c.await("the end of jobs "+strings.Join(jobs, ","), func() bool {
@@ -176,6 +178,7 @@ func (c *cluster) awaitEnd(jobs ...string) {
 	})
 }
 
+// finish runs a batch job to its end, and returns its id.
 func (c *cluster) finish(script string, options ...string) string {
 	c.Helper()
 	job := c.submit(script, options...)
@@ -183,7 +186,7 @@ func (c *cluster) finish(script string, options ...string) string {
 	return job
 }
 
-// requeue sends a running job back, and spares it Slurm's two minutes of waiting.
+// requeue requeues running jobs, and lets them start again without Slurm's delay of two minutes.
 func (c *cluster) requeue(jobs ...string) {
 	c.Helper()
 	c.do("scontrol", "requeue", strings.Join(jobs, ","))

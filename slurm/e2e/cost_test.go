@@ -17,20 +17,25 @@ import (
 // BenchmarkAddedCPU runs `srun -n64 true` in turn on three clusters that are up side by side, and
 // compares the CPU time of everything in their boxes: Slurm's daemons, the tasks and acctd.
 func BenchmarkAddedCPU(b *testing.B) {
-	if work := os.Getenv(workEnv); work != "" {
+	work := os.Getenv(workEnv)
+	if work != "" {
 		runSteps(&cluster{TB: b, work: work, daemon: new(daemon)})
 		return
 	}
-	clusters := []*meter{startMeter(b, site{gatherer: "none"}), startMeter(b, site{gatherer: "cgroup"}), startMeter(b, site{params: patient})}
+	clusters := []*stepRunner{
+		startStepRunner(b, site{gatherType: "none"}),
+		startStepRunner(b, site{gatherType: "cgroup"}),
+		startStepRunner(b, site{params: longTimeout}),
+	}
 	var first, last [3]float64
 	for range 3 {
-		for i, m := range clusters {
-			first[i] = m.step(b)
+		for i, runner := range clusters {
+			first[i] = runner.step(b)
 		}
 	}
 	for b.Loop() {
-		for i, m := range clusters {
-			last[i] = m.step(b)
+		for i, runner := range clusters {
+			last[i] = runner.step(b)
 		}
 	}
 	perStep := func(i int) float64 { return (last[i] - first[i]) / float64(b.N) }
@@ -42,13 +47,13 @@ func BenchmarkAddedCPU(b *testing.B) {
 	b.ReportMetric(acctd/stock, "acctd/stock")
 }
 
-// meter drives [runSteps] in one cluster.
-type meter struct {
+// stepRunner drives [runSteps] in one cluster.
+type stepRunner struct {
 	requests io.WriteCloser
 	replies  *bufio.Scanner
 }
 
-func startMeter(b *testing.B, s site) *meter {
+func startStepRunner(b *testing.B, s site) *stepRunner {
 	cmd := s.command(b, "-test.run", "^$", "-test.bench", "AddedCPU", "-test.benchtime", "1x")
 	cmd.Stderr = os.Stderr
 	requests, err := cmd.StdinPipe()
@@ -63,15 +68,15 @@ func startMeter(b *testing.B, s site) *meter {
 			b.Errorf("%v\n%s", err, rest)
 		}
 	})
-	return &meter{requests, bufio.NewScanner(replies)}
+	return &stepRunner{requests, bufio.NewScanner(replies)}
 }
 
 // step runs one step, and returns the milliseconds of CPU that the box has used so far.
-func (m *meter) step(b *testing.B) float64 {
-	_, err := fmt.Fprintln(m.requests)
+func (runner *stepRunner) step(b *testing.B) float64 {
+	_, err := fmt.Fprintln(runner.requests)
 	must(b, err)
-	m.replies.Scan()
-	ns, err := strconv.ParseFloat(m.replies.Text(), 64)
+	runner.replies.Scan()
+	ns, err := strconv.ParseFloat(runner.replies.Text(), 64)
 	must(b, err)
 	return ns / 1e6
 }

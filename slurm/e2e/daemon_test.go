@@ -39,16 +39,18 @@ func (c *cluster) startDaemon() {
 	})
 }
 
-// serve runs the daemon until the test ends, and then checks that it had nothing to complain of.
+// serve runs the daemon until the test ends, and then checks that it has logged no error.
 func (c *cluster) serve() {
 	c.startDaemon()
 	c.Cleanup(func() {
 		if c.daemon.cmd != nil {
 			c.stopDaemon(syscall.SIGTERM)
 		}
-		if log := c.read("acctd.log"); c.Failed() || strings.Contains(log, "level=ERROR") {
+		log := c.read("acctd.log")
+		if c.Failed() || strings.Contains(log, "level=ERROR") {
 			lines := c.logged()
-			c.Errorf("the daemon's log:\n%s\nthe end of Slurm's:\n%s", log, strings.Join(lines[max(len(lines)-20, 0):], ""))
+			tail := strings.Join(lines[max(len(lines)-20, 0):], "")
+			c.Errorf("the daemon's log:\n%s\nthe end of Slurm's:\n%s", log, tail)
 		}
 	})
 }
@@ -86,7 +88,8 @@ func (c *cluster) tasks(id string, want int) (tasks []record.Task) {
 	// A job can leave the queue before its extern step has ended.
 	c.await("the final records of "+id, func() bool {
 		tasks = list[record.Task](c, "tasks", "-j", id)
-		return len(tasks) >= want && !slices.ContainsFunc(tasks, func(task record.Task) bool { return !task.State.Final() })
+		running := func(task record.Task) bool { return !task.State.Final() }
+		return len(tasks) >= want && !slices.ContainsFunc(tasks, running)
 	})
 	if len(tasks) != want {
 		c.Fatalf("%s has %d task records, want %d: %+v", id, len(tasks), want, tasks)

@@ -15,11 +15,13 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// standard has task/cgroup on and Slurm's default polling, every 30 s.
+// standard returns a site that has task/cgroup on and Slurm's default polling, every 30 s.
 func standard(nodes string) site {
-	return site{params: patient, options: []string{
-		"--dbd", "--nodes", nodes, "-o", "PrologFlags=Contain", "-o", "TaskEpilog=/bin/true", "-o", "cgroup:ConstrainSwapSpace=yes",
-		"-o", "LaunchParameters=use_interactive_step", "-o", `InteractiveStepOptions="--interactive --preserve-env /bin/true"`,
+	return site{params: longTimeout, options: []string{
+		"--dbd", "--nodes", nodes, "-o", "PrologFlags=Contain", "-o", "TaskEpilog=/bin/true",
+		"-o", "cgroup:ConstrainSwapSpace=yes",
+		"-o", "LaunchParameters=use_interactive_step",
+		"-o", `InteractiveStepOptions="--interactive --preserve-env /bin/true"`,
 	}}
 }
 
@@ -121,7 +123,8 @@ func twoNodes(c *cluster) {
 		nodes string // of ranks 0 to 5
 	}{{"block", 4, "111222"}, {"cyclic", 3, "121212"}}
 	for _, layout := range layouts {
-		job := c.finish(fmt.Sprintf("srun -m %s workload anon=10 rank=%d anon=90", layout.name, layout.heavy), "-N2", "--ntasks-per-node=3")
+		script := fmt.Sprintf("srun -m %s workload anon=10 rank=%d anon=90", layout.name, layout.heavy)
+		job := c.finish(script, "-N2", "--ntasks-per-node=3")
 		step := c.sacct(job+".0", "MaxRSS,MaxRSSTask,MaxRSSNode,AveRSS")
 		c.checkNear(layout.name+": MaxRSS", number(step["MaxRSS"]), 100*mib)
 		c.checkNear(layout.name+": AveRSS", number(step["AveRSS"]), 25*mib)
@@ -141,7 +144,7 @@ func twoNodes(c *cluster) {
 	}
 }
 
-// fields gives each field a different leading rank, none of which lives until a periodic poll.
+// fields has a different rank use the most of each of sacct's figures. No rank lives until a periodic poll.
 func fields(c *cluster) {
 	job := c.finish(`cp "$(command -v workload)" cold; sync cold
 		dd if=cold iflag=nocache count=0
@@ -151,13 +154,14 @@ func fields(c *cluster) {
 			2) workload burn=500; exec dd if=/dev/zero of=/dev/null bs=1M count=30;;
 			3) exec ./cold burn=100 anon=70;;
 		esac'`, "-N1", "-n4")
-	step := c.sacct(job+".0", "MaxDiskWrite,MaxDiskWriteTask,MaxDiskRead,MaxDiskReadTask,AveDiskWrite,MaxVMSize,MaxVMSizeTask,"+
-		"MaxPages,MinCPUTask,TotalCPU,TRESUsageInTot")
+	step := c.sacct(job+".0", "MaxDiskWrite,MaxDiskWriteTask,MaxDiskRead,MaxDiskReadTask,AveDiskWrite,"+
+		"MaxVMSize,MaxVMSizeTask,MaxPages,MinCPUTask,TotalCPU,TRESUsageInTot")
 	c.checkNear("MaxDiskWrite", number(step["MaxDiskWrite"]), 40*mib)
 	c.checkNear("AveDiskWrite", number(step["AveDiskWrite"]), 70*mib/4)
 	c.checkNear("MaxDiskRead", number(step["MaxDiskRead"]), 30*mib)
 	c.checkWithin("MaxVMSize", number(step["MaxVMSize"]), 70*mib, 80*mib)
-	for field, rank := range map[string]string{"MaxDiskWriteTask": "1", "MaxDiskReadTask": "2", "MaxVMSizeTask": "3", "MinCPUTask": "3"} {
+	ranks := map[string]string{"MaxDiskWriteTask": "1", "MaxDiskReadTask": "2", "MaxVMSizeTask": "3", "MinCPUTask": "3"}
+	for field, rank := range ranks {
 		check(c, field, step[field], rank)
 	}
 
@@ -178,8 +182,9 @@ func fields(c *cluster) {
 }
 
 func sstat(c *cluster) {
-	job := c.submit(`srun sh -c 'workload burn=1100 rank=1 anon=80 rank=1 scratch=20; `+hold+`'`, "-N2", "-n2")
-	c.awaitHeld(job, 2)
+	job := c.submit(`srun sh -c 'workload burn=1100 rank=1 anon=80 rank=1 scratch=20; `+announceAndBlock+`'`,
+		"-N2", "-n2")
+	c.awaitBlocked(job, 2)
 	step := c.sstat(job+".0", "MaxRSS,MaxRSSTask,MaxRSSNode,AveRSS,AveCPU,MaxDiskWrite,MaxVMSize,NTasks")
 	c.checkNear("MaxRSS of a spike that is over", number(step["MaxRSS"]), 80*mib)
 	c.checkNear("AveRSS, which is current", number(step["AveRSS"]), 0)
@@ -195,8 +200,8 @@ func sstat(c *cluster) {
 func leftovers(c *cluster) {
 	job := c.submit(`srun sh -c 'if [ $SLURM_PROCID = 1 ]; then until [ -e grown ]; do sleep 0.1; done; exit; fi
 		setsid sh -c "until [ -e grow ]; do sleep 0.1; done; workload anon=60; touch grown; sleep 900" >/dev/null 2>&1 &
-		`+strings.Split(hold, ";")[0]+`'`, "-N1", "-n2")
-	c.awaitHeld(job, 1)
+		`+strings.Split(announceAndBlock, ";")[0]+`'`, "-N1", "-n2")
+	c.awaitBlocked(job, 1)
 	c.await("the end of rank 0", func() bool { return c.sstat(job+".0", "NTasks")["NTasks"] == "1" })
 	must(c, os.WriteFile(filepath.Join(c.work, "grow"), nil, 0o644))
 	c.awaitEnd(job)
@@ -209,13 +214,13 @@ func leftovers(c *cluster) {
 	}
 }
 
-// outOfMemory has the victim end first, since Slurm looks for OOM kills only at the first exit.
+// outOfMemory has the killed rank end first, since Slurm looks for OOM kills only at the first exit.
 func outOfMemory(c *cluster) {
 	job := c.finish(`srun --mem=60 sh -c 'if [ $SLURM_PROCID = 1 ]; then echo $$ >victim; exec workload anon=200; fi
 		until [ -s victim ] && read pid <victim && [ ! -e /proc/$pid ]; do sleep 0.2; done'`, "-N1", "-n2", "--mem=500")
 	check(c, "sacct's state", c.sacct(job+".0", "MaxRSS")["State"], "OUT_OF_MEMORY")
 	tasks := c.tasks(job+".0", 2)
-	check(c, "the victim's state", tasks[1].State, record.OutOfMemory)
+	check(c, "the killed rank's state", tasks[1].State, record.OutOfMemory)
 	check(c, "its signal", tasks[1].Signal, record.Known(9))
 	check(c, "its OOM kills", tasks[1].OOMKills, record.Known(1))
 	check(c, "that the time of the kill is known", tasks[1].FirstOOMAt.Known(), true)

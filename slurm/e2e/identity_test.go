@@ -42,8 +42,10 @@ func request(c *cluster) {
 	const name = "a\"b\\ é|$(c)"
 	c.do("sacctmgr", "-i", "add", "account", "physics")
 	c.do("sacctmgr", "-i", "add", "user", "nobody", "account=physics")
-	job := c.output(asNobody(c.command("sbatch", "--parsable", "-N1", "-n2", "-c3", "--mem=700", "-t7", "-A", "physics", "-J", name,
-		"--wrap", "SLURM_JOB_ACCOUNT=forged SLURM_ARRAY_JOB_ID=9 SLURM_ARRAY_TASK_ID=9 srun -c2 --mem=300 workload rank=1 exit=100")))
+	const script = "SLURM_JOB_ACCOUNT=forged SLURM_ARRAY_JOB_ID=9 SLURM_ARRAY_TASK_ID=9 " +
+		"srun -c2 --mem=300 workload rank=1 exit=100"
+	job := c.output(asNobody(c.command("sbatch", "--parsable", "-N1", "-n2", "-c3", "--mem=700", "-t7",
+		"-A", "physics", "-J", name, "--wrap", script)))
 	c.awaitEnd(job)
 	tasks := c.tasks(job, 4)
 	want := record.Request{
@@ -51,10 +53,14 @@ func request(c *cluster) {
 		MemLimitBytes: record.Known(300 * mib), TimeLimitMS: record.Known(7 * 60000), CPUs: record.Known(4),
 	}
 	check(c, "the step's request", tasks[1].Request, want)
-	want.Name, want.MemLimitBytes, want.CPUs = "batch", record.Known(700*mib), record.Known(6)
+	want.Name = "batch"
+	want.MemLimitBytes = record.Known(700 * mib)
+	want.CPUs = record.Known(6)
 	check(c, "the script's request", tasks[2].Request, want)
 
-	key := record.JobKey{Cluster: "test", Job: job, Run: tasks[0].Run, Attempt: 1, UID: nobody, Origin: record.OriginSlurm}
+	key := record.JobKey{
+		Cluster: "test", Job: job, Run: tasks[0].Run, Attempt: 1, UID: nobody, Origin: record.OriginSlurm,
+	}
 	var ends []string
 	for _, task := range tasks {
 		check(c, "the job of step "+task.Step, task.JobKey, key)
@@ -74,7 +80,8 @@ func array(c *cluster) {
 }
 
 func heterogeneous(c *cluster) {
-	job := c.do("sbatch", "--parsable", "--wrap", "srun --het-group=0,1 workload rank=2 anon=30", "-n1", "-w", "node1", ":", "-n2", "-w", "node2")
+	job := c.do("sbatch", "--parsable", "--wrap", "srun --het-group=0,1 workload rank=2 anon=30",
+		"-n1", "-w", "node1", ":", "-n2", "-w", "node2")
 	c.awaitEnd(job)
 	check(c, "the rank of the first component", c.tasks(job+"+0.0", 1)[0].Rank, record.Known(0))
 	heavy := c.tasks(job+"+1.0", 2)[1]
@@ -91,8 +98,8 @@ func interactive(c *cluster) {
 }
 
 func requeue(c *cluster) {
-	job := c.submit(`srun sh -c '[ -z "$SLURM_RESTART_COUNT" ] || exit 0; `+hold+`'`, "-N2", "-n2")
-	c.awaitHeld(job, 2)
+	job := c.submit(`srun sh -c '[ -z "$SLURM_RESTART_COUNT" ] || exit 0; `+announceAndBlock+`'`, "-N2", "-n2")
+	c.awaitBlocked(job, 2)
 	c.requeue(job)
 	c.awaitEnd(job)
 	tasks := c.tasks(job, 10)
@@ -109,15 +116,18 @@ func requeue(c *cluster) {
 
 // adopted has three processes join the extern step, as ssh sessions do. Two of them overlap.
 func adopted(c *cluster) {
-	job := c.submit(hold, "-w", "node1")
-	c.awaitHeld(job, 1)
+	job := c.submit(announceAndBlock, "-w", "node1")
+	c.awaitBlocked(job, 1)
 	adopt := func(args ...string) *exec.Cmd {
-		return c.command(filepath.Join(pluginDir(c), "adopt"), append([]string{filepath.Join(slurmDir(), "spool-node1"), "node1", job}, args...)...)
+		step := []string{filepath.Join(slurmDir(), "spool-node1"), "node1", job}
+		return c.command(filepath.Join(pluginDir(c), "adopt"), append(step, args...)...)
 	}
 	first := adopt("workload", "anon=40", "burn=1000", "hold=900000")
 	must(c, first.Start())
 	go func() { _ = first.Wait() }() // Slurm waits for the process to vanish
-	c.await("sstat to show the first", func() bool { return number(c.sstat(job+".extern", "AveCPU")["AveCPU"]) >= 1000 })
+	c.await("sstat to show the first", func() bool {
+		return number(c.sstat(job+".extern", "AveCPU")["AveCPU"]) >= 1000
+	})
 	c.output(adopt("workload", "anon=30", "burn=1000"))
 	c.output(adopt("workload", "anon=10", "burn=1000"))
 	c.do("scancel", job)
@@ -139,7 +149,8 @@ func mpirun(c *cluster) {
 		exec workload anon=30 burn=300 hold=1500`
 	must(c, os.WriteFile(filepath.Join(c.work, "rank.sh"), []byte(rank), 0o644))
 	// mpirun takes the node for another host unless it has the node's name.
-	job := c.finish(`unshare --uts sh -c 'hostname node1; exec mpirun --allow-run-as-root --mca oob_tcp_if_include lo --bind-to none -n 3 acctd exec -- sh rank.sh'`, "-w", "node1", "-n3")
+	job := c.finish(`unshare --uts sh -c 'hostname node1; exec mpirun --allow-run-as-root `+
+		`--mca oob_tcp_if_include lo --bind-to none -n 3 acctd exec -- sh rank.sh'`, "-w", "node1", "-n3")
 	check(c, "the job's output", c.read("slurm-"+job+".out"), "")
 	if c.Failed() {
 		return
@@ -161,10 +172,12 @@ func mpirun(c *cluster) {
 		return ranks >= 3
 	})
 	check(c, "the number of ranks", ranks, 3)
-	check(c, "that a rank stays in Slurm's cgroup", strings.Contains(c.read("member.1"), "memory:/slurm_node1/uid_0/job_"+job+"/step_batch/task_0\n"), true)
+	scriptCgroup := "memory:/slurm_node1/uid_0/job_" + job + "/step_batch/task_0\n"
+	check(c, "that a rank stays in Slurm's cgroup", strings.Contains(c.read("member.1"), scriptCgroup), true)
 	for dir := range strings.Lines(c.read("tree.1")) {
 		kind, _, _ := strings.Cut(filepath.Base(strings.TrimSpace(dir)), "_")
-		if strings.Contains(dir, "acctd") || !slices.Contains([]string{"slurm", "uid", "job", "step", "task", "system"}, kind) {
+		slurmKinds := []string{"slurm", "uid", "job", "step", "task", "system"}
+		if strings.Contains(dir, "acctd") || !slices.Contains(slurmKinds, kind) {
 			c.Errorf("Slurm's tree holds %s", dir)
 		}
 	}

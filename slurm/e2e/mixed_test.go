@@ -13,8 +13,8 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// kind is a way for a step of two tasks to end.
-type kind struct {
+// ending is a way for a step of two tasks to end.
+type ending struct {
 	name    string
 	perWave int // jobs
 	steps   int // of each job and attempt
@@ -23,39 +23,45 @@ type kind struct {
 	slurm   string         // the job's state in sacct
 }
 
-const held = `sh -c '` + hold + `'`
+const blockedRank = `sh -c '` + announceAndBlock + `'`
 
-func kinds() []kind {
-	return []kind{
+func endings() []ending {
+	return []ending{
 		{"short", 2, 8, "true", []record.State{record.Completed}, "COMPLETED"},
 		{"failed", 1, 6, "workload exit=3", []record.State{record.Failed}, "FAILED"},
-		{"orphans", 1, 8, `sh -c 'setsid sh -c "trap : TERM; sleep 900" >/dev/null 2>&1 &'`, []record.State{record.Completed}, "COMPLETED"},
+		{"orphans", 1, 8, `sh -c 'setsid sh -c "trap : TERM; sleep 900" >/dev/null 2>&1 &'`,
+			[]record.State{record.Completed}, "COMPLETED"},
 		{"oom", 2, 3, "--mem=20 workload anon=200", []record.State{record.OutOfMemory}, ""},
-		{"cancelled", 4, 1, held, []record.State{record.Cancelled}, "CANCELLED"},
-		{"step cancelled", 2, 1, held, []record.State{record.Cancelled}, "FAILED"},
-		{"timeout", 4, 1, held, []record.State{record.Timeout}, "TIMEOUT"},
-		{"requeued", 2, 1, `sh -c '[ -z "$SLURM_RESTART_COUNT" ] || exit 0; ` + hold + `'`, []record.State{record.Requeued, record.Completed}, "COMPLETED"},
+		{"cancelled", 4, 1, blockedRank, []record.State{record.Cancelled}, "CANCELLED"},
+		{"step cancelled", 2, 1, blockedRank, []record.State{record.Cancelled}, "FAILED"},
+		{"timeout", 4, 1, blockedRank, []record.State{record.Timeout}, "TIMEOUT"},
+		{"requeued", 2, 1, `sh -c '[ -z "$SLURM_RESTART_COUNT" ] || exit 0; ` + announceAndBlock + `'`,
+			[]record.State{record.Requeued, record.Completed}, "COMPLETED"},
 	}
 }
 
-// wave is 50 steps. Those that must be ended from outside wait for it.
+// wave holds the ids of the jobs that are started together, by the name of their ending. They have 50 steps
+// in all. The steps that must be ended from outside block until end is called.
 type wave map[string][]string
 
-func (c *cluster) startWave(jobs map[string]kind) wave {
+func (c *cluster) startWave(jobs map[string]ending) wave {
 	started := wave{}
-	for _, kind := range kinds() {
-		for range kind.perWave {
-			job := c.submit(strings.Repeat("srun "+kind.command+"\n", kind.steps), "-N2", "-n2", "--mem=300", "-t30")
-			jobs[job], started[kind.name] = kind, append(started[kind.name], job)
+	for _, ending := range endings() {
+		for range ending.perWave {
+			script := strings.Repeat("srun "+ending.command+"\n", ending.steps)
+			job := c.submit(script, "-N2", "-n2", "--mem=300", "-t30")
+			jobs[job], started[ending.name] = ending, append(started[ending.name], job)
 		}
 	}
-	for _, job := range slices.Concat(started["cancelled"], started["step cancelled"], started["timeout"], started["requeued"]) {
-		c.awaitHeld(job, 2)
+	blocked := slices.Concat(started["cancelled"], started["step cancelled"], started["timeout"], started["requeued"])
+	for _, job := range blocked {
+		c.awaitBlocked(job, 2)
 	}
 	return started
 }
 
-// end ends a wave, except that Slurm notices time limits only every 30 s.
+// end ends the jobs of a wave. It does not wait for those that time out, because Slurm checks time limits
+// only every 30 s.
 func (w wave) end(c *cluster) {
 	for _, job := range w["timeout"] {
 		c.do("scontrol", "update", "JobId="+job, "EndTime=now+1")
@@ -69,19 +75,20 @@ func (w wave) end(c *cluster) {
 }
 
 func TestMixedSteps(t *testing.T) {
-	site{params: patient, options: []string{"--dbd", "--nodes", "2", "-o", "cgroup:ConstrainSwapSpace=yes"}}.run(t, func(c *cluster) {
-		jobs := map[string]kind{}
+	options := []string{"--dbd", "--nodes", "2", "-o", "cgroup:ConstrainSwapSpace=yes"}
+	site{params: longTimeout, options: options}.run(t, func(c *cluster) {
+		jobs := map[string]ending{}
 		c.serve()
 		c.startWave(jobs).end(c)
-		crossing := c.startWave(jobs)
+		acrossOutage := c.startWave(jobs)
 		c.stopDaemon(syscall.SIGKILL)
-		crossing.end(c)
-		c.awaitEnd(crossing["timeout"]...)
+		acrossOutage.end(c)
+		c.awaitEnd(acrossOutage["timeout"]...)
 		c.startWave(jobs).end(c)
-		crossing = c.startWave(jobs)
+		acrossOutage = c.startWave(jobs)
 		spooled := len(c.spooled())
 		c.startDaemon()
-		crossing.end(c)
+		acrossOutage.end(c)
 		c.awaitEnd(slices.Collect(maps.Keys(jobs))...)
 		c.checkNoCgroupLeft()
 		c.awaitEmptySpool()
@@ -90,9 +97,10 @@ func TestMixedSteps(t *testing.T) {
 		check(c, "the number of steps", steps, 200)
 		c.checkWithin("the number of spooled reports", int64(spooled), 100, 1000)
 		c.Logf("%d steps of two nodes; %d reports went through the spool", steps, spooled)
-		for job, kind := range jobs {
-			if state, _, _ := strings.Cut(c.sacct(job, "ExitCode")["State"], " "); kind.slurm != "" {
-				check(c, "sacct's state of "+kind.name+" job "+job, state, kind.slurm)
+		for job, ending := range jobs {
+			state, _, _ := strings.Cut(c.sacct(job, "ExitCode")["State"], " ")
+			if ending.slurm != "" {
+				check(c, "sacct's state of "+ending.name+" job "+job, state, ending.slurm)
 			} else {
 				check(c, "sacct's state of step "+job+".0", c.sacct(job+".0", "ExitCode")["State"], "OUT_OF_MEMORY")
 			}
@@ -101,7 +109,7 @@ func TestMixedSteps(t *testing.T) {
 }
 
 // checkMixedRecords returns the number of steps that it expected.
-func checkMixedRecords(c *cluster, jobs map[string]kind) (steps int) {
+func checkMixedRecords(c *cluster, jobs map[string]ending) (steps int) {
 	got, runs := map[string][]record.State{}, map[string]string{}
 	name := func(job string, attempt int, step string, place any) string {
 		return fmt.Sprintf("%s job %s, attempt %d, step %s, %v", jobs[job].name, job, attempt, step, place)
@@ -125,15 +133,16 @@ func checkMixedRecords(c *cluster, jobs map[string]kind) (steps int) {
 		}
 	}
 	expect := func(key string, want record.State) {
-		if states := got[key]; len(states) != 1 || want != "" && states[0] != want {
+		states := got[key]
+		if len(states) != 1 || want != "" && states[0] != want {
 			c.Errorf("%s has the records %v, want one %s", key, states, want)
 		}
 		delete(got, key)
 	}
-	for job, kind := range jobs {
-		for i, state := range kind.states {
+	for job, ending := range jobs {
+		for i, state := range ending.states {
 			expect(name(job, i+1, "batch", 0), "")
-			for step := range kind.steps {
+			for step := range ending.steps {
 				for _, place := range []string{"0", "1", "node1", "node2"} {
 					expect(name(job, i+1, fmt.Sprint(step), place), state)
 				}

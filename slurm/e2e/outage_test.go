@@ -30,7 +30,7 @@ func daemonDown(c *cluster) {
 	c.stopDaemon(syscall.SIGTERM)
 	job := c.finish("srun workload anon=40 file=10 rank=1 exit=3", "-n2")
 	c.checkNear("MaxRSS from the cgroup's counters", number(c.sacct(job+".0", "MaxRSS")["MaxRSS"]), 40*mib)
-	check(c, "the number of complaints", len(c.logged("["+job+".0]", "acctd:")), 1)
+	check(c, "the number of warnings", len(c.logged("["+job+".0]", "acctd:")), 1)
 	c.await("three spooled steps", func() bool { return len(c.spooled()) == 3 })
 	copies := map[string]string{}
 	for _, path := range c.spooled() {
@@ -57,14 +57,15 @@ func daemonDown(c *cluster) {
 		must(c, os.Rename(path+".partial", path))
 	}
 	c.awaitEmptySpool()
-	check(c, "the records after a second intake", c.do(testenv.Acctd(c), "tasks", "--json"), before)
+	check(c, "the records after the reports are read again", c.do(testenv.Acctd(c), "tasks", "--json"), before)
 }
 
-// gated submits a step that has a spike of 50 MiB, and goes on with then once it is let through.
-func (c *cluster) gated(then string) (job string, letThrough func()) {
-	job = c.submit(`srun sh -c 'workload anon=50 scratch=40; touch held.$SLURM_JOB_ID.0
+// submitPaused submits a step that has a spike of 50 MiB, and then pauses. Once it is resumed, it
+// runs the workload with the arguments in then.
+func (c *cluster) submitPaused(then string) (job string, resume func()) {
+	job = c.submit(`srun sh -c 'workload anon=50 scratch=40; touch blocked.$SLURM_JOB_ID.0
 		until [ -e gate.$SLURM_JOB_ID ]; do sleep 0.1; done; exec workload ` + then + `'`)
-	c.awaitHeld(job, 1)
+	c.awaitBlocked(job, 1)
 	return job, func() {
 		must(c, os.WriteFile(filepath.Join(c.work, "gate."+job), nil, 0o644))
 		c.awaitEnd(job)
@@ -73,10 +74,10 @@ func (c *cluster) gated(then string) (job string, letThrough func()) {
 
 func daemonRestarted(c *cluster) {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		job, letThrough := c.gated("exit=4")
+		job, resume := c.submitPaused("exit=4")
 		c.stopDaemon(signal)
 		c.startDaemon()
-		letThrough()
+		resume()
 		task := c.tasks(job, 3)[0]
 		check(c, "the exit code", task.ExitCode, record.Known(4))
 		check(c, "the source", task.MaxRSSSource, record.Exact)
@@ -87,20 +88,20 @@ func daemonRestarted(c *cluster) {
 
 func daemonLate(c *cluster) {
 	c.stopDaemon(syscall.SIGTERM)
-	job, letThrough := c.gated("anon=120")
+	job, resume := c.submitPaused("anon=120")
 	c.startDaemon()
 	c.sstat(job+".0", "MaxRSS") // any poll looks for the daemon again
 	c.await("a running record", func() bool { return len(list[record.Task](c, "tasks", "-j", job+".0")) == 1 })
-	letThrough()
+	resume()
 	task := c.tasks(job, 3)[0]
 	check(c, "the state", task.State, record.Completed)
 	c.checkNear("the peak", task.MaxRSSBytes.Or(-1), 120*mib)
 }
 
 func stepEndsWhileDown(c *cluster) {
-	job, letThrough := c.gated("burn=300 anon=120 exit=5")
+	job, resume := c.submitPaused("burn=300 anon=120 exit=5")
 	c.stopDaemon(syscall.SIGKILL)
-	letThrough()
+	resume()
 	c.checkNoCgroupLeft()
 	c.startDaemon()
 	c.awaitEmptySpool()
@@ -113,8 +114,8 @@ func stepEndsWhileDown(c *cluster) {
 }
 
 func slurmstepdKilled(c *cluster) {
-	job := c.submit(`srun sh -c 'workload anon=50; echo $PPID >stepd; ` + hold + `'`)
-	c.awaitHeld(job, 1)
+	job := c.submit(`srun sh -c 'workload anon=50; echo $PPID >stepd; ` + announceAndBlock + `'`)
+	c.awaitBlocked(job, 1)
 	stepd, err := strconv.Atoi(strings.TrimSpace(c.read("stepd")))
 	must(c, err)
 	must(c, syscall.Kill(stepd, syscall.SIGKILL))
@@ -130,8 +131,8 @@ func TestHungDaemon(t *testing.T) {
 		c.serve()
 		must(c, c.daemon.cmd.Process.Signal(syscall.SIGSTOP))
 		job := c.finish("srun workload anon=20", "-n8", "--array=3", "-J", "from-env")
-		complaints := c.logged("["+job+".0]", "acctd:")
-		check(c, "the number of complaints", len(complaints), 1)
+		warnings := c.logged("["+job+".0]", "acctd:")
+		check(c, "the number of warnings", len(warnings), 1)
 		check(c, "the number that name the deadline", len(c.logged("["+job+".0]", "no answer in 500 ms")), 1)
 
 		// The daemon now finds requests whose senders gave up long ago.

@@ -20,7 +20,8 @@ type row map[string]string
 func (c *cluster) rows(program, fields string, args ...string) map[string]row {
 	c.Helper()
 	names, rows := strings.Split("JobID,"+fields, ","), map[string]row{}
-	for line := range strings.Lines(c.do(program, append(args, "-nP", "--noconvert", "-o", strings.Join(names, ","))...)) {
+	args = append(args, "-nP", "--noconvert", "-o", strings.Join(names, ","))
+	for line := range strings.Lines(c.do(program, args...)) {
 		values, fields := strings.Split(strings.TrimSuffix(line, "\n"), "|"), row{}
 		for i, value := range values[:min(len(values), len(names))] {
 			fields[names[i]] = value
@@ -37,7 +38,8 @@ func (c *cluster) sacct(id, fields string) (found row) {
 	c.await("sacct to show the end of "+id, func() bool {
 		found = c.rows("sacct", "State,TRESUsageInAve,"+fields, "-j", job)[id]
 		// A step shows the end of its job before its own figures arrive.
-		return found != nil && found["State"] != "RUNNING" && found["State"] != "PENDING" && (!isStep || found["TRESUsageInAve"] != "")
+		return found != nil && found["State"] != "RUNNING" && found["State"] != "PENDING" &&
+			(!isStep || found["TRESUsageInAve"] != "")
 	})
 	return found
 }
@@ -58,8 +60,10 @@ func number(text string) int64 {
 		}
 		return int64(1000 * total)
 	}
-	if i := strings.IndexAny(text, "KMG"); i > 0 {
-		scale, text = float64(int64(1024)<<(10*strings.IndexByte("KMG", text[i]))), text[:i]
+	i := strings.IndexAny(text, "KMG")
+	if i > 0 {
+		scale = float64(int64(1024) << (10 * strings.IndexByte("KMG", text[i])))
+		text = text[:i]
 	}
 	value, err := strconv.ParseFloat(text, 64)
 	if err != nil {

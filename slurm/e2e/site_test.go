@@ -17,17 +17,21 @@ import (
 // profileAddress is on the box's own loopback.
 const profileAddress = "127.0.0.1:18086"
 
-// TestSiteLosesNothing also has only the one line of slurm.conf: spank_acctd.so is not loaded.
+// TestSiteLosesNothing checks that Slurm's other accounting plugins and OverMemoryKill work beside acctd. It
+// also covers the smallest set-up, in which spank_acctd.so is not loaded.
 func TestSiteLosesNothing(t *testing.T) {
-	site{params: patient + ",OverMemoryKill", noSPANK: true, counters: true, options: []string{
-		"--dbd", "-o", "cgroup:ConstrainRAMSpace=no", "-o", "GresTypes=gpu", "-o", "AccountingStorageTRES=gres/gpu,fs/lustre,ic/sysfs",
-		"-o", "AcctGatherEnergyType=acct_gather_energy/mock", "-o", "AcctGatherFilesystemType=acct_gather_filesystem/mock",
+	site{params: longTimeout + ",OverMemoryKill", noSPANK: true, counters: true, options: []string{
+		"--dbd", "-o", "cgroup:ConstrainRAMSpace=no", "-o", "GresTypes=gpu",
+		"-o", "AccountingStorageTRES=gres/gpu,fs/lustre,ic/sysfs",
+		"-o", "AcctGatherEnergyType=acct_gather_energy/mock",
+		"-o", "AcctGatherFilesystemType=acct_gather_filesystem/mock",
 		"-o", "AcctGatherInterconnectType=acct_gather_interconnect/sysfs", "-o", "acct_gather:SysfsInterfaces=lo",
-		"-o", "AcctGatherProfileType=acct_gather_profile/influxdb", "-o", "acct_gather:ProfileInfluxDBHost=http://" + profileAddress,
+		"-o", "AcctGatherProfileType=acct_gather_profile/influxdb",
+		"-o", "acct_gather:ProfileInfluxDBHost=http://" + profileAddress,
 		"-o", "acct_gather:ProfileInfluxDBDatabase=slurm", "-o", "acct_gather:ProfileInfluxDBRTPolicy=autogen",
 	}}.run(t, func(c *cluster) {
 		c.serve()
-		points := c.takePoints()
+		points := c.serveProfilePoints()
 		c.subtest("Counters", counters)
 		c.subtest("Profile", func(c *cluster) { profile(c, points) })
 		c.subtest("OverMemoryKill", overMemoryKill)
@@ -36,9 +40,11 @@ func TestSiteLosesNothing(t *testing.T) {
 }
 
 func counters(c *cluster) {
-	job := c.submit(`srun sh -c 'workload anon=30; `+hold+`'`, "-n2")
-	c.awaitHeld(job, 2)
-	c.await("sstat to count packets", func() bool { return tres(c.sstat(job+".0", "TRESUsageInMax")["TRESUsageInMax"], "ic/sysfs") > 0 })
+	job := c.submit(`srun sh -c 'workload anon=30; `+announceAndBlock+`'`, "-n2")
+	c.awaitBlocked(job, 2)
+	c.await("sstat to count packets", func() bool {
+		return tres(c.sstat(job+".0", "TRESUsageInMax")["TRESUsageInMax"], "ic/sysfs") > 0
+	})
 	check(c, "sstat's energy", number(c.sstat(job+".0", "ConsumedEnergy")["ConsumedEnergy"]), 420)
 	c.do("scancel", job)
 	step := c.sacct(job+".0", "MaxRSS,ConsumedEnergyRaw,TRESUsageInTot,TRESUsageInMax,TRESUsageOutMax")
@@ -58,9 +64,9 @@ func counters(c *cluster) {
 	}
 }
 
-// takePoints answers Slurm's profile plugin, which in 24.11 crashes slurmstepd if nothing does.
+// serveProfilePoints answers Slurm's profile plugin, which in 24.11 crashes slurmstepd if nothing does.
 // The function that it returns gives the points since its last call.
-func (c *cluster) takePoints() func() string {
+func (c *cluster) serveProfilePoints() func() string {
 	var mutex sync.Mutex
 	var points strings.Builder
 	listener, err := net.Listen("tcp", profileAddress)
@@ -87,7 +93,8 @@ func profile(c *cluster, points func() string) {
 	c.finish("srun --profile=task --acctg-freq=task=1 workload anon=30 hold=6000")
 	// At the default frequency there would be no poll while the memory is held.
 	text := points()
-	if holding := regexp.MustCompile(`\bRSS(,\S+ value)?=3[01]\d\d\d\b`).FindAllString(text, -1); len(holding) < 2 {
+	holding := regexp.MustCompile(`\bRSS(,\S+ value)?=3[01]\d\d\d\b`).FindAllString(text, -1)
+	if len(holding) < 2 {
 		c.Errorf("%d points show the task's memory, want one for each second:\n%s", len(holding), text)
 	}
 }
