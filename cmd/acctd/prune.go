@@ -39,7 +39,8 @@ store or from the cluster's database. A record that a sink has yet to take stays
 			}
 			if pruned.Undelivered > 0 {
 				fmt.Fprintf(cmd.OutOrStdout(),
-					"Kept %d that a sink does not have yet; see 'acctd status' and 'acctd flush'.\n", pruned.Undelivered)
+					"Kept %d that a sink does not have yet; see 'acctd status' and 'acctd flush'.\n",
+					pruned.Undelivered)
 			}
 			return err
 		},

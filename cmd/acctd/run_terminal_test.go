@@ -58,7 +58,8 @@ func TestRankZeroReadsTheTerminalAndCtrlCCancels(t *testing.T) {
 	screen, _ := io.ReadAll(keyboard) // The read ends in EIO once the terminal has no process left.
 	_ = cmd.Wait()
 	status := cmd.ProcessState.ExitCode()
-	if status != 130 || strings.Count(string(screen), "CANCELLED") != 4 || strings.Count(string(screen), "SIGINT") != 3 {
+	if status != 130 || strings.Count(string(screen), "CANCELLED") != 4 ||
+		strings.Count(string(screen), "SIGINT") != 3 {
 		t.Errorf("status %d:\n%s", status, screen)
 	}
 }

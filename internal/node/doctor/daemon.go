@@ -44,7 +44,8 @@ func DescribeStatus(s wire.Status) []Result {
 		{Subject: "peak memory", Detail: peaks, Fix: s.Level.Fix},
 		{Subject: "tasks", Detail: fmt.Sprintf("%d running; steps: %d; accepted: %d; requests refused: %d",
 			s.Tasks, s.Steps, s.AcceptedTasks, s.RefusedRequests)},
-		{Subject: "polls", Detail: fmt.Sprintf("every %v; the last took %v; final polls missed: %d; samples dropped: %d",
+		{Subject: "polls", Detail: fmt.Sprintf(
+			"every %v; the last took %v; final polls missed: %d; samples dropped: %d",
 			interval, lastPoll, s.MissedFinalPolls, s.DroppedSamples)},
 		describeDaemonStore(s),
 		describeDaemonCgroups(s),

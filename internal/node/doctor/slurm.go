@@ -30,7 +30,8 @@ func checkSlurm(context.Context, *locate.Locator) []Result {
 		return nil
 	}
 	if ours == "" {
-		return needsInstall("slurm.conf selects jobacct_gather/acctd, but " + gatherPlugin + " is not in Slurm's PluginDir")
+		return needsInstall("slurm.conf selects jobacct_gather/acctd, but " +
+			gatherPlugin + " is not in Slurm's PluginDir")
 	}
 	stock := cmp.Or(findPlugin(dirs, linuxPlugin), findPlugin(dirs, cgroupPlugin))
 	if stock == "" {
