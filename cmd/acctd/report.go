@@ -1,10 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -51,22 +49,14 @@ steady growth, and the --mem and --cpus-per-task to request next time.`,
 		if len(jobs) == 0 {
 			return fmt.Errorf("no records of job %s; 'acctd jobs' lists what there is", strings.Join(read.jobs, ","))
 		}
-		if *page == "" {
+		switch *page {
+		case "":
 			return report.Text(cmd.OutOrStdout(), jobs)
+		case "-":
+			return report.HTML(ctx, cmd.OutOrStdout(), reader, jobs)
+		default:
+			return report.HTMLFile(ctx, *page, reader, jobs)
 		}
-		// The file is touched only once the page is whole.
-		var html bytes.Buffer
-		if err := report.HTML(ctx, &html, reader, jobs); err != nil {
-			return err
-		}
-		if *page == "-" {
-			_, err = html.WriteTo(cmd.OutOrStdout())
-			return err
-		}
-		if err := os.WriteFile(*page, html.Bytes(), 0o666); err != nil {
-			return fmt.Errorf("cannot write the page: %w", err)
-		}
-		return nil
 	}
 	return cmd
 }

@@ -68,14 +68,7 @@ func asListing[T any](
 		}
 		defer reader.Close()
 		found := false
-		err = write(cmd.OutOrStdout(), format, func(yield func(T, error) bool) {
-			for row, err := range read(cmd.Context(), reader, query) {
-				found = true
-				if !yield(row, err) {
-					return
-				}
-			}
-		})
+		err = write(cmd.OutOrStdout(), format, listing.NoteAny(read(cmd.Context(), reader, query), &found))
 		if !found && format == listing.Table {
 			fmt.Fprintf(cmd.ErrOrStderr(), "acctd: no %s found\n", cmd.Name())
 		}

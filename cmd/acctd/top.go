@@ -3,17 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
+	"iter"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/base/schema"
-	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/internal/output/top"
-	"github.com/acctd/acctd/record"
 )
 
 func newTop(g *globals) *cobra.Command {
@@ -44,35 +41,38 @@ table is printed once, and CPU% is the average since each task began.`,
 			if err != nil {
 				return err
 			}
-			look := func(ctx context.Context) (steps []gather.LiveStep, _ error) {
+			source := func(ctx context.Context) ([]top.Step, error) {
 				ctx, cancel := context.WithTimeout(ctx, askLimit)
 				defer cancel()
-				for live, err := range daemon.Live(ctx) {
-					if err != nil {
-						return nil, suggestServe(err)
-					}
-					steps = append(steps, live)
+				steps, err := topSteps(daemon.Live(ctx))
+				if err != nil {
+					return nil, suggestServe(err)
 				}
-				return selectLive(steps, query), nil
+				return top.Select(steps, query), nil
 			}
-			if out := cmd.OutOrStdout(); listing.IsTerminal(out) && os.Getenv("TERM") != "dumb" {
-				return table.Show(cmd.Context(), os.Stdin, out.(*os.File), every, look)
-			}
-			return table.Print(cmd.Context(), cmd.OutOrStdout(), look)
+			return table.Show(cmd.Context(), os.Stdin, cmd.OutOrStdout(), every, source)
 		},
 	}
-	cmd.Flags().StringArrayVarP(&selection.jobs, "job", "j", nil, "show only `JOB[.STEP]`; a list with commas selects several")
-	cmd.Flags().StringVar((*string)(&table.Order), "sort", string(top.ByRank), "`order` of each step's ranks: rank, rss or cpu")
-	cmd.Flags().String("interval", "1s", "`time` between redraws")
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&selection.jobs, "job", "j", nil,
+		"show only `JOB[.STEP]`; a list with commas selects several")
+	flags.StringVar((*string)(&table.Order), "sort", string(top.ByRank), "`order` of each step's ranks: rank, rss or cpu")
+	flags.String("interval", "1s", "`time` between redraws")
 	return cmd
 }
 
-// selectLive keeps the steps that a listing would.
-func selectLive(steps []gather.LiveStep, query record.Query) []gather.LiveStep {
-	runs := schema.Runs{}
-	for i := range steps {
-		runs.Add(steps[i].Step.JobKey, steps[i].Step.Start, steps[i].Step.JobRaw)
+// topSteps collects the daemon's answer as the records that package top takes.
+func topSteps(answer iter.Seq2[gather.LiveStep, error]) ([]top.Step, error) {
+	var steps []top.Step
+	for live, err := range answer {
+		if err != nil {
+			return nil, err
+		}
+		step := top.Step{Step: live.Step, Now: live.Now}
+		for _, task := range live.Tasks {
+			step.Tasks = append(step.Tasks, top.Task{Task: task.Task, Now: task.Now})
+		}
+		steps = append(steps, step)
 	}
-	plan := schema.NewPlan(query, runs)
-	return slices.DeleteFunc(steps, func(live gather.LiveStep) bool { return !plan.Selects(&live.Step.StepKey) })
+	return steps, nil
 }

@@ -7,40 +7,36 @@ import (
 )
 
 const (
-	// The least ratios that are worth a finding, and the usual spreads. A node's median is steadier
-	// than one rank.
-	minRankRatio, rankSpread = 1.25, 0.034
-	minNodeRatio, nodeSpread = 1.15, 0.020
+	// The least ratios that are worth a finding, and the usual spreads in levels. Those of nodes are
+	// smaller, because the median of a node's ranks varies less than one rank does.
+	minRankRatio = 1.25
+	rankSpread   = 0.034
+	minNodeRatio = 1.15
+	nodeSpread   = 0.020
 	// maxSingles is the most ranks that are named one by one for one metric and direction.
 	maxSingles = 16
 )
 
-// comparison judges the ranks of a step on one metric.
+// comparison compares the ranks of a step on one metric.
 type comparison struct {
-	step     *Step
-	metric   Metric
-	readings []reading
-	median   float64 // of the normal ranks
-	shared   float64 // their median shared memory
+	step *Step
+	*column
+	median float64 // of the normal ranks
+	shared float64 // their median shared memory
 	// The medians of the normal ranks' bounds, as far as those are known.
 	lowMedian, highMedian float64
-	normal                []int
+	normal                []int // the indexes of the ranks within the fences
 }
 
-// compare returns the findings for one metric, without their times and sentences.
-func (s *Step) compare(metric Metric) []Finding {
-	c := comparison{step: s, metric: metric, readings: s.readings[metric]}
-	var known []int
-	for i := range c.readings {
-		if c.readings[i].known {
-			known = append(known, i)
-		}
-	}
+// compare returns the findings for one metric, without their times.
+func (s *Step) compare(readings *column) []Finding {
+	c := comparison{step: s, column: readings}
+	known := c.known()
 	if len(known) < MinRanks {
 		return nil
 	}
-	fences := c.norm(known)
-	c.normal = slices.DeleteFunc(slices.Clone(known), func(i int) bool { return !c.within(fences, i) })
+	limits := c.fencesAmong(known)
+	c.normal = slices.DeleteFunc(slices.Clone(known), func(i int) bool { return !c.within(limits, i) })
 	if len(c.normal) == 0 {
 		return nil
 	}
@@ -48,29 +44,28 @@ func (s *Step) compare(metric Metric) []Finding {
 
 	var findings []Finding
 	for _, direction := range []Direction{High, Low} {
-		odd := slices.DeleteFunc(slices.Clone(known), func(i int) bool { return !c.beyond(fences, direction, i) })
-		nodes, odd := c.oddNodes(direction, odd)
+		nodes, odd := c.oddNodes(direction, c.allBeyond(limits, direction, known))
 		found := slices.Concat(nodes, c.oddRanks(direction, odd))
 		for i := range found {
-			found[i].doubtful = c.doubtful(&found[i])
+			found[i].unconfirmed = c.overlapsNormal(&found[i])
 		}
 		findings = append(findings, found...)
 	}
 	return findings
 }
 
-func (c *comparison) norm(members []int) norm {
+func (c *comparison) fencesAmong(members []int) fences {
 	levels := make([]float64, len(members))
 	for at, i := range members {
 		levels[at] = c.metric.level(c.readings[i].value)
 	}
 	slices.Sort(levels)
-	return findNorm(levels, minRankRatio, rankSpread)
+	return findFences(levels, minRankRatio, rankSpread)
 }
 
-func (c *comparison) within(fences norm, i int) bool {
+func (c *comparison) within(limits fences, i int) bool {
 	level := c.metric.level(c.readings[i].value)
-	return fences.low <= level && level <= fences.high
+	return limits.low <= level && level <= limits.high
 }
 
 func medianOf(members []int, value func(int) float64) float64 {
@@ -78,15 +73,16 @@ func medianOf(members []int, value func(int) float64) float64 {
 	for at, i := range members {
 		values[at] = value(i)
 	}
-	return Median(values)
+	return median(values)
 }
 
 func (c *comparison) value(i int) float64 { return c.readings[i].value }
 
+// describeNormal works out the medians of the normal ranks.
 func (c *comparison) describeNormal() {
 	c.median = medianOf(c.normal, c.value)
 	c.lowMedian, c.highMedian = c.median, c.median
-	if c.metric != MaxRSS {
+	if c.metric.Key != MaxRSS {
 		return
 	}
 	c.shared = medianOf(c.normal, func(i int) float64 { return float64(c.step.Ranks[i].MaxSharedBytes.Or(0)) })
@@ -99,11 +95,11 @@ func (c *comparison) describeNormal() {
 	})
 }
 
-// mildest returns the value nearest to normal that the rank may really have had. A shared page
-// counts for the rank that touched it first, so shared memory unlike the others' is left out.
-func (c *comparison) mildest(direction Direction, i int) float64 {
+// nearestToNormal returns the least odd value that the rank may really have had. A shared page counts
+// for the rank that touched it first, so any difference in shared memory is left out.
+func (c *comparison) nearestToNormal(direction Direction, i int) float64 {
 	var unusual float64
-	if shared, known := c.step.Ranks[i].MaxSharedBytes.Get(); known && c.metric == MaxRSS {
+	if shared, known := c.step.Ranks[i].MaxSharedBytes.Get(); known && c.metric.Key == MaxRSS {
 		unusual = float64(shared) - c.shared
 	}
 	if direction == High {
@@ -112,25 +108,27 @@ func (c *comparison) mildest(direction Direction, i int) float64 {
 	return c.readings[i].high - min(unusual, 0)
 }
 
+// allBeyond returns those of the members for which beyond holds.
+func (c *comparison) allBeyond(limits fences, direction Direction, members []int) []int {
+	return slices.DeleteFunc(slices.Clone(members), func(i int) bool { return !c.beyond(limits, direction, i) })
+}
+
 // beyond reports whether the rank is past the fence and the floor for certain.
-func (c *comparison) beyond(fences norm, direction Direction, i int) bool {
+func (c *comparison) beyond(limits fences, direction Direction, i int) bool {
 	if direction == Low && c.step.Ranks[i].Killed() {
-		return false // the kill is the finding; that the rank then did less is no news
+		return false // a killed rank does less than the others, and the kill has its own finding
 	}
-	return c.past(fences, direction, c.mildest(direction, i))
-}
-
-func (c *comparison) past(fences norm, direction Direction, value float64) bool {
+	value := c.nearestToNormal(direction, i)
 	if direction == High {
-		return value-c.median >= c.metric.floor() && c.metric.level(value) > fences.high
+		return value-c.median >= float64(c.metric.floor) && c.metric.level(value) > limits.high
 	}
-	return c.median-value >= c.metric.floor() && c.metric.level(value) < fences.low
+	return c.median-value >= float64(c.metric.floor) && c.metric.level(value) < limits.low
 }
 
-// doubtful reports whether the bounds of the normal ranks reach the accused: they may all have had
-// the same spike, and only these ranks were polled during it.
-func (c *comparison) doubtful(f *Finding) bool {
-	value := medianOf(f.members, func(i int) float64 { return c.mildest(f.Direction, i) })
+// overlapsNormal reports whether the bounds of the normal ranks reach the finding's value. Then all
+// ranks may have had the same spike, and only the finding's ranks were polled during it.
+func (c *comparison) overlapsNormal(f *Finding) bool {
+	value := medianOf(f.members, func(i int) float64 { return c.nearestToNormal(f.Direction, i) })
 	if f.Direction == High {
 		return c.highMedian > c.median && value < c.highMedian*minNodeRatio
 	}
@@ -157,36 +155,39 @@ func (c *comparison) oddNodes(direction Direction, odd []int) (findings []Findin
 		}
 	}
 	// Among enough nodes, one can stand out by less than a single rank must.
-	fences := norm{math.Inf(-1), math.Inf(1)}
+	limits := fences{math.Inf(-1), math.Inf(1)}
 	if len(levels) >= MinRanks {
 		slices.Sort(levels)
-		fences = findNorm(levels, minNodeRatio, nodeSpread)
+		limits = findFences(levels, minNodeRatio, nodeSpread)
 	}
 	var nodes []string
 	all := slices.Clone(odd)
 	for _, node := range slices.Sorted(maps.Keys(members)) {
-		known, count := members[node], oddOn[node]
+		known := members[node]
 		var shifted []int
 		if len(known) >= MinRanks {
-			shifted = slices.DeleteFunc(slices.Clone(known), func(i int) bool { return !c.beyond(fences, direction, i) })
+			shifted = c.allBeyond(limits, direction, known)
 		}
-		if count = max(count, len(shifted)); count >= 2 && 4*count >= 3*len(known) {
-			nodes, all = append(nodes, node), append(all, shifted...)
+		count := max(oddOn[node], len(shifted))
+		if count >= 2 && 4*count >= 3*len(known) {
+			nodes = append(nodes, node)
+			all = append(all, shifted...)
 		}
 	}
 	if isGroup(len(nodes), s.Nodes()) {
 		slices.Sort(all)
-		return nil, slices.Compact(all) // so many nodes have another role, not a fault
+		return nil, slices.Compact(all) // when this many nodes differ, it is by design and not a fault
 	}
 	for _, node := range nodes {
 		core, apart := c.split(members[node])
 		findings = append(findings, c.finding(OneNode, direction, core))
-		odd = slices.DeleteFunc(odd, func(i int) bool { return s.Ranks[i].Node == node && !slices.Contains(apart, i) })
+		explained := func(i int) bool { return s.Ranks[i].Node == node && !slices.Contains(apart, i) }
+		odd = slices.DeleteFunc(odd, explained)
 	}
 	return findings, odd
 }
 
-// isGroup reports whether so many out of all are a role of their own rather than single cases.
+// isGroup reports whether count out of all are so many that they probably have a role of their own.
 func isGroup(count, all int) bool { return count >= MinRanks && (8*count >= all || count > maxSingles) }
 
 // split separates members into those that are alike and those that stand apart even from them.
@@ -194,9 +195,9 @@ func (c *comparison) split(members []int) (alike, apart []int) {
 	if len(members) < MinRanks {
 		return members, nil
 	}
-	fences := c.norm(members)
+	limits := c.fencesAmong(members)
 	for _, i := range members {
-		if c.within(fences, i) {
+		if c.within(limits, i) {
 			alike = append(alike, i)
 		} else {
 			apart = append(apart, i)
@@ -231,32 +232,4 @@ func (c *comparison) finding(kind Kind, direction Direction, members []int) Find
 	f.setValues(medianOf(members, c.value), c.median)
 	f.peers = c.normal
 	return f
-}
-
-// kills returns the findings for the ranks that the kernel killed, however few ranks there are.
-func (s *Step) kills() []Finding {
-	var findings []Finding
-	var rest []int
-	for _, node := range slices.Sorted(maps.Keys(s.nodes)) {
-		killed := slices.DeleteFunc(slices.Clone(s.nodes[node]), func(i int) bool { return !s.Ranks[i].Killed() })
-		if s.Nodes() > 1 && len(killed) > 1 && len(killed) == len(s.nodes[node]) {
-			findings = append(findings, s.killFinding(OneNode, killed))
-		} else {
-			rest = append(rest, killed...)
-		}
-	}
-	if len(findings) > maxSingles {
-		for _, f := range findings {
-			rest = append(rest, f.members...)
-		}
-		findings = nil
-	}
-	slices.Sort(rest)
-	if len(rest) > maxSingles {
-		return append(findings, s.killFinding(Group, rest))
-	}
-	for _, i := range rest {
-		findings = append(findings, s.killFinding(OneRank, []int{i}))
-	}
-	return findings
 }

@@ -40,13 +40,14 @@ type Finding struct {
 	Since     record.Time `json:"since"`
 	SinceMS   record.Int  `json:"since_ms"` // from the start of the step
 	Direction Direction   `json:"direction"`
-	Value     record.Int  `json:"value"`  // in bytes, microseconds or kills; for several ranks their median
+	Value     record.Int  `json:"value"`  // in the metric's unit; for several ranks their median
 	Median    record.Int  `json:"median"` // of the normal ranks
-	Text      string      `json:"text"`
+	// FromStart says that the ranks differed from their first sample on.
+	FromStart bool `json:"-"`
 
-	members, peers []int // indexes of the accused and of the normal ranks
-	doubtful       bool  // stands only if the history bears it out
-	fromStart      bool
+	members     []int // indexes into Step.Ranks of the ranks that the finding is about
+	peers       []int // and of the normal ranks
+	unconfirmed bool  // the finding is dropped unless the history confirms it
 }
 
 // Members returns the indexes in [Step.Ranks] of the ranks that the finding is about.
@@ -63,16 +64,6 @@ func (s *Step) finding(metric Metric, kind Kind, direction Direction, members []
 	return f
 }
 
-func (s *Step) killFinding(kind Kind, members []int) Finding {
-	f := s.finding(OOM, kind, High, members)
-	f.Value = record.Known(0)
-	for _, i := range members {
-		f.Value = f.Value.Add(s.Ranks[i].OOMKills)
-		f.Since = f.Since.Min(s.Ranks[i].FirstOOMAt)
-	}
-	return f
-}
-
 func (f *Finding) setValues(value, median float64) {
 	f.Value, f.Median = record.Known(int64(value)), record.Known(int64(median))
 	if median >= 1 {
@@ -80,59 +71,64 @@ func (f *Finding) setValues(value, median float64) {
 	}
 }
 
-// Find returns the step's findings, the gravest first. It reads the history only for a step that
-// is running or has findings. Now is the time at which the tasks were read.
+// Find returns the step's findings, the most serious first. It reads the history only for a step
+// that is running or has findings. Now is the time at which the tasks were read.
 func (s *Step) Find(ctx context.Context, histories Histories, now record.Time) ([]Finding, error) {
-	s.readRecords()
+	return s.findOn(ctx, compared(), histories, now)
+}
+
+func (s *Step) findOn(ctx context.Context, metrics []Metric, histories Histories, now record.Time) ([]Finding, error) {
+	s.readRecords(metrics)
 	if s.Live() {
 		if err := s.align(ctx, histories, now); err != nil {
 			return nil, err
 		}
 	}
-	findings := s.suspects()
-	if err := s.date(ctx, histories, findings); err != nil {
+	findings := s.candidates()
+	if err := s.checkAgainstHistory(ctx, histories, findings); err != nil {
 		return nil, err
 	}
-	findings = slices.DeleteFunc(findings, func(f Finding) bool { return f.doubtful })
+	findings = slices.DeleteFunc(findings, func(f Finding) bool { return f.unconfirmed })
 	for i := range findings {
-		f := &findings[i]
-		if f.Since.Known() && s.Start.Known() {
+		if f := &findings[i]; f.Since.Known() && s.Start.Known() {
 			f.SinceMS = record.Known(max(millis(f.Since)-millis(s.Start), 0))
 		}
-		f.Text = s.sentence(f)
+	}
+	row := func(f *Finding) int {
+		return slices.IndexFunc(metrics, func(m Metric) bool { return m.Key == f.Metric.Key })
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(a.class(), b.class()), cmp.Compare(a.Metric, b.Metric), cmp.Compare(b.distance(), a.distance()))
+		return cmp.Or(
+			cmp.Compare(a.priority(), b.priority()),
+			cmp.Compare(row(&a), row(&b)),
+			cmp.Compare(b.distance(), a.distance()),
+		)
 	})
 	return findings, nil
 }
 
-func (s *Step) readRecords() {
-	for _, metric := range Compared() {
-		s.readings[metric] = make([]reading, len(s.Ranks))
-		for i, rank := range s.Ranks {
-			s.readings[metric][i] = metric.recorded(rank)
-		}
-	}
-}
-
-func (s *Step) suspects() []Finding {
+// candidates returns the findings that the readings give, before the history has confirmed them.
+func (s *Step) candidates() []Finding {
 	findings := s.kills()
-	for _, metric := range Compared() {
-		findings = append(findings, s.compare(metric)...)
+	for i := range s.columns {
+		findings = append(findings, s.compare(&s.columns[i])...)
 	}
 	return findings
 }
 
-// class puts kills before faults, and those before what is probably by design.
-func (f *Finding) class() int {
-	if f.Metric == OOM {
+// priority is lowest for OOM kills, then for likely faults, and highest for what is probably by design.
+func (f *Finding) priority() int {
+	if f.Metric.Key == OOM {
 		return -1
 	}
 	return slices.Index([]Kind{OneNode, OneRank, Group, Root}, f.Kind)
 }
 
+// distance is how far the finding's value lies from the median, in levels.
 func (f *Finding) distance() float64 {
+	if !f.Median.Known() {
+		return 0
+	}
 	return math.Abs(f.Metric.level(float64(f.Value.Or(0))) - f.Metric.level(float64(f.Median.Or(0))))
 }
 

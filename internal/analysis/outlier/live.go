@@ -14,9 +14,10 @@ const (
 	rowAgeMS = 35_000
 	// maxLagMS is how far the comparison goes back for a rank whose samples are behind.
 	maxLagMS = 120_000
-	// From settledMS on, the age of a row changes a steady counter by a tenth at most. Then more than
-	// maxAligned running ranks are compared by their rows, since all their histories take too long.
-	settledMS  = 10 * rowAgeMS
+	// longRunMS is the age of a rank from which a stale row understates a steady counter by a tenth at most.
+	longRunMS = 10 * rowAgeMS
+	// maxAligned is the most running ranks whose histories are all read, once they are longRunMS old.
+	// For more ranks that takes too long, and their rows are compared.
 	maxAligned = 5000
 )
 
@@ -35,7 +36,8 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 			running = append(running, i)
 		}
 	}
-	// In a large step a few ranks set the age. Any other that is behind it gets no upper bound.
+	// In a large step, the age is chosen from some of the ranks. If the samples of another rank end
+	// before that age, its readings get no upper bound.
 	some := map[string]int{}
 	for _, i := range pick(running, maxNamedRanks) {
 		some[s.Ranks[i].ID] = i
@@ -45,14 +47,14 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 	}
 	age := commonAge(seen)
 	mostRun := 2*len(running) >= len(s.Ranks)
-	s.screened = age >= settledMS && len(running) > maxAligned && mostRun
+	s.unaligned = age >= longRunMS && len(running) > maxAligned && mostRun
 	if age > 0 || len(running) < len(s.Ranks) || !s.readTogether() {
-		s.boundRows(now, age > 0 && !s.screened)
+		s.boundRows(now, age > 0 && !s.unaligned)
 	}
 	if age == 0 {
 		return nil
 	}
-	if s.screened {
+	if s.unaligned {
 		s.alignElapsed(seen, age, mostRun)
 		return nil
 	}
@@ -79,18 +81,26 @@ func (s *Step) takeAt(age float64, i int, samples []record.Sample) {
 		return
 	}
 	// Running totals need only the samples around that age.
-	next := sort.Search(len(samples), func(at int) bool { return float64(millis(samples[at].At)-millis(rank.Start)) >= age })
+	next := sort.Search(len(samples), func(at int) bool {
+		return float64(millis(samples[at].At)-millis(rank.Start)) >= age
+	})
 	around := samples[max(next-1, 0):min(next+1, len(samples))]
-	for _, metric := range []Metric{MaxRSS, CPU, Read, Write} {
-		then, row := newSeries(rank.Start, around, metric.at).reading(age), metric.recorded(rank)
+	for at := range s.columns {
+		metric := &s.columns[at].metric
+		if !metric.polled() {
+			continue
+		}
+		then := newCurve(rank.Start, around, metric.source.inSample).at(age)
 		if !then.known {
 			continue
 		}
-		then.high += row.high - row.value // what the row may have missed, so may the samples
-		if metric == MaxRSS && rank.MaxRSSSource != record.Exact {
-			then.low = min(then.low, max(newSeries(rank.Start, samples, rssAt).peak(age), row.low))
+		row := metric.recorded(rank)
+		then.high += row.high - row.value // the samples may have missed as much as the row
+		// A running peak that may be an estimate is certain only as far as a poll or the row's bound shows it.
+		if metric.Key == MaxRSS && (rank.IsEstimate() || !row.known) {
+			then.low = min(then.low, max(newCurve(rank.Start, samples, rssAt).peak(age), row.low))
 		}
-		s.readings[metric][i] = then
+		s.columns[at].readings[i] = then
 	}
 }
 
@@ -101,32 +111,33 @@ func commonAge(seen []float64) float64 {
 	if len(ages) == 0 {
 		return 0
 	}
-	usual := Median(ages)
+	usual := median(ages)
 	first, _ := slices.BinarySearch(ages, usual-min(maxLagMS, usual/2))
 	return ages[first]
 }
 
-// boundRows widens the rows of running ranks by what they may be behind. It is all that is known
-// of a rank without history.
+// boundRows widens the readings of running ranks by as much as their rows may be out of date. A rank
+// that has no history keeps these readings.
 func (s *Step) boundRows(now record.Time, othersHaveHistory bool) {
 	for i, rank := range s.Ranks {
 		if rank.State.Final() {
 			continue
 		}
 		age := float64(millis(now) - millis(rank.Start))
-		for _, metric := range []Metric{MaxRSS, CPU, Read, Write} {
-			r := &s.readings[metric][i]
+		tooStale := othersHaveHistory || age < longRunMS
+		lag := age / (age - rowAgeMS)
+		for at := range s.columns {
+			metric, r := &s.columns[at].metric, &s.columns[at].readings[i]
 			switch {
-			case metric != MaxRSS && (othersHaveHistory || age < settledMS):
-				*r = reading{}
-			case age < settledMS || othersHaveHistory:
+			case !metric.polled():
+			case tooStale && metric.source.peak:
 				r.high = math.Inf(1)
-			default:
-				lag := age / (age - rowAgeMS)
+			case tooStale:
+				*r = reading{}
+			case metric.source.peak:
 				r.high *= lag
-				if metric != MaxRSS {
-					r.low /= lag
-				}
+			default:
+				r.low, r.high = r.low/lag, r.high*lag
 			}
 		}
 	}
@@ -135,8 +146,9 @@ func (s *Step) boundRows(now record.Time, othersHaveHistory bool) {
 // alignElapsed gives running ranks the time that they have lasted at least. While most are running
 // they all get the same, since a later sample or an earlier start does not make a rank slow.
 func (s *Step) alignElapsed(seen []float64, age float64, mostRun bool) {
+	elapsed := s.column(Elapsed)
 	for i, rank := range s.Ranks {
-		r := &s.readings[Elapsed][i]
+		r := &elapsed.readings[i]
 		switch {
 		case rank.State.Final():
 			if mostRun && r.value > age*1000 {
@@ -145,7 +157,7 @@ func (s *Step) alignElapsed(seen []float64, age float64, mostRun bool) {
 		case mostRun:
 			*r = reading{age * 1000, 0, math.Inf(1), true}
 		case seen[i] > 0:
-			*r = reading{seen[i] * 1000, seen[i] * 1000, math.Inf(1), true}
+			*r = atLeast(seen[i] * 1000)
 		}
 	}
 }

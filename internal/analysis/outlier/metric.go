@@ -2,135 +2,84 @@ package outlier
 
 import (
 	"math"
+	"slices"
 
-	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/record"
 )
 
-// Metric is a figure on which ranks are compared.
-type Metric int
+// Metric is a quantity on which a rank can differ from the others. It is made from one or more
+// figures of the rank's record, but a figure is a metric only if it has a row in [Metrics].
+type Metric struct {
+	Key string // its name in JSON
 
-// The metrics. All before OOM are compared statistically; an OOM kill is a finding as it is.
-const (
-	MaxRSS Metric = iota
-	CPU
-	Read
-	Write
-	Elapsed
-	OOM
-
-	metricCount = int(OOM)
-)
-
-// Compared returns the metrics that are compared statistically.
-func Compared() []Metric { return []Metric{MaxRSS, CPU, Read, Write, Elapsed} }
-
-// String returns the metric's name in JSON.
-func (m Metric) String() string {
-	return [...]string{"max_rss", "cpu", "read", "write", "elapsed", "oom"}[m]
+	floor  int64 // the smallest difference that is worth anyone's attention, in the metric's unit
+	source source
+	// bound widens an exact reading if the rank's record says that it is uncertain. It may be nil.
+	bound func(*Rank, reading) reading
 }
 
-// MarshalText implements [encoding.TextMarshaler].
-func (m Metric) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
-
-// Noun returns the metric's name in a sentence.
-func (m Metric) Noun() string {
-	return [...]string{"memory", "CPU time", "bytes read", "bytes written", "elapsed time", "OOM kills"}[m]
+// source says where a metric's value comes from.
+type source struct {
+	unit     record.Unit
+	peak     bool // the value is the most at one instant, and not a total that rises steadily
+	optional bool // a task may lack it, as record.Figure.Optional says
+	inRecord func(*Rank) record.Int
+	inSample sampledFigure // the total or peak so far; unknown if samples lack it
 }
 
-// Format writes a value of the metric for people.
-func (m Metric) Format(value int64) string {
-	if m == CPU || m == Elapsed {
-		return units.Span(value)
+// figure returns the row of record's table that has the key. It must be a counter or a peak.
+func figure(key string) record.Figure {
+	figures := record.Figures()
+	at := slices.IndexFunc(figures, func(f record.Figure) bool { return f.Key == key && f.Kind != record.KindGauge })
+	if at < 0 {
+		panic("outlier: record.Figures has no counter or peak with the key " + key)
 	}
-	return units.Size(value)
+	return figures[at]
 }
 
-// floor is the smallest difference that is worth anyone's attention.
-func (m Metric) floor() float64 {
-	switch m {
-	case CPU:
-		return 0.25e6
-	case Elapsed:
-		return 1e6
-	default:
-		return float64(16 * units.MiB)
-	}
-}
-
-// level is a value on the scale of the statistics, where distance is ratio. Values well below the
-// floor are all alike, so that zeros and crumbs neither stand out nor widen the spread.
-func (m Metric) level(value float64) float64 { return math.Log(max(value, m.floor()/4)) }
-
-// Of returns the rank's recorded figure, in bytes or microseconds.
-func (m Metric) Of(rank *Rank) record.Int {
-	switch m {
-	case MaxRSS:
-		return rank.MaxRSSBytes
-	case CPU:
-		return rank.CPUUS()
-	case Read:
-		return rank.ReadBytes
-	case Write:
-		return rank.WriteBytes
-	case Elapsed:
-		if ms, known := rank.ElapsedMS().Get(); known {
-			return record.Known(ms * 1000)
-		}
-		return record.Int{}
-	default:
-		return rank.OOMKills
+// sumOf returns the source that adds figures of one unit and kind. The sum is unknown if a part is.
+func sumOf(figures ...record.Figure) source {
+	return source{
+		unit:     figures[0].Unit,
+		peak:     figures[0].Kind == record.KindPeak,
+		optional: slices.ContainsFunc(figures, func(f record.Figure) bool { return f.Optional }),
+		inRecord: func(rank *Rank) record.Int {
+			sum := record.Known(0)
+			for i := range figures {
+				sum = sum.Add(*figures[i].InUsage(&rank.Usage))
+			}
+			return sum
+		},
+		inSample: func(sample *record.Sample) record.Int {
+			sum := record.Known(0)
+			for i := range figures {
+				part := figures[i].InSample(sample)
+				if part == nil {
+					return record.Int{}
+				}
+				sum = sum.Add(*part)
+			}
+			return sum
+		},
 	}
 }
 
-// at returns the metric's running total, or running peak, at a sample.
-func (m Metric) at(sample *record.Sample) record.Int {
-	switch m {
-	case MaxRSS:
-		return sample.MaxRSSBytes.Max(sample.RSSBytes)
-	case CPU:
-		return sample.CPUUserUS.Add(sample.CPUSystemUS)
-	case Read:
-		return sample.ReadBytes
-	case Write:
-		return sample.WriteBytes
-	default:
-		return record.Int{}
-	}
-}
+// MarshalText writes the key.
+func (m Metric) MarshalText() ([]byte, error) { return []byte(m.Key), nil }
 
-// reading is a rank's figure, and the bounds within which the truth lies.
-type reading struct {
-	value, low, high float64
-	known            bool
-}
+// Unit returns what the metric's values count.
+func (m *Metric) Unit() record.Unit { return m.source.unit }
 
-func exactly(value float64) reading { return reading{value, value, value, true} }
+// Optional reports whether a task may lack the metric, as one without a GPU lacks GPU time.
+func (m *Metric) Optional() bool { return m.source.optional }
 
-// recorded returns the reading in a rank's record.
-func (m Metric) recorded(rank *Rank) reading {
-	value, known := m.Of(rank).Get()
-	if !known {
-		return reading{}
-	}
-	r := exactly(float64(value))
-	switch {
-	case m == MaxRSS:
-		// Only an imported row can have a peak without a source; it is taken at its word.
-		if rank.MaxRSSSource == record.Estimate || rank.MaxRSSSource == record.Procfs {
-			r.low, r.high = 0, math.Inf(1)
-		}
-		if low, known := rank.MaxRSSLowBytes.Get(); known {
-			r.low = min(float64(low), r.value)
-		}
-		if high, known := rank.MaxRSSHighBytes.Get(); known {
-			r.high = max(float64(high), r.value)
-		}
-	case (m == Read || m == Write) && rank.Flags.Has(record.IOPartial):
-		r.high = math.Inf(1)
-	}
-	if m != Elapsed && (rank.Flags.Has(record.CgroupLost) || rank.Flags.Has(record.PollMissed)) {
-		r.high = math.Inf(1)
-	}
-	return r
-}
+// Of returns the metric's value in the rank's record.
+func (m *Metric) Of(rank *Rank) record.Int { return m.source.inRecord(rank) }
+
+// level is a value on the logarithmic scale of the statistics, where a distance is a ratio. Values
+// well below the floor all get one level, so that tiny amounts neither stand out nor widen the spread.
+func (m *Metric) level(value float64) float64 { return math.Log(max(value, float64(m.floor)/4)) }
+
+// polled reports whether polls measure how the metric rises as a task runs. That is not so for
+// elapsed time, which comes from the clock, nor for OOM kills, which carry their own time.
+func (m *Metric) polled() bool { return m.Key != Elapsed && m.Key != OOM }

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/acctd/acctd/internal/analysis/analysistest"
 )
 
 var long = flag.Bool("long", false, "run the simulation at every size, with many more steps")
@@ -33,29 +35,29 @@ type simulated struct {
 }
 
 func simulate(ranks, perNode int, noise noise, spread float64) simulated {
-	step := stepOf(healthy(ranks, perNode))
-	step.readRecords()
+	step := stepOf(analysistest.Healthy(ranks, perNode))
+	step.readRecords(compared())
 	return simulated{step, rand.New(rand.NewPCG(uint64(ranks), uint64(perNode))), noise, spread}
 }
 
 // draw gives every rank new noise on one metric, and makes the odd ranks 1.5 times as large.
-func (s simulated) draw(metric Metric, odd ...int) {
+func (s simulated) draw(metric *column, odd ...int) {
 	for i := range s.Ranks {
 		value := 1e9 * (1 + s.spread*s.noise.draw(s.random))
 		if slices.Contains(odd, i) {
 			value *= 1.5
 		}
-		s.readings[metric][i] = exactly(value)
+		metric.readings[i] = exactly(value)
 	}
 }
 
 func (s simulated) falseAlarms(trials int) float64 {
 	alarms := 0
 	for range trials {
-		for _, metric := range Compared() {
-			s.draw(metric)
+		for i := range s.columns {
+			s.draw(&s.columns[i])
 		}
-		if len(s.suspects()) > 0 {
+		if len(s.candidates()) > 0 {
 			alarms++
 		}
 	}
@@ -66,7 +68,7 @@ func (s simulated) falseAlarms(trials int) float64 {
 func (s simulated) found(trials int, choose func() []int, kinds ...Kind) float64 {
 	hits := 0
 	for trial := range trials {
-		metric, odd := Metric(trial%metricCount), choose()
+		metric, odd := &s.columns[trial%len(s.columns)], choose()
 		s.draw(metric, odd...)
 		for _, f := range s.compare(metric) {
 			if f.Direction == High && slices.Contains(kinds, f.Kind) {
@@ -83,7 +85,8 @@ func (s simulated) found(trials int, choose func() []int, kinds ...Kind) float64
 // sizes returns the numbers of ranks to try, and how many trials each gets.
 func sizes() (ranks []int, trials func(ranks int) int) {
 	if *long {
-		return []int{4, 5, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096}, func(n int) int { return max(min(10_000, 640_000/n), 2000) }
+		ranks = []int{4, 5, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096}
+		return ranks, func(n int) int { return max(min(10_000, 640_000/n), 2000) }
 	}
 	return []int{4, 8, 16, 64}, func(n int) int { return min(1500, 64_000/n) }
 }
@@ -125,7 +128,8 @@ func TestSimulatedNodeAndThreeRanksAreFound(t *testing.T) {
 	}
 	for _, noise := range noises() {
 		s := simulate(64, 8, noise, 0.03)
-		check(noise.name+", three ranks of 64", s.found(trials(64), func() []int { return s.random.Perm(64)[:3] }, OneRank, Root))
+		three := func() []int { return s.random.Perm(64)[:3] }
+		check(noise.name+", three ranks of 64", s.found(trials(64), three, OneRank, Root))
 		for _, perNode := range []int{4, 8, 16, 32} {
 			s := simulate(64, perNode, noise, 0.03)
 			node := func() []int { return slices.Clone(s.nodes[s.Ranks[s.random.IntN(64)].Node]) }
@@ -147,7 +151,7 @@ func TestSimulatedNoisyStepsAreMostlyLeftAlone(t *testing.T) {
 }
 
 // The textbook rule calls a modified z-score above 3.5 an outlier.
-func TestTextbookRuleCriesWolfWhereWeDoNot(t *testing.T) {
+func TestTextbookRuleGivesFalseAlarmsWhereOursDoesNot(t *testing.T) {
 	for _, c := range []struct {
 		ranks, trials int
 		textbook      float64
@@ -155,24 +159,25 @@ func TestTextbookRuleCriesWolfWhereWeDoNot(t *testing.T) {
 		s := simulate(c.ranks, 8, noises()[0], 0.03)
 		textbook, ours := 0.0, 0.0
 		for range c.trials {
-			s.draw(MaxRSS)
+			s.draw(s.column(MaxRSS))
 			values := make([]float64, c.ranks)
-			for i, r := range s.readings[MaxRSS] {
+			for i, r := range s.column(MaxRSS).readings {
 				values[i] = r.value
 			}
-			centre := Median(values)
+			centre := median(values)
 			for i := range values {
 				values[i] = math.Abs(values[i] - centre)
 			}
-			if mad := Median(values); 0.6745*slices.Max(values)/mad > 3.5 {
+			if mad := median(values); 0.6745*slices.Max(values)/mad > 3.5 {
 				textbook += 1 / float64(c.trials)
 			}
-			if len(s.compare(MaxRSS)) > 0 {
+			if len(s.compare(s.column(MaxRSS))) > 0 {
 				ours += 1 / float64(c.trials)
 			}
 		}
 		if textbook < 0.8*c.textbook || ours >= 0.01 {
-			t.Errorf("%d ranks: the textbook flags %.0f%%, want about %.0f%%; we flag %.1f%%, want under 1%%", c.ranks, 100*textbook, 100*c.textbook, 100*ours)
+			t.Errorf("%d ranks: the textbook flags %.0f%%, want about %.0f%%; we flag %.1f%%, want under 1%%",
+				c.ranks, 100*textbook, 100*c.textbook, 100*ours)
 		}
 	}
 }

@@ -8,17 +8,18 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// The history of a large step is not held in memory: a few ranks stand for the rest.
+// The history of a large step would not fit in memory, so only this many of the normal ranks and of
+// the ranks of each finding are read.
 const (
 	maxPeers   = 31
 	maxMembers = 7
 )
 
-// date works out since when each finding holds.
-func (s *Step) date(ctx context.Context, histories Histories, findings []Finding) error {
+// checkAgainstHistory works out since when each finding holds, and whether the history confirms it.
+func (s *Step) checkAgainstHistory(ctx context.Context, histories Histories, findings []Finding) error {
 	wanted := map[string]int{}
 	for i := range findings {
-		if f := &findings[i]; f.Metric != OOM && f.Metric != Elapsed {
+		if f := &findings[i]; f.Metric.polled() {
 			for _, i := range slices.Concat(pick(f.members, maxMembers), pick(f.peers, maxPeers)) {
 				wanted[s.Ranks[i].ID] = i
 			}
@@ -28,23 +29,26 @@ func (s *Step) date(ctx context.Context, histories Histories, findings []Finding
 		return nil
 	}
 	samples := map[int][]record.Sample{}
-	err := s.historiesOf(ctx, histories, wanted, func(i int, history []record.Sample) { samples[i] = slices.Clone(history) })
+	err := s.historiesOf(ctx, histories, wanted, func(i int, history []record.Sample) {
+		samples[i] = slices.Clone(history)
+	})
 	if err != nil {
 		return err
 	}
 	for i := range findings {
 		f := &findings[i]
-		if f.Metric == OOM || f.Metric == Elapsed {
+		if !f.Metric.polled() {
 			continue
 		}
-		// Memory in use shows a leak that stays below an earlier peak, and is never an estimate.
-		// Only the running peak shows a spike between two polls.
-		if f.Metric == MaxRSS && s.dateBy(f, samples, rssAt) {
-			f.doubtful = f.doubtful && !s.sustained(f, samples)
+		// Memory in use is tried first: it shows a leak that stays below an earlier peak, and is never
+		// an estimate. If it shows nothing, the running peak may show a spike between two polls.
+		if f.Metric.Key == MaxRSS && s.dateBy(f, samples, rssAt) {
+			f.unconfirmed = f.unconfirmed && !s.sustained(f, samples)
 			continue
 		}
-		if dated := s.dateBy(f, samples, f.Metric.at); s.screened && !dated {
-			f.doubtful = true
+		dated := s.dateBy(f, samples, f.Metric.source.inSample)
+		if s.unaligned && !dated {
+			f.unconfirmed = true
 		}
 	}
 	return nil
@@ -62,26 +66,26 @@ func pick(indexes []int, count int) []int {
 	return picked
 }
 
-// excesses returns, for some of the accused, how far each was beyond the normal ranks over time.
-func (s *Step) excesses(f *Finding, samples map[int][]record.Sample, figure func(*record.Sample) record.Int) map[int]series {
-	var peers []series
+// excesses returns, for some of the finding's ranks, how far each was beyond the normal ranks over time.
+func (s *Step) excesses(f *Finding, samples map[int][]record.Sample, figure sampledFigure) map[int]curve {
+	var peers []curve
 	for _, i := range pick(f.peers, maxPeers) {
-		if peer := newSeries(s.Ranks[i].Start, samples[i], figure); len(peer) > 1 {
+		if peer := newCurve(s.Ranks[i].Start, samples[i], figure); len(peer) > 1 {
 			peers = append(peers, peer)
 		}
 	}
 	if len(peers) == 0 {
 		return nil
 	}
-	all := map[int]series{}
+	all := map[int]curve{}
 	values := make([]float64, len(peers))
 	for _, i := range pick(f.members, maxMembers) {
-		excess := newSeries(s.Ranks[i].Start, samples[i], figure)
+		excess := newCurve(s.Ranks[i].Start, samples[i], figure)
 		for at := range excess {
 			for p, peer := range peers {
-				values[p] = peer.reading(excess[at].age).value
+				values[p] = peer.at(excess[at].age).value
 			}
-			excess[at].value -= Median(values)
+			excess[at].value -= median(values)
 			if f.Direction == Low {
 				excess[at].value *= -1
 			}
@@ -94,8 +98,8 @@ func (s *Step) excesses(f *Finding, samples map[int][]record.Sample, figure func
 // gap is the difference that the finding claims.
 func (f *Finding) gap() float64 { return math.Abs(float64(f.Value.Or(0) - f.Median.Or(0))) }
 
-// dateBy sets the finding's time if the figure shows when the ranks parted.
-func (s *Step) dateBy(f *Finding, samples map[int][]record.Sample, figure func(*record.Sample) record.Int) bool {
+// dateBy sets the finding's time if the figure shows when its ranks began to differ.
+func (s *Step) dateBy(f *Finding, samples map[int][]record.Sample, figure sampledFigure) bool {
 	var times []float64
 	fromStart := 0
 	for i, excess := range s.excesses(f, samples, figure) {
@@ -109,11 +113,12 @@ func (s *Step) dateBy(f *Finding, samples map[int][]record.Sample, figure func(*
 	if len(times) == 0 {
 		return false
 	}
-	f.Since, f.fromStart = record.AtUnixMilli(record.Known(int64(Median(times)))), 2*fromStart > len(times)
+	f.Since = record.AtUnixMilli(record.Known(int64(median(times))))
+	f.FromStart = 2*fromStart > len(times)
 	return true
 }
 
-// sustained reports whether the accused were apart at three polls or more, which no spike explains.
+// sustained reports whether the finding's ranks were apart at three polls or more, which no spike explains.
 func (s *Step) sustained(f *Finding, samples map[int][]record.Sample) bool {
 	for _, excess := range s.excesses(f, samples, rssAt) {
 		if len(slices.DeleteFunc(excess, func(p point) bool { return p.value < f.gap()/2 })) >= 3 {
@@ -123,11 +128,12 @@ func (s *Step) sustained(f *Finding, samples map[int][]record.Sample) bool {
 	return false
 }
 
-// onset returns the last point before the excess set out to pass the mark, for the last time. A
-// slow leak passes any mark long after it began, so this fits a level line that bends into a slope.
-func onset(excess series, mark float64) (at int, found bool) {
+// onset returns the index of the point at which the excess began the rise that last took it past the
+// mark. A slow leak passes any mark long after it began, so this fits a flat line that bends into a
+// slope, and returns the bend that fits best.
+func onset(excess curve, mark float64) (at int, found bool) {
 	if len(excess) < 3 {
-		return 0, false // one sample tells no time
+		return 0, false // one sample cannot show when something began
 	}
 	end := len(excess) - 1
 	for end > 0 && excess[end].value < mark {
@@ -149,7 +155,8 @@ func onset(excess series, mark float64) (at int, found bool) {
 	n, best := float64(len(points)), 0.0
 	var count, sumX, sumXX, sumY, sumXY float64
 	for bend := end - 1; bend >= 0; bend-- {
-		count, sumY = count+1, sumY+points[bend+1].value
+		count++
+		sumY += points[bend+1].value
 		shift := points[bend+1].age - points[bend].age
 		sumXX += 2*shift*sumX + count*shift*shift
 		sumX += count * shift
@@ -164,11 +171,11 @@ func onset(excess series, mark float64) (at int, found bool) {
 
 // despike replaces each point by the median of three, which leaves slopes and steps as they are.
 // Ranks that do the same thing a moment apart differ at single polls.
-func despike(points series) series {
+func despike(points curve) curve {
 	smooth := slices.Clone(points)
 	for i := 1; i < len(points)-1; i++ {
-		a, b, c := points[i-1].value, points[i].value, points[i+1].value
-		smooth[i].value = max(min(a, b), min(max(a, b), c))
+		before, here := points[i-1].value, points[i].value
+		smooth[i].value = max(min(before, here), min(max(before, here), points[i+1].value))
 	}
 	return smooth
 }

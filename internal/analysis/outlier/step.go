@@ -1,18 +1,15 @@
-// Package outlier finds the ranks of a step that differ from the rest, and says since when:
-// records in, findings out.
+// Package outlier finds the ranks of a step that differ from the rest, and the time since which they do.
+//
+// [Step.Find] reads each metric of metrics.go from the records (reading.go), brings running ranks to
+// one age (live.go), compares the ranks (compare.go, fence.go), and then confirms and dates the
+// findings by the history (since.go).
 package outlier
 
 import (
-	"context"
 	"iter"
 
 	"github.com/acctd/acctd/record"
 )
-
-// Histories is the part of a store that holds samples.
-type Histories interface {
-	History(context.Context, record.Query) iter.Seq2[record.History, error]
-}
 
 // Key names one step on all its nodes.
 type Key struct {
@@ -29,7 +26,7 @@ type Rank struct {
 	record.Usage
 }
 
-// Killed reports whether the kernel killed a process of this rank for want of memory.
+// Killed reports whether the kernel killed a process of this rank for lack of memory.
 func (r *Rank) Killed() bool {
 	return r.OOMKills.Or(0) > 0 || r.FirstOOMAt.Known() || r.State == record.OutOfMemory
 }
@@ -41,11 +38,11 @@ type Step struct {
 	Start record.Time
 	Ranks []*Rank // in the order of their numbers
 
-	nodes map[string][]int // indexes into Ranks
-	// readings holds the figures of each metric by index into Ranks, once they are settled.
-	readings [metricCount][]reading
-	// screened is set if the readings are rows of different ages, and the history has the last word.
-	screened bool
+	nodes   map[string][]int // indexes into Ranks
+	columns []column         // the readings that Find compared
+	// unaligned is set if the readings come from rows of different ages. A finding then counts only
+	// if the history confirms it.
+	unaligned bool
 }
 
 // Steps groups tasks, which must be in the order of [record.Task.Compare], by step.
@@ -99,51 +96,4 @@ func (s *Step) Live() bool {
 		}
 	}
 	return false
-}
-
-// EachHistory calls visit with the index and the samples of each rank that has any.
-func (s *Step) EachHistory(ctx context.Context, from Histories, visit func(index int, samples []record.Sample)) error {
-	indexes := make(map[string]int, len(s.Ranks))
-	for i, rank := range s.Ranks {
-		indexes[rank.ID] = i
-	}
-	return s.historiesOf(ctx, from, indexes, visit)
-}
-
-// maxNamedRanks is the most ranks that a query names; for more it reads them all.
-const maxNamedRanks = 500
-
-// historiesOf is EachHistory for the ranks whose indexes are given by id.
-func (s *Step) historiesOf(ctx context.Context, from Histories, indexes map[string]int, visit func(int, []record.Sample)) error {
-	// The step may belong to an older run of its job id; the ids tell the runs apart.
-	query := record.Query{Jobs: []record.Selector{record.Selector(s.Job + "." + s.Step)}, Duplicates: true, UIDs: []uint32{s.UID}, Since: s.Start}
-	if len(indexes) <= maxNamedRanks {
-		for _, i := range indexes {
-			query.Ranks = append(query.Ranks, s.Ranks[i].Number)
-		}
-	}
-	for history, err := range from.History(ctx, query) {
-		if err != nil {
-			return err
-		}
-		if i, ours := indexes[history.ID]; ours && len(history.Samples) > 0 {
-			visit(i, withoutExit(history.Samples, s.Ranks[i].End))
-		}
-	}
-	return nil
-}
-
-// withoutExit makes the memory unknown in the samples that caught a task as it exited or after.
-// That it then held next to nothing is no change in its behaviour.
-func withoutExit(samples []record.Sample, end record.Time) []record.Sample {
-	const exitMS = 1000
-	var before int64
-	for i := max(len(samples)-3, 0); end.Known() && i < len(samples); i++ {
-		held := samples[i].RSSBytes.Or(0)
-		if millis(samples[i].At) > millis(end)-exitMS && (held == 0 || held < before/4*3) {
-			samples[i].RSSBytes = record.Int{}
-		}
-		before = max(before, held)
-	}
-	return samples
 }

@@ -18,7 +18,7 @@ func newCSV[T any](out io.Writer, toTerminal bool) *csvEncoder[T] {
 	for _, key := range e.keys {
 		e.cells = append(e.cells, key.Name)
 	}
-	_ = e.out.Write(e.cells) // a failure is sticky, and finish returns it
+	_ = e.out.Write(e.cells) // the writer keeps any error, and Finish returns it
 	return e
 }
 

@@ -13,107 +13,91 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-const (
-	unknown      = "-"
-	estimateMark = "~"
-	nameWidth    = 16
-)
+const nameWidth = 16
 
-// layout gives the first columns of a table, which say what a row is about. All tables end alike.
+// layout gives the first columns of a table, which say what a row is about.
 type layout[T any] struct {
-	headings []heading
-	split    func(*T) ([]string, figures)
+	columns []Column
+	// split returns the cells of those columns, and the rest of the record.
+	split func(*T) ([]string, result)
 }
 
 func taskLayout() layout[record.Task] {
 	return layout[record.Task]{
-		[]heading{{"JOB", false}, {"STEP", false}, {"RANK", true}, {"NODE", false}},
-		func(t *record.Task) ([]string, figures) {
-			return []string{Text(t.Job), Text(t.Step), cmp.Or(t.Rank.String(), unknown), Text(t.Node)},
-				figures{t.Attempt, t.Outcome, t.Usage}
+		[]Column{{"JOB", false}, {"STEP", false}, {"RANK", true}, {"NODE", false}},
+		func(t *record.Task) ([]string, result) {
+			return []string{Text(t.Job), Text(t.Step), cmp.Or(t.Rank.String(), Unknown), Text(t.Node)},
+				result{t.Attempt, t.Outcome, t.Usage}
 		},
 	}
 }
 
 func stepLayout() layout[record.Step] {
 	return layout[record.Step]{
-		[]heading{{"JOB", false}, {"STEP", false}, {"NAME", false}, {"NODE", false}, {"TASKS", true}},
-		func(s *record.Step) ([]string, figures) {
+		[]Column{{"JOB", false}, {"STEP", false}, {"NAME", false}, {"NODE", false}, {"TASKS", true}},
+		func(s *record.Step) ([]string, result) {
 			return []string{Text(s.Job), Text(s.Step), name(s.Name), Text(s.Node), strconv.Itoa(s.Tasks)},
-				figures{s.Attempt, s.Outcome, s.Usage}
+				result{s.Attempt, s.Outcome, s.Usage}
 		},
 	}
 }
 
 func jobLayout() layout[record.Job] {
 	return layout[record.Job]{
-		[]heading{{"JOB", false}, {"NAME", false}, {"NODE", false}, {"TASKS", true}},
-		func(j *record.Job) ([]string, figures) {
+		[]Column{{"JOB", false}, {"NAME", false}, {"NODE", false}, {"TASKS", true}},
+		func(j *record.Job) ([]string, result) {
 			return []string{Text(j.Job), name(j.Name), Text(j.Node), strconv.Itoa(j.Tasks)},
-				figures{j.Attempt, j.Outcome, j.Usage}
+				result{j.Attempt, j.Outcome, j.Usage}
 		},
 	}
 }
 
-func name(text string) string { return cmp.Or(Cut(Text(text), nameWidth), unknown) }
+func name(text string) string { return cmp.Or(Cut(Text(text), nameWidth), Unknown) }
 
-// figures is what tasks, steps and jobs have in common.
-type figures struct {
+// result is how a task, step or job ended and what it used. It fills the last columns of every table.
+type result struct {
 	attempt int
 	record.Outcome
 	record.Usage
 }
 
-func figureHeadings() []heading {
-	return []heading{
+func resultColumns() []Column {
+	return []Column{
 		{"STATE", false}, {"EXIT", true}, {"ELAPSED", true}, {"CPU", true},
 		{"MAXRSS", true}, {"READ", true}, {"WRITE", true}, {"FLAGS", false},
 	}
 }
 
-func (f *figures) cells() []string {
-	peak := show(f.MaxRSSBytes, units.Size)
-	if f.estimated() {
-		peak = estimateMark + peak
-	}
+func (r *result) cells() []string {
 	return []string{
-		Text(string(f.State)), f.exit(), f.elapsed(), show(f.CPUUS(), units.Span),
-		peak, show(f.ReadBytes, units.Size), show(f.WriteBytes, units.Size), f.flags(),
+		Text(string(r.State)), r.exit(), r.elapsed(), Figure(r.CPUUS(), units.Span, Unknown), Peak(r.Peak),
+		Figure(r.ReadBytes, units.Size, Unknown), Figure(r.WriteBytes, units.Size, Unknown), r.flags(),
 	}
 }
 
-func (f *figures) estimated() bool { return f.MaxRSSBytes.Known() && f.MaxRSSSource != record.Exact }
-
-func (f *figures) exit() string {
-	if signal, known := f.Signal.Get(); known {
-		return cmp.Or(unix.SignalName(syscall.Signal(signal)), "SIG"+f.Signal.String())
+func (r *result) exit() string {
+	if signal, known := r.Signal.Get(); known {
+		return cmp.Or(unix.SignalName(syscall.Signal(signal)), "SIG"+r.Signal.String())
 	}
-	return cmp.Or(f.ExitCode.String(), unknown)
+	return cmp.Or(r.ExitCode.String(), Unknown)
 }
 
-func (f *figures) elapsed() string {
-	span := f.Outcome
+func (r *result) elapsed() string {
+	span := r.Outcome
 	if span.State == record.Running {
 		span.End = record.At(time.Now())
 	}
-	return show(span.ElapsedMS(), func(ms int64) string { return units.Span(ms * 1000) })
+	return Figure(span.ElapsedMS(), SpanOfMS, Unknown)
 }
 
-// flags also shows the figures that are too rarely of note to earn a column.
-func (f *figures) flags() string {
-	notes := flagNames(f.Flags)
-	if f.OOMKills.Or(0) > 0 {
-		notes = append(notes, "oom_kills="+f.OOMKills.String())
+// flags also shows OOM kills and later attempts, which are too rare to have columns of their own.
+func (r *result) flags() string {
+	notes := flagNames(r.Flags)
+	if r.OOMKills.Or(0) > 0 {
+		notes = append(notes, "oom_kills="+r.OOMKills.String())
 	}
-	if f.attempt > 1 {
-		notes = append(notes, "attempt="+strconv.Itoa(f.attempt))
+	if r.attempt > 1 {
+		notes = append(notes, "attempt="+strconv.Itoa(r.attempt))
 	}
 	return Text(strings.Join(notes, ","))
-}
-
-func show(figure record.Int, format func(int64) string) string {
-	if n, known := figure.Get(); known {
-		return format(n)
-	}
-	return unknown
 }

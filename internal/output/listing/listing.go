@@ -1,4 +1,5 @@
 // Package listing writes tasks, steps and jobs as a table, JSON Lines or CSV, in constant memory.
+// It also has what all output shares: safe text, the text of a figure, and aligned columns.
 package listing
 
 import (
@@ -46,6 +47,18 @@ func Of[T any](records []T) iter.Seq2[T, error] {
 	}
 }
 
+// NoteAny passes records on unchanged, and sets found once it has passed a record or an error.
+func NoteAny[T any](records iter.Seq2[T, error], found *bool) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for row, err := range records {
+			*found = true
+			if !yield(row, err) {
+				return
+			}
+		}
+	}
+}
+
 // encoder writes the records of one listing.
 type encoder[T any] interface {
 	Encode(*T) error
@@ -63,10 +76,10 @@ func list[T any](w io.Writer, format Format, records iter.Seq2[T, error], layout
 	default:
 		rows = newTable(out, layout, WantsColour(w))
 	}
-	var current T // one variable for all rows, since it escapes
+	var current T // Encode makes its argument escape to the heap, so all rows share this one
 	for row, err := range records {
 		if err != nil {
-			// What was read before the failure is still true.
+			// The rows that were read before the failure are still written.
 			_, _ = rows.Finish(), out.Flush()
 			return err
 		}

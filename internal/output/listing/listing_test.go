@@ -2,12 +2,14 @@ package listing
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/csv"
 	"encoding/json"
 	"errors"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,8 +22,12 @@ import (
 func sampleTask() record.Task {
 	start := time.Date(2026, 12, 25, 5, 20, 37, 120e6, time.UTC)
 	task := record.Task{Rank: record.Known(3)}
-	task.Job, task.Step, task.Node, task.Attempt, task.Name = "42", "0", "n1", 1, "solve"
-	task.Outcome = record.Outcome{State: record.Completed, ExitCode: record.Known(0), Start: record.At(start), End: record.At(start.Add(3887 * time.Millisecond))}
+	task.StepKey = record.StepKey{JobKey: record.JobKey{Job: "42", Attempt: 1}, Step: "0", Node: "n1"}
+	task.Name = "solve"
+	task.Outcome = record.Outcome{
+		State: record.Completed, ExitCode: record.Known(0),
+		Start: record.At(start), End: record.At(start.Add(3887 * time.Millisecond)),
+	}
 	task.CPUUserUS, task.CPUSystemUS = record.Known(307000), record.Known(49000)
 	task.MaxRSSBytes, task.MaxRSSSource = record.Known(67211264), record.Exact
 	task.ReadBytes, task.WriteBytes = record.Known(0), record.Known(5<<20)
@@ -39,8 +45,11 @@ func write(t *testing.T, format Format, tasks ...record.Task) string {
 
 func TestTable(t *testing.T) {
 	killed, bare := sampleTask(), record.Task{StepKey: sampleTask().StepKey}
-	killed.State, killed.ExitCode, killed.Signal, killed.Attempt = record.OutOfMemory, record.Int{}, record.Known(9), 2
-	killed.MaxRSSSource, killed.OOMKills, killed.Flags = record.Estimate, record.Known(1), record.Flags{record.Swapped}
+	killed.Attempt = 2
+	killed.State, killed.OOMKills = record.OutOfMemory, record.Known(1)
+	killed.ExitCode, killed.Signal = record.Int{}, record.Known(9)
+	killed.MaxRSSSource = record.Estimate
+	killed.Flags = record.Flags{record.Swapped}
 	bare.State = record.Unknown
 	const want = `JOB  STEP  RANK  NODE  STATE             EXIT  ELAPSED     CPU     MAXRSS  READ    WRITE  FLAGS
 42   0        3  n1    COMPLETED            0    3.89s  0.356s   64.1 MiB   0 B  5.0 MiB
@@ -59,16 +68,20 @@ func TestColourKeepsColumns(t *testing.T) {
 	var out strings.Builder
 	buffer := bufio.NewWriter(&out)
 	table := newTable(buffer, taskLayout(), true)
-	if err := errors.Join(table.Encode(&failed), table.Encode(new(sampleTask())), table.Finish(), buffer.Flush()); err != nil {
+	err := errors.Join(table.Encode(&failed), table.Encode(new(sampleTask())), table.Finish(), buffer.Flush())
+	if err != nil {
 		t.Fatal(err)
 	}
-	if want := strings.Replace(write(t, Table, failed, sampleTask()), "FAILED", "\x1b[31mFAILED\x1b[0m", 1); out.String() != want {
+	want := strings.Replace(write(t, Table, failed, sampleTask()), "FAILED", "\x1b[31mFAILED\x1b[0m", 1)
+	if out.String() != want {
 		t.Errorf("got %q, want %q", out.String(), want)
 	}
 }
 
 func TestNoRecords(t *testing.T) {
-	if table, lines, sheet := write(t, Table), write(t, JSON), write(t, CSV); table != "" || lines != "" || !strings.HasPrefix(sheet, "id,cluster,job,") {
+	table, lines := write(t, Table), write(t, JSON)
+	sheet := write(t, CSV)
+	if table != "" || lines != "" || !strings.HasPrefix(sheet, "id,cluster,job,") {
 		t.Errorf("got %q, %q and %q; want only a CSV header", table, lines, sheet)
 	}
 }
@@ -82,10 +95,10 @@ func TestListingsStreamAndStopOnError(t *testing.T) {
 	for _, format := range []Format{Table, JSON, CSV} {
 		rows := 0
 		err := Tasks(fullDisk{}, format, func(yield func(record.Task, error) bool) {
-			for ; rows < 10*window && yield(sampleTask(), nil); rows++ {
+			for ; rows < 10*bufferedRows && yield(sampleTask(), nil); rows++ {
 			}
 		})
-		if !errors.Is(err, io.ErrShortWrite) || rows > window {
+		if !errors.Is(err, io.ErrShortWrite) || rows > bufferedRows {
 			t.Errorf("format %d: %v after %d rows", format, err, rows)
 		}
 		var out strings.Builder
@@ -99,17 +112,65 @@ func TestListingsStreamAndStopOnError(t *testing.T) {
 }
 
 func TestEveryKeyIsDocumented(t *testing.T) {
-	manual, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "listings.md"))
+	reference := filepath.Join(testenv.Root(t), "docs", "reference")
+	manual, err := os.ReadFile(filepath.Join(reference, "listings.md"))
 	if err != nil {
 		t.Fatal(err)
 	}
+	figures, err := os.ReadFile(filepath.Join(reference, "figures.md"))
+	if errors.Is(err, os.ErrNotExist) {
+		// That page is generated from the table, so it would have all of these keys.
+		for _, figure := range record.Figures() {
+			figures = append(figures, "`"+figure.Key+"`"...)
+		}
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	manual = append(manual, figures...)
 	var header strings.Builder
-	if err := errors.Join(Tasks(&header, CSV, Of[record.Task](nil)), Steps(&header, CSV, Of[record.Step](nil)), Jobs(&header, CSV, Of[record.Job](nil))); err != nil {
+	err = errors.Join(
+		Tasks(&header, CSV, Of[record.Task](nil)),
+		Steps(&header, CSV, Of[record.Step](nil)),
+		Jobs(&header, CSV, Of[record.Job](nil)),
+	)
+	if err != nil {
 		t.Fatal(err)
 	}
 	for key := range strings.FieldsSeq(strings.ReplaceAll(header.String(), ",", " ")) {
 		if !strings.Contains(string(manual), "`"+key+"`") {
-			t.Errorf("docs/reference/listings.md lacks %s", key)
+			t.Errorf("neither listings.md nor figures.md in docs/reference has %s", key)
+		}
+	}
+}
+
+func TestEveryFigureIsInJSONAndCSV(t *testing.T) {
+	var usage record.Usage
+	want := map[string]string{}
+	for i, figure := range record.Figures() {
+		if field := figure.InUsage(&usage); field != nil {
+			*field = record.Known(int64(1000 + i))
+			want[figure.Key] = field.String()
+		}
+	}
+	for name, list := range map[string]func(io.Writer, Format) error{
+		"tasks": func(w io.Writer, f Format) error { return Tasks(w, f, Of([]record.Task{{Usage: usage}})) },
+		"steps": func(w io.Writer, f Format) error { return Steps(w, f, Of([]record.Step{{Usage: usage}})) },
+		"jobs":  func(w io.Writer, f Format) error { return Jobs(w, f, Of([]record.Job{{Usage: usage}})) },
+	} {
+		var line, sheet bytes.Buffer
+		var object map[string]json.RawMessage
+		if err := errors.Join(list(&line, JSON), list(&sheet, CSV), json.Unmarshal(line.Bytes(), &object)); err != nil {
+			t.Fatal(err)
+		}
+		rows, err := csv.NewReader(&sheet).ReadAll()
+		if err != nil || len(rows) != 2 {
+			t.Fatalf("%s: CSV gave %q, %v", name, rows, err)
+		}
+		for key, value := range want {
+			column := slices.Index(rows[0], key)
+			if string(object[key]) != value || column < 0 || rows[1][column] != value {
+				t.Errorf("%s: %s is not %s in both %s and %q", name, key, value, &line, rows)
+			}
 		}
 	}
 }
@@ -131,10 +192,12 @@ func FuzzName(f *testing.F) {
 		task := sampleTask()
 		task.Name = name
 		line := strings.TrimSuffix(write(t, JSON, task), "\n")
-		if shown := Text(name); strings.ContainsFunc(shown+line, isControl) || !utf8.ValidString(shown) || Width(Cut(shown, 5)) > 5 {
+		shown := Text(name)
+		if strings.ContainsFunc(shown+line, isControl) || !utf8.ValidString(shown) || Width(Cut(shown, 5)) > 5 {
 			t.Errorf("unsafe or too wide: %q, %q", shown, line)
 		}
-		for cell := range strings.FieldsFuncSeq(Guard(name), func(c rune) bool { return strings.ContainsRune(cellBreaks, c) }) {
+		isBreak := func(c rune) bool { return strings.ContainsRune(cellBreaks, c) }
+		for cell := range strings.FieldsFuncSeq(Guard(name), isBreak) {
 			if strings.IndexAny(strings.TrimLeft(cell, `" `), "=+-@") == 0 {
 				t.Errorf("a formula in %q", Guard(name))
 			}

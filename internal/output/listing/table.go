@@ -2,107 +2,83 @@ package listing
 
 import (
 	"bufio"
-	"strings"
+	"slices"
 
 	"github.com/acctd/acctd/record"
 )
 
-// window is how many rows a table holds back to fit its columns to them. Later windows only widen them.
-const window = 1000
-
-type heading struct {
-	title string
-	right bool // aligned to the right, as numbers are
-}
+// bufferedRows is how many rows a table collects before it fits its columns and writes them. Later
+// rows can widen a column, but never narrow it.
+const bufferedRows = 1000
 
 type tableRow struct {
 	cells []string
-	state record.State
+	style Style // of the cell with the state
 }
 
-type table[T any] struct {
-	out       *bufio.Writer
-	layout    layout[T]
-	headings  []heading
-	colour    bool
-	widths    []int // nil until the headings are written
-	held      []tableRow
-	estimated bool
+type tableEncoder[T any] struct {
+	out         *bufio.Writer
+	layout      layout[T]
+	aligner     *Aligner
+	colour      bool
+	rows        []tableRow // not yet written
+	started     bool       // the titles were written
+	hasEstimate bool
 }
 
-func newTable[T any](out *bufio.Writer, layout layout[T], colour bool) *table[T] {
-	return &table[T]{out: out, layout: layout, headings: append(layout.headings, figureHeadings()...), colour: colour}
+func newTable[T any](out *bufio.Writer, layout layout[T], colour bool) *tableEncoder[T] {
+	aligner := NewAligner(slices.Concat(layout.columns, resultColumns()))
+	return &tableEncoder[T]{out: out, layout: layout, aligner: aligner, colour: colour}
 }
 
-func (t *table[T]) Encode(row *T) error {
-	cells, figures := t.layout.split(row)
-	t.estimated = t.estimated || figures.estimated()
-	t.held = append(t.held, tableRow{append(cells, figures.cells()...), figures.State})
-	if len(t.held) < window {
+func (t *tableEncoder[T]) Encode(row *T) error {
+	cells, result := t.layout.split(row)
+	cells = append(cells, result.cells()...)
+	t.aligner.Fit(cells)
+	t.hasEstimate = t.hasEstimate || result.IsEstimate()
+	style := Plain
+	if t.colour {
+		style = stateStyle(result.State)
+	}
+	t.rows = append(t.rows, tableRow{cells, style})
+	if len(t.rows) < bufferedRows {
 		return nil
 	}
-	return t.release()
+	return t.writeRows()
 }
 
-func (t *table[T]) Finish() error {
-	err := t.release()
-	if t.estimated {
+func (t *tableEncoder[T]) Finish() error {
+	err := t.writeRows()
+	if t.hasEstimate {
 		_, err = t.out.WriteString(estimateMark + " is an estimate; --json has its bounds\n")
 	}
 	return err
 }
 
-func (t *table[T]) release() error {
-	if len(t.held) == 0 {
-		return nil
+func (t *tableEncoder[T]) writeRows() error {
+	rows := t.rows
+	t.rows = t.rows[:0]
+	if !t.started && len(rows) > 0 {
+		t.started = true
+		rows = append([]tableRow{{cells: t.aligner.Titles()}}, rows...)
 	}
-	rows := t.held
-	t.held = t.held[:0]
-	if t.widths == nil {
-		t.widths = make([]int, len(t.headings))
-		var titles tableRow
-		for _, heading := range t.headings {
-			titles.cells = append(titles.cells, heading.title)
-		}
-		rows = append([]tableRow{titles}, rows...)
-	}
+	stateColumn := len(t.layout.columns)
 	for _, row := range rows {
-		for i, cell := range row.cells {
-			t.widths[i] = max(t.widths[i], Width(cell))
-		}
-	}
-	for _, row := range rows {
-		if _, err := t.out.WriteString(t.line(row)); err != nil {
+		if _, err := t.out.WriteString(t.aligner.colouredLine(row.cells, stateColumn, row.style) + "\n"); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t *table[T]) line(row tableRow) string {
-	var line strings.Builder
-	for i, cell := range row.cells {
-		padding := strings.Repeat(" ", t.widths[i]-Width(cell))
-		if t.colour && i == len(t.layout.headings) {
-			cell = paint(cell, row.state)
-		}
-		if t.headings[i].right {
-			line.WriteString(padding + cell + "  ")
-		} else {
-			line.WriteString(cell + padding + "  ")
-		}
-	}
-	return strings.TrimRight(line.String(), " ") + "\n"
-}
-
-// paint colours the states that want attention.
-func paint(cell string, state record.State) string {
+// stateStyle colours the states that need attention.
+func stateStyle(state record.State) Style {
 	switch state {
 	case record.Failed, record.OutOfMemory, record.Timeout, record.NodeFail:
-		return "\x1b[31m" + cell + "\x1b[0m"
+		return Red
 	case record.Cancelled, record.Requeued, record.SpecialExit, record.Unknown:
-		return "\x1b[33m" + cell + "\x1b[0m"
+		return Yellow
 	default:
-		return cell
+		return Plain
 	}
 }

@@ -65,7 +65,8 @@ func Cut(s string, columns int) string {
 	}
 	used := 0
 	for i, c := range s {
-		if used += runeWidth(c); used >= columns {
+		used += runeWidth(c)
+		if used >= columns {
 			return s[:i] + "+"
 		}
 	}
@@ -81,4 +82,23 @@ func IsTerminal(w io.Writer) bool {
 // WantsColour reports whether w is a terminal whose user has not turned colour off.
 func WantsColour(w io.Writer) bool {
 	return IsTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+}
+
+// Style is the ANSI code of a colour or weight.
+type Style string
+
+// The styles.
+const (
+	Plain  Style = ""
+	Bold   Style = "1"
+	Red    Style = "31"
+	Yellow Style = "33"
+)
+
+// Apply returns text in the style. Use it only where [WantsColour] holds.
+func (s Style) Apply(text string) string {
+	if s == Plain {
+		return text
+	}
+	return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
 }

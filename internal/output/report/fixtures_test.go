@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/acctd/acctd/internal/analysis/analysistest"
 	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
@@ -14,18 +15,9 @@ import (
 
 const mib = float64(units.MiB)
 
-func second(s float64) record.Time {
-	return record.AtUnixMilli(record.Known(1_800_000_000_000 + int64(s*1000)))
-}
-
-func exactPeak(bytes int64) record.Peak {
-	b := record.Known(bytes)
-	return record.Peak{MaxRSSBytes: b, MaxRSSLowBytes: b, MaxRSSHighBytes: b, MaxRSSSource: record.Exact}
-}
-
-// scene describes a step of job 42. What it leaves out is 8 ranks on one node that hold 100 MiB and
+// testStep describes a step of job 42. The default is 8 ranks on one node that hold 100 MiB and
 // one CPU each for the first 600 s.
-type scene struct {
+type testStep struct {
 	step           string
 	attempt        int
 	origin         record.Origin
@@ -37,7 +29,7 @@ type scene struct {
 	row            func(*record.Step)
 }
 
-func (c scene) withDefaults() scene {
+func (c testStep) withDefaults() testStep {
 	or := func(n *int, fallback int) {
 		if *n == 0 {
 			*n = fallback
@@ -64,15 +56,18 @@ func (c scene) withDefaults() scene {
 	return c
 }
 
-func (c scene) addTo(batch *store.Batch) {
+func (c testStep) addTo(batch *store.Batch) {
 	c = c.withDefaults()
 	nodes := map[string][]record.Task{}
 	for rank := range c.ranks {
 		task := record.Task{Rank: record.Known(int64(rank)), Request: c.request}
 		task.JobKey = record.JobKey{Cluster: "local", Job: "42", Run: "r", Attempt: c.attempt, UID: 1000, Origin: c.origin}
 		task.Step, task.Node = c.step, fmt.Sprint("n", rank/c.perNode+1)
-		task.Outcome = record.Outcome{State: record.Completed, ExitCode: record.Known(0), Start: second(c.start), End: second(c.start + 600)}
-		task.CPUUserUS, task.CPUSystemUS, task.OOMKills = record.Known(0), record.Known(0), record.Known(0)
+		task.Outcome = record.Outcome{
+			State: record.Completed, ExitCode: record.Known(0),
+			Start: analysistest.Second(c.start), End: analysistest.Second(c.start + 600),
+		}
+		task.Usage = record.Usage{CPUUserUS: record.Known(0), CPUSystemUS: record.Known(0), OOMKills: record.Known(0)}
 		task.ID = task.TaskID(task.Rank, task.Start)
 		nodes[task.Node] = append(nodes[task.Node], task)
 	}
@@ -87,10 +82,11 @@ func (c scene) addTo(batch *store.Batch) {
 				task, rank := &tasks[i], int(tasks[i].Rank.Or(0))
 				held := int64(c.memory(rank, s) * mib)
 				sum += held
-				task.Peak = exactPeak(max(held, task.MaxRSSBytes.Or(0)))
+				task.Peak = analysistest.ExactPeak(max(held, task.MaxRSSBytes.Or(0)))
 				task.CPUUserUS = task.CPUUserUS.Add(record.Known(int64(c.cpus(rank, s) * 600e6 / c.polls)))
 				poll.Tasks = append(poll.Tasks, record.TaskSample{ID: task.ID, Rank: task.Rank, Sample: record.Sample{
-					At: second(c.start + s), RSSBytes: record.Known(held), MaxRSSBytes: task.MaxRSSBytes, CPUUserUS: task.CPUUserUS, CPUSystemUS: task.CPUSystemUS,
+					At: analysistest.Second(c.start + s), RSSBytes: record.Known(held), MaxRSSBytes: task.MaxRSSBytes,
+					CPUUserUS: task.CPUUserUS, CPUSystemUS: task.CPUSystemUS,
 				}})
 			}
 			together = max(together, sum)
@@ -100,15 +96,16 @@ func (c scene) addTo(batch *store.Batch) {
 			c.task(&tasks[i])
 		}
 		row := record.SumTasks(tasks)
-		if row.Peak = exactPeak(together); c.row != nil {
+		row.Peak = analysistest.ExactPeak(together)
+		if c.row != nil {
 			c.row(&row)
 		}
 		batch.Tasks, batch.Steps = append(batch.Tasks, tasks...), append(batch.Steps, row)
 	}
 }
 
-// stored returns a real store that holds the scenes.
-func stored(t *testing.T, scenes ...scene) *store.Store {
+// stored returns a real store that holds the steps.
+func stored(t *testing.T, steps ...testStep) *store.Store {
 	t.Helper()
 	s, err := store.Open(t.Context(), t.TempDir(), "n1")
 	if err != nil {
@@ -116,7 +113,7 @@ func stored(t *testing.T, scenes ...scene) *store.Store {
 	}
 	t.Cleanup(func() { _ = s.Close() })
 	var batch store.Batch
-	for _, c := range scenes {
+	for _, c := range steps {
 		c.addTo(&batch)
 	}
 	if _, err := s.Commit(t.Context(), batch); err != nil {
@@ -127,17 +124,17 @@ func stored(t *testing.T, scenes ...scene) *store.Store {
 
 func jobsIn(t *testing.T, s store.Reader) []*Job {
 	t.Helper()
-	jobs, err := Read(t.Context(), s, record.Query{Jobs: []record.Selector{"42"}}, second(600))
+	jobs, err := Read(t.Context(), s, record.Query{Jobs: []record.Selector{"42"}}, analysistest.Second(600))
 	if err != nil {
 		t.Fatal(err)
 	}
 	return jobs
 }
 
-func textOf(t *testing.T, scenes ...scene) string {
+func textOf(t *testing.T, steps ...testStep) string {
 	t.Helper()
 	var text strings.Builder
-	if err := Text(&text, jobsIn(t, stored(t, scenes...))); err != nil {
+	if err := Text(&text, jobsIn(t, stored(t, steps...))); err != nil {
 		t.Fatal(err)
 	}
 	return text.String()
@@ -156,13 +153,14 @@ func leak(rank int, s float64) float64 {
 }
 
 func stillRunning(task *record.Task) {
-	task.State, task.End, task.ExitCode = record.Running, record.Time{}, record.Int{}
+	task.Outcome = record.Outcome{State: record.Running, Start: task.Start}
 }
 
 func killRank(victim int64) func(*record.Task) {
 	return func(task *record.Task) {
 		if task.Rank.Or(-1) == victim {
-			task.State, task.OOMKills, task.FirstOOMAt = record.OutOfMemory, record.Known(1), task.End
+			task.State = record.OutOfMemory
+			task.OOMKills, task.FirstOOMAt = record.Known(1), task.End
 		}
 	}
 }

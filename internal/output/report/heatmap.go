@@ -26,7 +26,7 @@ type heatMap struct {
 	RanksPerRow int
 	Ranks       []tick
 	Gaps        []float64 // between rows, where those are few
-	Marks       []trace
+	Marks       []outlierLine
 }
 
 // heatPalette runs from blue at half the median through a faint grey to orange at twice the median.
@@ -45,15 +45,15 @@ func heatPalette() color.Palette {
 	return append(palette, color.NRGBA{})
 }
 
-// newHeatMap draws a grid. Values about as small as crumb count as alike.
-func newHeatMap(s *step, g *grid, median []float32, crumb float32, subjects []subject) heatMap {
+// newHeatMap draws a grid. Values up to negligible count as equal.
+func newHeatMap(s *step, g *grid, median []float32, negligible float32, odd []oddRanks) heatMap {
 	ranks := g.ranks()
 	perRow := (ranks + maxHeatRows - 1) / maxHeatRows
 	rows := (ranks + perRow - 1) / perRow
 	median = slices.Clone(median)
 	for period := 1; period < len(median); period++ {
 		if !isKnown(median[period]) {
-			median[period] = median[period-1] // stragglers are held against the last median
+			median[period] = median[period-1] // ranks that outlast the rest are compared with the last median
 		}
 	}
 	palette := heatPalette()
@@ -62,19 +62,23 @@ func newHeatMap(s *step, g *grid, median []float32, crumb float32, subjects []su
 		for period := range g.periods {
 			index, furthest := len(palette)-1, -1.0
 			for rank := row * perRow; rank < min((row+1)*perRow, ranks); rank++ {
-				if v := g.row(rank)[period]; isKnown(v) {
-					doublings := math.Log2(float64(max(v, crumb) / max(median[period], crumb)))
-					if math.Abs(doublings) > furthest {
-						index, furthest = shades+int(math.Round(shades*min(max(doublings, -1), 1))), math.Abs(doublings)
-					}
+				value := g.row(rank)[period]
+				if !isKnown(value) {
+					continue
+				}
+				doublings := math.Log2(float64(max(value, negligible) / max(median[period], negligible)))
+				if math.Abs(doublings) > furthest {
+					furthest = math.Abs(doublings)
+					index = shades + int(math.Round(shades*min(max(doublings, -1), 1)))
 				}
 			}
 			picture.SetColorIndex(period, row, uint8(index))
 		}
 	}
 	var encoded bytes.Buffer
-	_ = png.Encode(&encoded, picture) // a buffer takes any picture that has rows
-	heat := heatMap{Image: template.URL("data:image/png;base64," + base64.StdEncoding.EncodeToString(encoded.Bytes())), RanksPerRow: perRow}
+	_ = png.Encode(&encoded, picture) // this fails only for a picture without rows
+	address := "data:image/png;base64," + base64.StdEncoding.EncodeToString(encoded.Bytes())
+	heat := heatMap{Image: template.URL(address), RanksPerRow: perRow}
 
 	y := func(rank int) float64 { return round(plotTop + heatHeight*(float64(rank/perRow)+0.5)/float64(rows)) }
 	for rank := 0; rank < ranks; rank += int(max(niceStride(float64(ranks)/8), 1)) {
@@ -83,9 +87,9 @@ func newHeatMap(s *step, g *grid, median []float32, crumb float32, subjects []su
 	for row := 1; row < rows && rows <= 32; row++ {
 		heat.Gaps = append(heat.Gaps, round(plotTop+heatHeight*float64(row)/float64(rows)))
 	}
-	for _, who := range subjects {
+	for _, who := range odd {
 		at := y(who.members[len(who.members)/2])
-		heat.Marks = append(heat.Marks, trace{Label: tick{at, who.label}, Since: &spot{plotLeft + plotWidth, at}})
+		heat.Marks = append(heat.Marks, outlierLine{Label: tick{at, who.label}, Since: &position{plotLeft + plotWidth, at}})
 	}
 	spreadLabels(heat.Marks, plotTop+heatHeight)
 	return heat

@@ -1,17 +1,17 @@
 package report
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	_ "embed" // for the page's parts
 	"encoding/base64"
-	"encoding/json"
+	"fmt"
 	"html/template"
 	"io"
-	"strings"
+	"os"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
-	"github.com/acctd/acctd/record"
 )
 
 var (
@@ -32,8 +32,8 @@ type page struct {
 
 type jobPage struct {
 	summary
-	Figures []figure
-	Details []stepPage
+	Headlines []headline
+	Details   []stepPage
 }
 
 type stepPage struct {
@@ -42,44 +42,57 @@ type stepPage struct {
 	Ranks  []rankRow
 }
 
-// rankRow is a row of the rank table.
-type rankRow struct {
-	*outlier.Rank
-	odd []string // the metrics on which it has findings, each followed by its direction
-}
-
-// MarshalJSON writes the row as an array, which keeps the page for 10,000 ranks small. page.js names
-// the elements.
-func (r rankRow) MarshalJSON() ([]byte, error) {
-	estimated := r.MaxRSSSource == record.Estimate || r.MaxRSSSource == record.Procfs
-	row := []any{r.Number, r.Node, r.State}
-	for _, metric := range []outlier.Metric{outlier.MaxRSS, outlier.CPU, outlier.Elapsed, outlier.Read, outlier.Write, outlier.OOM} {
-		row = append(row, metric.Of(r.Rank))
-	}
-	return json.Marshal(append(row, strings.Join(r.odd, " "), estimated))
-}
-
-// HTML writes the jobs' reports as one page that needs nothing else.
+// HTML writes the jobs' reports as one page that needs nothing else. It writes nothing if it fails
+// to make the page.
 func HTML(ctx context.Context, w io.Writer, histories outlier.Histories, jobs []*Job) error {
-	hash := sha256.Sum256([]byte(pageScript))
-	p := page{Style: template.CSS(pageStyle), Script: template.JS(pageScript), ScriptHash: base64.StdEncoding.EncodeToString(hash[:])}
-	for _, job := range jobs {
-		view := jobPage{summary: job.summarise()}
-		view.Figures = []figure{view.CPU, view.Memory}
-		for i, s := range job.shown {
-			charts, err := s.charts(ctx, histories)
-			if err != nil {
-				return err
-			}
-			view.Details = append(view.Details, stepPage{view.Steps[i], charts, s.rankRows()})
-		}
-		p.Jobs = append(p.Jobs, view)
-	}
-	layout, err := template.New("page").Parse(pageTemplate)
+	html, err := renderPage(ctx, histories, jobs)
 	if err != nil {
 		return err
 	}
-	return layout.Execute(w, p)
+	_, err = w.Write(html)
+	return err
+}
+
+// HTMLFile is [HTML] for a file, which it touches only once the page is whole.
+func HTMLFile(ctx context.Context, path string, histories outlier.Histories, jobs []*Job) error {
+	html, err := renderPage(ctx, histories, jobs)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, html, 0o666); err != nil {
+		return fmt.Errorf("cannot write the page: %w", err)
+	}
+	return nil
+}
+
+func renderPage(ctx context.Context, histories outlier.Histories, jobs []*Job) ([]byte, error) {
+	columns := rankColumnsOf(jobs)
+	script := columns.script()
+	hash := sha256.Sum256([]byte(script))
+	p := page{
+		Style:      template.CSS(pageStyle),
+		Script:     template.JS(script),
+		ScriptHash: base64.StdEncoding.EncodeToString(hash[:]),
+	}
+	for _, job := range jobs {
+		part := jobPage{summary: job.summarise()}
+		part.Headlines = []headline{part.CPU, part.Memory}
+		for i, s := range job.shown {
+			charts, err := s.charts(ctx, histories)
+			if err != nil {
+				return nil, err
+			}
+			part.Details = append(part.Details, stepPage{part.Steps[i], charts, columns.rows(s)})
+		}
+		p.Jobs = append(p.Jobs, part)
+	}
+	layout, err := template.New("page").Parse(pageTemplate)
+	if err != nil {
+		return nil, err
+	}
+	var html bytes.Buffer
+	err = layout.Execute(&html, p)
+	return html.Bytes(), err
 }
 
 func (s *step) charts(ctx context.Context, histories outlier.Histories) ([]chart, error) {
@@ -95,17 +108,4 @@ func (s *step) charts(ctx context.Context, histories outlier.Histories) ([]chart
 		charts = append(charts, c)
 	}
 	return charts, nil
-}
-
-func (s *step) rankRows() []rankRow {
-	rows := make([]rankRow, len(s.Ranks))
-	for i, rank := range s.Ranks {
-		rows[i].Rank = rank
-	}
-	for _, f := range s.findings {
-		for _, i := range f.Members() {
-			rows[i].odd = append(rows[i].odd, f.Metric.String()+":"+string(f.Direction))
-		}
-	}
-	return rows
 }

@@ -18,9 +18,9 @@ import (
 
 var shots = flag.String("shots", "", "save screenshots of the pages in this `directory`")
 
-func pageOf(t *testing.T, scenes ...scene) string {
+func pageOf(t *testing.T, steps ...testStep) string {
 	t.Helper()
-	s := stored(t, scenes...)
+	s := stored(t, steps...)
 	var html bytes.Buffer
 	if err := HTML(t.Context(), &html, s, jobsIn(t, s)); err != nil {
 		t.Fatal(err)
@@ -35,23 +35,23 @@ func pageOf(t *testing.T, scenes ...scene) string {
 	return path
 }
 
-// wobble is a repeatable unevenness of a few percent.
-func wobble(rank int, s float64) float64 {
+// noise is a repeatable unevenness of a few percent.
+func noise(rank int, s float64) float64 {
 	return 1 + 0.04*math.Sin(float64(rank)*12.9898) + 0.015*math.Sin(s/17+float64(rank))
 }
 
-// crowd is 10,000 ranks, of which one leaks and those of one node slow down.
-func crowd() scene {
-	return scene{
+// largeStep is 10,000 ranks, of which one leaks and those of one node slow down.
+func largeStep() testStep {
+	return testStep{
 		ranks: 10_000, perNode: 100, polls: 12, request: limit(65536),
 		memory: func(rank int, s float64) float64 {
-			return (300+100*min(s/150, 1))*wobble(rank, s) + 8*(leak(rank-7774, s)-100)/3
+			return (300+100*min(s/150, 1))*noise(rank, s) + 8*(leak(rank-7774, s)-100)/3
 		},
 		cpus: func(rank int, s float64) float64 {
 			if rank/100 == 41 && s > 200 {
-				return 0.4 * wobble(rank, s)
+				return 0.4 * noise(rank, s)
 			}
-			return 0.9 * wobble(rank, s)
+			return 0.9 * noise(rank, s)
 		},
 	}
 }
@@ -103,10 +103,10 @@ func TestPageInChromium(t *testing.T) {
 	}
 
 	t.Run("4 ranks", func(t *testing.T) {
-		b.open(t, pageOf(t, scene{
+		b.open(t, pageOf(t, testStep{
 			ranks: 4, request: limit(700), task: killRank(3),
-			memory: func(rank int, s float64) float64 { return leak(rank, s) * wobble(rank, s) },
-			cpus:   func(rank int, s float64) float64 { return 0.9 * wobble(rank, s) },
+			memory: func(rank int, s float64) float64 { return leak(rank, s) * noise(rank, s) },
+			cpus:   func(rank int, s float64) float64 { return 0.9 * noise(rank, s) },
 		}))
 		look(t, "4", "rank 3")
 		expect(t, firstRow, "3|n1|OUT_OF_MEMORY|▲ ")
@@ -115,7 +115,7 @@ func TestPageInChromium(t *testing.T) {
 	})
 
 	t.Run("10000 ranks", func(t *testing.T) {
-		b.open(t, pageOf(t, crowd()))
+		b.open(t, pageOf(t, largeStep()))
 		look(t, "10000", "n42,rank 7777")
 		expect(t, firstRow, "7777|n78|COMPLETED|▲ 1.2 GiB")
 		click(t, "Rank")
@@ -142,7 +142,7 @@ func TestPageInChromium(t *testing.T) {
 
 	t.Run("names stay text", func(t *testing.T) {
 		const name = `</title></script><img src=x onerror=alert(1)>"'&amp;{{.}}`
-		b.open(t, pageOf(t, scene{request: record.Request{Name: name, User: name}}))
+		b.open(t, pageOf(t, testStep{request: record.Request{Name: name, User: name}}))
 		look(t, "names", "")
 		expect(t, `document.querySelector("h1 .name").textContent`, name)
 		expect(t, `document.title`, "Job 42 "+name)
@@ -159,7 +159,7 @@ func TestStragglersHaveNoMedian(t *testing.T) {
 }
 
 func TestPageWithoutHistoryOrFigures(t *testing.T) {
-	blank := scene{polls: -1, task: func(task *record.Task) { task.Usage = record.Usage{} }, row: func(row *record.Step) { row.Usage = record.Usage{} }}
+	blank := testStep{polls: -1, task: func(task *record.Task) { task.Usage = record.Usage{} }, row: func(row *record.Step) { row.Usage = record.Usage{} }}
 	html, err := os.ReadFile(pageOf(t, blank))
 	if text := string(html); err != nil || !strings.Contains(text, "No charts") || !strings.Contains(text, `"COMPLETED",null,null,`) {
 		t.Errorf("%v\n%s", err, text)

@@ -5,8 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"math"
-	"slices"
+	"iter"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
 	"github.com/acctd/acctd/internal/output/listing"
@@ -14,67 +13,87 @@ import (
 	"github.com/acctd/acctd/store"
 )
 
-// eachStep judges the selected steps one at a time, and returns how many there were.
-func eachStep(ctx context.Context, reader store.Reader, query record.Query, now record.Time, visit func(*outlier.Step, []outlier.Finding) error) (int, error) {
-	count := 0
-	for step, err := range outlier.Steps(reader.Tasks(ctx, query)) {
-		if err != nil {
-			return count, err
+// comparedStep is a step with its findings.
+type comparedStep struct {
+	*outlier.Step
+	findings []outlier.Finding
+}
+
+// compareSteps finds the outliers of the selected steps, and holds only one step in memory at a time.
+func compareSteps(
+	ctx context.Context, reader store.Reader, query record.Query, now record.Time,
+) iter.Seq2[comparedStep, error] {
+	return func(yield func(comparedStep, error) bool) {
+		for step, err := range outlier.Steps(reader.Tasks(ctx, query)) {
+			var findings []outlier.Finding
+			if err == nil {
+				findings, err = step.Find(ctx, reader, now)
+			}
+			if !yield(comparedStep{step, findings}, err) {
+				return
+			}
 		}
-		findings, err := step.Find(ctx, reader, now)
-		if err == nil {
-			err = visit(step, findings)
-		}
-		if err != nil {
-			return count, err
-		}
-		count++
 	}
-	return count, nil
+}
+
+// findingLine is one line of `acctd outliers --json`. Its keys are a stable interface.
+type findingLine struct {
+	outlier.Finding
+	Text string `json:"text"`
 }
 
 // OutliersJSON writes one line for each finding in the selected steps.
 func OutliersJSON(ctx context.Context, w io.Writer, reader store.Reader, query record.Query, now record.Time) error {
 	encoder := json.NewEncoder(w)
-	_, err := eachStep(ctx, reader, query, now, func(_ *outlier.Step, findings []outlier.Finding) error {
-		for i := range findings {
-			if err := encoder.Encode(&findings[i]); err != nil {
+	for step, err := range compareSteps(ctx, reader, query, now) {
+		if err != nil {
+			return err
+		}
+		for _, finding := range step.findings {
+			if err := encoder.Encode(findingLine{finding, Sentence(step.Step, &finding)}); err != nil {
 				return err
 			}
 		}
-		return nil
-	})
-	return err
+	}
+	return nil
 }
 
 // Outliers writes the findings in the selected steps as sentences, and returns the number of steps.
 // A step without findings is shown only if the query names its job.
 func Outliers(ctx context.Context, w io.Writer, reader store.Reader, query record.Query, now record.Time) (int, error) {
 	out := newScreen(w)
-	named, odd := len(query.Jobs) > 0, 0
-	count, err := eachStep(ctx, reader, query, now, func(step *outlier.Step, findings []outlier.Finding) error {
-		if len(findings) > 0 {
-			odd++
+	named := len(query.Jobs) > 0
+	var steps, withFindings int
+	for step, err := range compareSteps(ctx, reader, query, now) {
+		if err != nil {
+			return steps, err
+		}
+		steps++
+		if len(step.findings) > 0 {
+			withFindings++
 		} else if !named {
-			return nil
+			continue
 		}
-		fmt.Fprintf(out, "%s: %s\n", out.paint(bold, stepTitle(step, query.Duplicates || !named)), extent(step))
-		if len(step.Ranks) < outlier.MinRanks {
-			out.spreads(spreadRows(step))
+		out.outliers(stepTitle(step.Step, query.Duplicates || !named), step)
+		if err := out.Flush(); err != nil {
+			return steps, err
 		}
-		out.findings("  ", sentences(findings, math.MaxInt))
-		if len(findings) == 0 {
-			out.wrapped("  ", verdict(step))
-		}
-		return out.Flush()
-	})
-	if err != nil {
-		return count, err
 	}
-	if !named && count > 0 {
-		fmt.Fprintf(out, "Outliers in %d of %s.\n", odd, outlier.Count(count, "step"))
+	if !named && steps > 0 {
+		fmt.Fprintf(out, "Outliers in %d of %s.\n", withFindings, countText(steps, "step"))
 	}
-	return count, out.Flush()
+	return steps, out.Flush()
+}
+
+func (s screen) outliers(title string, step comparedStep) {
+	fmt.Fprintf(s, "%s: %s\n", s.styled(listing.Bold, title), sizeText(step.Step))
+	if len(step.Ranks) < outlier.MinRanks {
+		s.spreads(spreadRows(step.Step))
+	}
+	s.findings("  ", sentences(step.Step, step.findings, len(step.findings)))
+	if len(step.findings) == 0 {
+		s.wrapped("  ", noFindingsText(step.Step))
+	}
 }
 
 func stepTitle(step *outlier.Step, dated bool) string {
@@ -95,29 +114,4 @@ func stepTitle(step *outlier.Step, dated bool) string {
 		title += ", running"
 	}
 	return title
-}
-
-// AfterRun writes the findings among tasks that have just ended. It reads their history only if
-// there are any, and does without it if it cannot be read.
-func AfterRun(ctx context.Context, w io.Writer, histories outlier.Histories, tasks []record.Task) error {
-	out := newScreen(w)
-	tasks = slices.Clone(tasks)
-	slices.SortFunc(tasks, func(a, b record.Task) int { return a.Compare(&b) })
-	for step, err := range outlier.Steps(listing.Of(tasks)) {
-		if err != nil {
-			return err
-		}
-		findings, err := step.Find(ctx, histories, record.Time{})
-		if err != nil {
-			if findings, err = step.Find(ctx, store.Merge(), record.Time{}); err != nil {
-				return err
-			}
-		}
-		prefix := ""
-		if tasks[0].Attempt != tasks[len(tasks)-1].Attempt {
-			prefix = fmt.Sprintf("attempt %d: ", step.Attempt)
-		}
-		out.findings(prefix, sentences(findings, maxFindings))
-	}
-	return out.Flush()
 }

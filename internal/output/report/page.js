@@ -19,12 +19,7 @@ const columns = [
   {key: "rank", title: "Rank", format: String, rising: true},
   {key: "node", title: "Node", rising: true},
   {key: "state", title: "State", rising: true},
-  {key: "max_rss", title: "Peak memory", format: size},
-  {key: "cpu", title: "CPU time", format: span},
-  {key: "elapsed", title: "Elapsed", format: span},
-  {key: "read", title: "Read", format: size},
-  {key: "write", title: "Written", format: size},
-  {key: "oom", title: "OOM kills", format: String},
+  // ranktable.go puts a column for each metric here.
 ];
 const oddAt = columns.length, estimatedAt = oddAt + 1;
 const collator = new Intl.Collator("en", {numeric: true});

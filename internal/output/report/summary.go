@@ -3,8 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
 	"github.com/acctd/acctd/internal/output/listing"
@@ -14,13 +12,12 @@ import (
 // summary is a job's report in words, the same for the terminal and the page. Users' text in it has
 // no control characters.
 type summary struct {
-	Title, Name string
-	State       record.State
-	Facts       []string
-	Notes       []string
-	CPU, Memory figure
-	Advice      figure
-	Steps       []stepSummary
+	Title, Name         string
+	State               record.State
+	Facts               []string
+	Notes               []string
+	CPU, Memory, Advice headline
+	Steps               []stepSummary
 }
 
 type stepSummary struct {
@@ -29,38 +26,37 @@ type stepSummary struct {
 	Facts       []string
 	Spreads     []spreadRow
 	Findings    []string
-	Verdict     string   // in place of findings
-	Stories     []string // of OOM kills and growth
+	NoFindings  string // shown in place of findings
+	Diagnoses   []string
 	Balance     string
 }
 
-type spreadRow struct{ Metric, Min, Median, Max, Ratio, Largest string }
+// headline is one of a job's main answers, and the sentences that back it.
+type headline struct {
+	Label, Value string
+	Notes        []string
+	Percent      record.Int // of what was requested
+}
 
-const maxNameColumns = 60
+func (h *headline) note(format string, args ...any) {
+	h.Notes = append(h.Notes, fmt.Sprintf(format, args...))
+}
 
-func nameText(name string) string { return listing.Cut(listing.Text(name), maxNameColumns) }
+// unknownText stands for a figure that is unknown.
+const unknownText = "unknown"
 
 func (j *Job) summarise() summary {
-	first := &j.nodes[0]
-	sum := summary{Title: "Job " + j.Job, Name: nameText(first.Name), State: j.State, CPU: j.cpuUse(), Memory: j.memoryUse()}
-	sum.Facts = append(j.elapsedFact(j.Outcome), outlier.Count(len(j.nodes), "node"), outlier.Count(len(j.steps), "step"),
-		"user "+nameText(cmp.Or(first.User, fmt.Sprint(j.UID))))
-	if j.Start.Known() {
-		sum.Facts = append(sum.Facts, "started "+j.Start.Time().Format("2006-01-02 15:04:05 UTC"))
+	last := &j.view.Last
+	sum := summary{
+		Title: "Job " + last.Job, Name: nameText(last.Nodes[0].Name), State: last.State, Facts: j.facts(),
+		CPU: j.cpuHeadline(), Memory: j.memoryHeadline(), Advice: j.adviceHeadline(),
 	}
-	if j.Origin != record.OriginRun {
-		sum.Facts = append(sum.Facts, "origin "+string(j.Origin))
-	}
-	if len(j.earlier) > 0 {
+	if len(j.view.Earlier) > 0 {
 		sum.Notes = append(sum.Notes, j.attemptsNote())
 	}
-	if hidden := len(j.steps) - len(j.shown); hidden > 0 {
-		sum.Notes = append(sum.Notes, fmt.Sprintf("Not shown: %s. Select one with -j %s.STEP.", outlier.Count(hidden, "more step"), j.Job))
-	}
-	memory, cpu := j.memoryAdvice(), j.cpuAdvice()
-	sum.Advice = figure{
-		Label: "Next time", Value: cmp.Or(strings.TrimSpace(memory.Value+" "+cpu.Value), "unknown"),
-		Notes: slices.Concat(memory.Notes, cpu.Notes),
+	if hidden := len(last.Steps) - len(j.shown); hidden > 0 {
+		note := fmt.Sprintf("Not shown: %s. Select one with -j %s.STEP.", countText(hidden, "more step"), last.Job)
+		sum.Notes = append(sum.Notes, note)
 	}
 	for _, s := range j.shown {
 		sum.Steps = append(sum.Steps, j.summariseStep(s))
@@ -68,18 +64,36 @@ func (j *Job) summarise() summary {
 	return sum
 }
 
+// facts returns the short phrases that follow the job's title.
+func (j *Job) facts() []string {
+	last := &j.view.Last
+	user := nameText(cmp.Or(last.Nodes[0].User, fmt.Sprint(last.UID)))
+	facts := j.elapsedFact(last.Outcome)
+	facts = append(facts, countText(len(last.Nodes), "node"), countText(len(last.Steps), "step"), "user "+user)
+	if last.Start.Known() {
+		facts = append(facts, "started "+last.Start.Time().Format("2006-01-02 15:04:05 UTC"))
+	}
+	if last.Origin != record.OriginRun {
+		facts = append(facts, "origin "+string(last.Origin))
+	}
+	return facts
+}
+
 func (j *Job) elapsedFact(o record.Outcome) []string {
-	if ms := j.elapsedMS(o); ms.Known() {
-		return []string{spanText(ms) + " elapsed"}
+	if ms, known := j.view.ElapsedMS(o).Get(); known {
+		return []string{listing.SpanOfMS(ms) + " elapsed"}
 	}
 	return nil
 }
 
 func (j *Job) attemptsNote() string {
-	text := fmt.Sprintf("This is attempt %d.", j.Attempt)
-	for _, a := range j.earlier[max(len(j.earlier)-3, 0):] {
-		text += fmt.Sprintf(" Attempt %d: %s after %s", a.Attempt, a.State, spanText(j.elapsedMS(a.Outcome)))
-		if killed(a.rows) {
+	const maxAttempts = 3
+	earlier := j.view.Earlier
+	text := fmt.Sprintf("This is attempt %d.", j.view.Attempt)
+	for _, attempt := range earlier[max(len(earlier)-maxAttempts, 0):] {
+		elapsed := listing.Figure(j.view.ElapsedMS(attempt.Outcome), listing.SpanOfMS, unknownText)
+		text += fmt.Sprintf(" Attempt %d: %s after %s", attempt.Attempt, attempt.State, elapsed)
+		if attempt.Rows.HadOOMKill() {
 			text += ", with an OOM kill"
 		}
 		text += "."
@@ -88,97 +102,28 @@ func (j *Job) attemptsNote() string {
 }
 
 func (j *Job) summariseStep(s *step) stepSummary {
+	ranks := s.Step.Step
 	sum := stepSummary{
-		Title: "Step " + s.Key.Step, Name: nameText(s.Name), State: s.outcome.State,
-		Facts:   append(j.elapsedFact(s.outcome), extent(s.Step)),
-		Stories: s.oomStory(), Balance: s.balance(), Spreads: spreadRows(s.Step),
+		Title: "Step " + s.Key.Step, Name: nameText(s.Name), State: s.Outcome.State,
+		Facts:     append(j.elapsedFact(s.Outcome), sizeText(ranks)),
+		Spreads:   spreadRows(ranks),
+		Findings:  sentences(ranks, s.Findings, maxFindings),
+		Diagnoses: s.diagnosisLines(),
+		Balance:   s.balanceText(),
 	}
-	var peak record.Peak
-	for i := range s.rows {
-		if s.rows[i].MaxRSSBytes.Or(-1) > peak.MaxRSSBytes.Or(-1) {
-			peak = s.rows[i].Peak
-		}
+	if peak := s.Rows.HighestPeak(); len(j.view.Last.Steps) > 1 && peak.MaxRSSBytes.Known() {
+		sum.Facts = append(sum.Facts, "peak "+listing.Peak(peak)+" per node")
 	}
-	if len(j.steps) > 1 && peak.MaxRSSBytes.Known() {
-		sum.Facts = append(sum.Facts, "peak "+peakText(peak)+" per node")
-	}
-	if growth := j.growthStory(s); growth != "" {
-		sum.Stories = append(sum.Stories, growth)
-	}
-	sum.Findings = sentences(s.findings, maxFindings)
-	if len(s.findings) == 0 && len(s.Ranks) > 1 {
-		sum.Verdict = verdict(s.Step)
+	if len(s.Findings) == 0 && len(s.Ranks) > 1 {
+		sum.NoFindings = noFindingsText(ranks)
 	}
 	return sum
 }
 
-func extent(s *outlier.Step) string {
+// sizeText says how many ranks and nodes a step has.
+func sizeText(s *outlier.Step) string {
 	if len(s.Ranks) == 0 {
 		return "no ranks"
 	}
-	return outlier.Count(len(s.Ranks), "rank") + " on " + outlier.Count(s.Nodes(), "node")
-}
-
-// verdict is what can be said of a step without findings.
-func verdict(s *outlier.Step) string {
-	if len(s.Ranks) < outlier.MinRanks {
-		return fmt.Sprintf("Too few ranks to call one an outlier; that takes %d.", outlier.MinRanks)
-	}
-	var unknown []string
-	for _, metric := range outlier.Compared() {
-		if spread, _ := s.Spread(metric); spread.Ranks < outlier.MinRanks {
-			unknown = append(unknown, metric.Noun())
-		}
-	}
-	switch {
-	case len(unknown) == len(outlier.Compared()):
-		return "Too few figures are known to compare the ranks."
-	case len(unknown) == 0:
-		return "No outliers."
-	case s.Live():
-		return "No outliers so far. Not yet comparable: " + strings.Join(unknown, ", ") + "."
-	default:
-		return "No outliers. Unknown, and so not compared: " + strings.Join(unknown, ", ") + "."
-	}
-}
-
-// maxFindings keeps a report, or the end of a run, to one screen.
-const maxFindings = 8
-
-func sentences(findings []outlier.Finding, most int) []string {
-	var lines []string
-	for i := range findings[:min(len(findings), most)] {
-		lines = append(lines, findings[i].Text)
-	}
-	if more := len(findings) - len(lines); more > 0 {
-		lines = append(lines, fmt.Sprintf("and %d more; see 'acctd outliers -j %s.%s'", more, findings[0].Job, findings[0].Step))
-	}
-	return lines
-}
-
-func spreadRows(s *outlier.Step) []spreadRow {
-	var rows []spreadRow
-	for _, metric := range outlier.Compared() {
-		spread, known := s.Spread(metric)
-		if !known || len(s.Ranks) < 2 || (spread.Trivial() && (metric == outlier.Read || metric == outlier.Write)) {
-			continue
-		}
-		row := spreadRow{
-			Metric: metric.Noun(), Min: metric.Format(spread.Min), Median: metric.Format(spread.Median), Max: metric.Format(spread.Max), Ratio: "-",
-		}
-		if metric == outlier.Elapsed && spread.Min == spread.Max && s.Live() {
-			row.Metric = "compared at age"
-		}
-		if spread.Ranks < len(s.Ranks) {
-			row.Metric += fmt.Sprintf(" (%d known)", spread.Ranks)
-		}
-		if spread.Median > 0 {
-			row.Ratio = outlier.Times(float64(spread.Max) / float64(spread.Median))
-		}
-		if spread.Max > spread.Min {
-			row.Largest = fmt.Sprintf("rank %d on %s", spread.Largest.Number, spread.Largest.Node)
-		}
-		rows = append(rows, row)
-	}
-	return rows
+	return countText(len(s.Ranks), "rank") + " on " + countText(s.Nodes(), "node")
 }

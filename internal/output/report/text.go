@@ -10,15 +10,8 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// columns is the width at which sentences wrap.
-const columns = 110
-
-// ANSI styles.
-const (
-	bold   = "1"
-	red    = "31"
-	yellow = "33"
-)
+// wrapWidth is the width at which sentences wrap.
+const wrapWidth = 110
 
 // screen writes lines to a terminal or a file. Its writer keeps the first error for Flush.
 type screen struct {
@@ -28,11 +21,11 @@ type screen struct {
 
 func newScreen(w io.Writer) screen { return screen{bufio.NewWriter(w), listing.WantsColour(w)} }
 
-func (s screen) paint(style, text string) string {
+func (s screen) styled(style listing.Style, text string) string {
 	if !s.colour {
 		return text
 	}
-	return "\x1b[" + style + "m" + text + "\x1b[0m"
+	return style.Apply(text)
 }
 
 // Text writes each job's report.
@@ -54,9 +47,9 @@ func (s screen) job(sum summary) {
 	}
 	fmt.Fprintln(s)
 	const indent = "             "
-	for _, f := range []figure{sum.CPU, sum.Memory, sum.Advice} {
-		fmt.Fprintf(s, "  %-11s%s\n", f.Label, s.paint(bold, f.Value))
-		for _, note := range f.Notes {
+	for _, h := range []headline{sum.CPU, sum.Memory, sum.Advice} {
+		fmt.Fprintf(s, "  %-11s%s\n", h.Label, s.styled(listing.Bold, h.Value))
+		for _, note := range h.Notes {
 			s.wrapped(indent, note)
 		}
 	}
@@ -72,7 +65,7 @@ func (s screen) job(sum summary) {
 			s.ratios(step.Spreads)
 		}
 		s.findings("  ", step.Findings)
-		for _, line := range append(step.Stories, strings.TrimSpace(step.Verdict+" "+step.Balance)) {
+		for _, line := range append(step.Diagnoses, joinWords(step.NoFindings, step.Balance)) {
 			s.wrapped("  ", line)
 		}
 	}
@@ -84,9 +77,9 @@ func (s screen) heading(title, name string, state record.State, facts []string) 
 	}
 	stateText := string(state)
 	if state != record.Completed && state != record.Running {
-		stateText = s.paint(red, stateText)
+		stateText = s.styled(listing.Red, stateText)
 	}
-	fmt.Fprintf(s, "%s: %s, %s\n", s.paint(bold, title), stateText, strings.Join(facts, ", "))
+	fmt.Fprintf(s, "%s: %s, %s\n", s.styled(listing.Bold, title), stateText, strings.Join(facts, ", "))
 }
 
 func (s screen) spreads(rows []spreadRow) {
@@ -98,7 +91,8 @@ func (s screen) spreads(rows []spreadRow) {
 		width = max(width, len(row.Metric))
 	}
 	for _, row := range append([]spreadRow{{"", "MIN", "MEDIAN", "MAX", "MAX/MEDIAN", "LARGEST"}}, rows...) {
-		line := fmt.Sprintf("  %-*s %10s %10s %10s %11s  %s", width, row.Metric, row.Min, row.Median, row.Max, row.Ratio, listing.Text(row.Largest))
+		line := fmt.Sprintf("  %-*s %10s %10s %10s %11s  %s",
+			width, row.Metric, row.Min, row.Median, row.Max, row.Ratio, listing.Text(row.Largest))
 		fmt.Fprintln(s, strings.TrimRight(line, " "))
 	}
 }
@@ -114,10 +108,10 @@ func (s screen) ratios(rows []spreadRow) {
 	}
 }
 
-// findings keeps each on one line, for grep.
+// findings writes each finding on one line, however long, so that grep shows all of it.
 func (s screen) findings(indent string, lines []string) {
 	for _, line := range lines {
-		fmt.Fprintf(s, "%s%s %s\n", indent, s.paint(yellow, "!"), listing.Text(line))
+		fmt.Fprintf(s, "%s%s %s\n", indent, s.styled(listing.Yellow, "!"), listing.Text(line))
 	}
 }
 
@@ -125,7 +119,7 @@ func (s screen) findings(indent string, lines []string) {
 func (s screen) wrapped(indent, text string) {
 	line := ""
 	for sentence := range strings.SplitAfterSeq(listing.Text(text), ". ") {
-		if line != "" && len(indent)+len(line)+len(sentence) > columns {
+		if line != "" && len(indent)+len(line)+len(sentence) > wrapWidth {
 			fmt.Fprintln(s, indent+strings.TrimSpace(line))
 			line = ""
 		}

@@ -26,7 +26,7 @@ func TestColourOnlyOnATerminalThatWantsIt(t *testing.T) {
 	}
 	defer terminal.Close()
 
-	jobs, shown := jobsIn(t, stored(t, scene{memory: leak})), bufio.NewReader(master)
+	jobs, shown := jobsIn(t, stored(t, testStep{memory: leak})), bufio.NewReader(master)
 	t.Setenv("TERM", "xterm")
 	for noColour, want := range map[string]bool{"": true, "1": false} {
 		t.Setenv("NO_COLOR", noColour)

@@ -31,8 +31,8 @@ func (g *grid) spanMS() float64        { return g.periodMS * float64(g.periods) 
 func isKnown(v float32) bool { return !math.IsNaN(float64(v)) }
 
 // quantiles returns, for each of the shares, that quantile of the members in every period. No
-// members means all ranks. Once half have ended, only the least and the most are known: the median of
-// the stragglers is not the step's.
+// members means all ranks. Once half of the ranks have ended, only the least and the most are given,
+// because the median of the ranks that remain would not be typical of the step.
 func (g *grid) quantiles(members []int, shares ...float64) [][]float32 {
 	lines := make([][]float32, len(shares))
 	count := len(members)
@@ -54,7 +54,8 @@ func (g *grid) quantiles(members []int, shares ...float64) [][]float32 {
 		most = max(most, len(column))
 		for i, share := range shares {
 			v := float32(math.NaN())
-			if at := share * float64(len(column)-1); len(column) > 0 && (2*len(column) > most || share == 0 || share == 1) {
+			if len(column) > 0 && (2*len(column) > most || share == 0 || share == 1) {
+				at := share * float64(len(column)-1)
 				v = (column[int(math.Floor(at))] + column[int(math.Ceil(at))]) / 2
 			}
 			lines[i] = append(lines[i], v)
@@ -66,45 +67,51 @@ func (g *grid) quantiles(members []int, shares ...float64) [][]float32 {
 // readTimeline returns the ranks' bytes of memory and busy CPUs over time, or nil if the step has
 // too little history to draw.
 func readTimeline(ctx context.Context, histories outlier.Histories, s *step) (memory, cpu *grid, err error) {
-	span := millis(s.course.last) - millis(s.Start)
-	if s.course.most < 3 || span <= 0 {
+	span := millis(s.diagnosis.History.LastSample) - millis(s.Start)
+	if s.diagnosis.History.MostSamples < 3 || span <= 0 {
 		return nil, nil, nil
 	}
 	memory, cpu = newGrid(len(s.Ranks), span), newGrid(len(s.Ranks), span)
 	err = s.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
-		born := knot{float64(millis(s.Ranks[i].Start) - millis(s.Start)), 0}
-		held, used := curve{}, curve{born}
-		var peak int64
-		for at := range samples {
-			sample := &samples[at]
-			ms := float64(millis(sample.At) - millis(s.Start))
-			if us, known := sample.CPUUserUS.Add(sample.CPUSystemUS).Get(); known && ms > used[len(used)-1].ms {
-				used = append(used, knot{ms, float64(us)})
-			}
-			bytes, known := sample.RSSBytes.Get()
-			if !known && len(held) > 0 {
-				bytes, known = int64(held[len(held)-1].value), true // what a task held until it ended
-			}
-			// A peak that rose since the last poll was a spike between the two.
-			if next := sample.MaxRSSBytes.Or(0); next > peak {
-				peak, bytes, known = next, max(bytes, next), true
-			}
-			if known && (len(held) == 0 || ms > held[len(held)-1].ms) {
-				held = append(held, knot{ms, float64(bytes)})
-			}
-		}
+		held, used := rankCurves(s.Start, s.Ranks[i], samples)
 		held.highest(memory.row(i), memory.periodMS)
 		used.rate(cpu.row(i), cpu.periodMS)
 	})
 	return memory, cpu, err
 }
 
-type knot struct{ ms, value float64 }
+// rankCurves returns a rank's bytes of memory and its CPU time, over the time since its step started.
+func rankCurves(stepStart record.Time, rank *outlier.Rank, samples []record.Sample) (held, used curve) {
+	used = curve{{float64(millis(rank.Start) - millis(stepStart)), 0}}
+	var peak int64
+	for at := range samples {
+		sample := &samples[at]
+		ms := float64(millis(sample.At) - millis(stepStart))
+		if us, known := sample.CPUUserUS.Add(sample.CPUSystemUS).Get(); known && ms > used[len(used)-1].ms {
+			used = append(used, point{ms, float64(us)})
+		}
+		memory := sample.RSSBytes
+		if !memory.Known() && len(held) > 0 {
+			memory = record.Known(int64(held[len(held)-1].value)) // what a task held until it ended
+		}
+		// A peak that rose since the last poll was a spike between the two.
+		if sample.MaxRSSBytes.Or(0) > peak {
+			peak = sample.MaxRSSBytes.Or(0)
+			memory = memory.Max(sample.MaxRSSBytes)
+		}
+		if bytes, known := memory.Get(); known && (len(held) == 0 || ms > held[len(held)-1].ms) {
+			held = append(held, point{ms, float64(bytes)})
+		}
+	}
+	return held, used
+}
 
-// curve is a figure over time, straight between its knots.
-type curve []knot
+type point struct{ ms, value float64 }
 
-// at returns the value at a time within the curve, and the index of the first knot from then on.
+// curve is a figure over time, straight between its points.
+type curve []point
+
+// at returns the value at a time within the curve, and the index of the first point from then on.
 func (c curve) at(ms float64) (float64, int) {
 	next := sort.Search(len(c)-1, func(i int) bool { return c[i].ms >= ms })
 	if next == 0 {
@@ -129,8 +136,8 @@ func (c curve) highest(row []float32, periodMS float64) {
 			first, i := c.at(from)
 			last, end := c.at(to)
 			top := max(first, last)
-			for _, k := range c[i:end] {
-				top = max(top, k.value)
+			for _, p := range c[i:end] {
+				top = max(top, p.value)
 			}
 			row[period] = float32(top)
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/record"
 )
 
@@ -19,7 +20,7 @@ type style struct {
 	now        time.Time // in the zone of the output
 	timeFormat string
 	units      scale
-	truncate   *window           // times are cut to it
+	truncate   *window           // if set, times are cut to this window
 	userNames  map[uint32]string // a cache
 }
 
@@ -40,10 +41,10 @@ func (c cells) nodeCount() string { return strconv.Itoa(len(c.nodes)) }
 func (c cells) nodeList() string  { return foldHosts(slices.Collect(maps.Keys(c.nodes))) }
 func (c cells) jobID() string     { return c.withStep(c.Job) }
 func (c cells) jobIDRaw() string  { return c.withStep(cmp.Or(c.JobRaw, c.Job)) }
-func (c cells) userCPU() string   { return show(c.userUS, cpuClock) }
-func (c cells) systemCPU() string { return show(c.systemUS, cpuClock) }
-func (c cells) totalCPU() string  { return show(c.userUS.Add(c.systemUS), cpuClock) }
-func (c cells) reqMem() string    { return show(c.allocated().memBytes, c.units.request) }
+func (c cells) userCPU() string   { return listing.Figure(c.userUS, cpuClock, "") }
+func (c cells) systemCPU() string { return listing.Figure(c.systemUS, cpuClock, "") }
+func (c cells) totalCPU() string  { return listing.Figure(c.userUS.Add(c.systemUS), cpuClock, "") }
+func (c cells) reqMem() string    { return listing.Figure(c.allocated().memBytes, c.units.request, "") }
 
 func (c cells) withStep(id string) string {
 	if c.isJob() {
@@ -127,20 +128,20 @@ func (c cells) span() (start, end record.Time) {
 
 func (c cells) start() string {
 	start, _ := c.span()
-	return c.stamp(start)
+	return c.timeText(start)
 }
 
 func (c cells) end() string {
 	_, end := c.span()
-	return c.stamp(end)
+	return c.timeText(end)
 }
 
-// submit is known where there was no queue to wait in.
+// submit is the start, for a step and for a job that waited in no queue. Otherwise it is not recorded.
 func (c cells) submit() string {
 	if c.isJob() && c.Origin != record.OriginRun {
 		return ""
 	}
-	return c.stamp(c.Start)
+	return c.timeText(c.Start)
 }
 
 // seconds is the difference of whole seconds, so that it agrees with Start and End.
@@ -163,19 +164,21 @@ func (c cells) cpuSeconds() record.Int {
 	return record.Known(seconds * c.allocated().cpus.Or(0))
 }
 
-func (c cells) elapsed() string    { return show(c.seconds(), units.Clock) }
+func (c cells) elapsed() string    { return listing.Figure(c.seconds(), units.Clock, "") }
 func (c cells) elapsedRaw() string { return c.seconds().String() }
-func (c cells) cpuTime() string    { return show(c.cpuSeconds(), units.Clock) }
+func (c cells) cpuTime() string    { return listing.Figure(c.cpuSeconds(), units.Clock, "") }
 func (c cells) cpuTimeRaw() string { return c.cpuSeconds().String() }
 
 const unlimited = "UNLIMITED"
 
 func (c cells) timeLimit() string {
-	return cmp.Or(show(c.TimeLimitMS, func(ms int64) string { return units.Clock((ms + 999) / 1000) }), unlimited)
+	clock := func(ms int64) string { return units.Clock((ms + 999) / 1000) }
+	return listing.Figure(c.TimeLimitMS, clock, unlimited)
 }
 
 func (c cells) timeLimitRaw() string {
-	return cmp.Or(show(c.TimeLimitMS, func(ms int64) string { return strconv.FormatInt((ms+59_999)/60_000, 10) }), unlimited)
+	minutes := func(ms int64) string { return strconv.FormatInt((ms+59_999)/60_000, 10) }
+	return listing.Figure(c.TimeLimitMS, minutes, unlimited)
 }
 
 func (c cells) amount(m metric, n int64) string {

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/acctd/acctd/record"
 )
 
 const (
@@ -34,15 +32,17 @@ type field struct {
 	needsTasks bool
 }
 
-func known(name string, width int, value func(cells) string) field {
+// recorded is a field whose value comes from the records.
+func recorded(name string, width int, value func(cells) string) field {
 	return field{name: name, width: width, value: value}
 }
 
 // blank is a field that sacct has and acctd cannot know.
 func blank(name string, width int) field {
-	return known(name, width, func(cells) string { return "" })
+	return recorded(name, width, func(cells) string { return "" })
 }
 
+// jobOnly leaves a field empty in the rows of steps.
 func jobOnly(value func(cells) string) func(cells) string {
 	return func(c cells) string {
 		if !c.isJob() {
@@ -55,7 +55,7 @@ func jobOnly(value func(cells) string) func(cells) string {
 // ofTasks is a statistic of one metric over the tasks of a step.
 func ofTasks(name string, width int, m metric, which statistic) field {
 	return field{name, width, func(c cells) string {
-		return c.spreads[m].show(which, func(n int64) string {
+		return c.spreads[m].text(which, func(n int64) string {
 			if m == read || m == written {
 				return c.units.disk(n)
 			}
@@ -64,13 +64,15 @@ func ofTasks(name string, width int, m metric, which statistic) field {
 	}, true}
 }
 
+// tres is one of Slurm's trackable resources.
 type tres struct {
 	name   string
 	metric metric
 }
 
 func tresIn(name string, width int, which statistic) field {
-	return tresField(name, width, which, tres{"cpu", cpu}, tres{"fs/disk", read}, tres{"mem", rss}, tres{"pages", pages}, tres{"vmem", charged})
+	return tresField(name, width, which,
+		tres{"cpu", cpu}, tres{"fs/disk", read}, tres{"mem", rss}, tres{"pages", pages}, tres{"vmem", charged})
 }
 
 func tresOut(name string, width int, which statistic) field {
@@ -82,7 +84,8 @@ func tresField(name string, width int, which statistic, resources ...tres) field
 	return field{name, width, func(c cells) string {
 		var pairs []string
 		for _, r := range resources {
-			if value := c.spreads[r.metric].show(which, func(n int64) string { return c.amount(r.metric, n) }); value != "" {
+			value := c.spreads[r.metric].text(which, func(n int64) string { return c.amount(r.metric, n) })
+			if value != "" {
 				pairs = append(pairs, r.name+"="+value)
 			}
 		}
@@ -103,7 +106,8 @@ func parseFormat(format string) ([]field, error) {
 				at = slices.IndexFunc(catalogue, func(f field) bool { return hasPrefixFold(f.name, name) })
 			}
 			if at < 0 {
-				return nil, fmt.Errorf("Invalid field requested: %.60q; --helpformat lists the fields", name) //nolint:staticcheck // sacct's words, which scripts look for
+				//nolint:staticcheck // scripts look for these words of sacct, with their capital letter
+				return nil, fmt.Errorf("Invalid field requested: %.60q; --helpformat lists the fields", name)
 			}
 			chosen = []field{catalogue[at]}
 		}
@@ -162,11 +166,4 @@ func HelpFormat(w io.Writer) error {
 	}
 	_, err := io.WriteString(w, text.String())
 	return err
-}
-
-func show(figure record.Int, format func(int64) string) string {
-	if n, isKnown := figure.Get(); isKnown {
-		return format(n)
-	}
-	return ""
 }

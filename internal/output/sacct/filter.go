@@ -49,12 +49,15 @@ func names(job, raw string) []string {
 
 // asksFor reports whether -j, if given, names the whole job (for an empty suffix) or a step (".0").
 func (f *filter) asksFor(j *job, suffix string) bool {
-	return len(f.selectors) == 0 || slices.ContainsFunc(names(j.Job, j.JobRaw), func(name string) bool { return f.selectors[name+suffix] })
+	selected := func(name string) bool { return f.selectors[name+suffix] }
+	return len(f.selectors) == 0 || slices.ContainsFunc(names(j.Job, j.JobRaw), selected)
 }
 
 func newFilter(o *Options, env Environment) (*filter, error) {
 	f := &filter{selectors: map[string]bool{}}
-	for _, add := range []func(*Options, Environment) error{f.addJobs, f.addWindow, f.addUsers, f.addStates, f.addNodes, f.addSizes} {
+	for _, add := range []func(*Options, Environment) error{
+		f.addJobs, f.addWindow, f.addUsers, f.addStates, f.addNodes, f.addSizes,
+	} {
 		if err := add(o, env); err != nil {
 			return nil, err
 		}
@@ -62,13 +65,14 @@ func newFilter(o *Options, env Environment) (*filter, error) {
 	f.addOneOf(splitList(o.names...), func(j *job) string { return j.Name })
 	f.addOneOf(splitList(o.accounts...), func(j *job) string { return j.Account })
 	f.addOneOf(splitList(o.partitions...), func(j *job) string { return j.Partition })
-	if clusters := splitList(o.clusters...); !o.allClusters && !slices.Contains(clusters, "all") && !slices.Contains(clusters, "-1") {
+	clusters := splitList(o.clusters...)
+	if !o.allClusters && !slices.Contains(clusters, "all") && !slices.Contains(clusters, "-1") {
 		f.addOneOf(clusters, func(j *job) string { return j.Cluster })
 	}
 	return f, nil
 }
 
-// addOneOf ignores case, as Slurm's database does.
+// addOneOf keeps jobs whose text is one of those wanted. It ignores case, as Slurm's database does.
 func (f *filter) addOneOf(wanted []string, of func(*job) string) {
 	if len(wanted) > 0 {
 		f.tests = append(f.tests, func(j *job) bool {
@@ -86,7 +90,8 @@ func (f *filter) addJobs(o *Options, _ Environment) error {
 		if err := schema.CheckSelector(selector); err != nil {
 			return err
 		}
-		if leader, _, isPart := strings.Cut(selector, "+"); isPart && leader != "" && strings.HasPrefix(whole, "y") {
+		leader, _, isPart := strings.Cut(selector, "+")
+		if isPart && leader != "" && strings.HasPrefix(whole, "y") {
 			selector = leader
 		}
 		f.selectors[selector] = true
@@ -109,7 +114,8 @@ func (f *filter) addWindow(o *Options, env Environment) error {
 	var err error
 	switch {
 	case o.start != "":
-		if since, err = parseTime(o.start, env.Now); err != nil {
+		since, err = parseTime(o.start, env.Now)
+		if err != nil {
 			return fmt.Errorf("--starttime: %w", err)
 		}
 	case len(o.jobs) > 0:
@@ -119,7 +125,8 @@ func (f *filter) addWindow(o *Options, env Environment) error {
 		since, _ = parseNamed("MIDNIGHT", env.Now)
 	}
 	if o.end != "" {
-		if until, err = parseTime(o.end, env.Now); err != nil {
+		until, err = parseTime(o.end, env.Now)
+		if err != nil {
 			return fmt.Errorf("--endtime: %w", err)
 		}
 	} else if len(o.states) > 0 {
@@ -144,7 +151,7 @@ func (f *filter) addUsers(o *Options, env Environment) error {
 	if len(users) == 0 && len(o.jobs) == 0 && env.UID != 0 {
 		f.uids = []uint32{env.UID}
 	}
-	var strangers []string
+	var unresolved []string
 	for _, name := range users {
 		id := name
 		if account, err := user.Lookup(name); err == nil {
@@ -153,24 +160,28 @@ func (f *filter) addUsers(o *Options, env Environment) error {
 		if uid, err := strconv.ParseUint(id, 10, 32); err == nil {
 			f.uids = append(f.uids, uint32(uid))
 		} else {
-			strangers = append(strangers, name)
+			unresolved = append(unresolved, name)
 		}
 	}
-	if len(strangers) > 0 {
+	if len(unresolved) > 0 {
 		// A static program sees only /etc/passwd, not LDAP: fall back on the names in the records.
 		uids := f.uids
 		f.uids = nil
-		if slices.Contains(strangers, env.Getenv("USER")) {
+		if slices.Contains(unresolved, env.Getenv("USER")) {
 			uids = append(uids, env.UID)
 		}
-		f.tests = append(f.tests, func(j *job) bool { return slices.Contains(uids, j.UID) || slices.Contains(strangers, j.User) })
+		f.tests = append(f.tests, func(j *job) bool {
+			return slices.Contains(uids, j.UID) || slices.Contains(unresolved, j.User)
+		})
 	}
 	return nil
 }
 
-// stateCodes pairs Slurm's states with their short forms. No record has those of the last lines.
-const stateCodes = "CANCELLED:CA COMPLETED:CD FAILED:F NODE_FAIL:NF OUT_OF_MEMORY:OOM REQUEUED:RQ RUNNING:R SPECIAL_EXIT:SE TIMEOUT:TO UNKNOWN:UNKNOWN " +
-	"BOOT_FAIL:BF COMPLETING:CG CONFIGURING:CF DEADLINE:DL PENDING:PD PREEMPTED:PR RESIZING:RS REVOKED:RV SUSPENDED:S"
+// stateCodes pairs Slurm's states with their short forms. No record has those from BOOT_FAIL on.
+const stateCodes = "CANCELLED:CA COMPLETED:CD FAILED:F NODE_FAIL:NF OUT_OF_MEMORY:OOM " +
+	"REQUEUED:RQ RUNNING:R SPECIAL_EXIT:SE TIMEOUT:TO UNKNOWN:UNKNOWN " +
+	"BOOT_FAIL:BF COMPLETING:CG CONFIGURING:CF DEADLINE:DL " +
+	"PENDING:PD PREEMPTED:PR RESIZING:RS REVOKED:RV SUSPENDED:S"
 
 // StateNames returns the states that --state takes.
 func StateNames() []string {
@@ -184,7 +195,8 @@ func StateNames() []string {
 
 func parseState(text string) (record.State, error) {
 	for pair := range strings.FieldsSeq(stateCodes) {
-		if name, code, _ := strings.Cut(pair, ":"); strings.EqualFold(text, name) || strings.EqualFold(text, code) {
+		name, code, _ := strings.Cut(pair, ":")
+		if strings.EqualFold(text, name) || strings.EqualFold(text, code) {
 			return record.State(name), nil
 		}
 	}
@@ -248,10 +260,11 @@ func (f *filter) addSizes(o *Options, _ Environment) error {
 	}
 	minNodes, maxNodes, _ := strings.Cut(o.nodeCount, "-")
 	minCPUs, maxCPUs, _ := strings.Cut(o.cpuCount, "-")
+	timeLimitOf := func(j *job) int64 { return j.TimeLimitMS.Or(math.MaxInt64) }
 	return errors.Join(
 		f.addRange("--nnodes", minNodes, maxNodes, count, func(j *job) int64 { return int64(len(j.nodes)) }),
 		f.addRange("--ncpus", minCPUs, maxCPUs, count, func(j *job) int64 { return j.allocated().cpus.Or(0) }),
-		f.addRange("--timelimit-min and -max", o.minLimit, o.maxLimit, limit, func(j *job) int64 { return j.TimeLimitMS.Or(math.MaxInt64) }),
+		f.addRange("--timelimit-min and -max", o.minLimit, o.maxLimit, limit, timeLimitOf),
 	)
 }
 

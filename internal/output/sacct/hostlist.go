@@ -85,7 +85,9 @@ func expandHosts(list string) ([]string, error) {
 			stems[i] += strings.TrimSpace(rest[:at])
 		}
 		if rest[at] == ',' {
-			hosts, stems, rest = append(hosts, stems...), []string{""}, rest[at+1:]
+			hosts = append(hosts, stems...)
+			stems = []string{""}
+			rest = rest[at+1:]
 			continue
 		}
 		ranges, after, closed := strings.Cut(rest[at+1:], "]")

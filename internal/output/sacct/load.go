@@ -22,13 +22,16 @@ const idsPerLoad = 200
 // jobIDs returns the ids that may be selected, in sacct's order. Jobs are then loaded by id, since
 // a job's row needs all its steps and tasks, also those outside the window.
 func (r *Report) jobIDs(ctx context.Context, source Source) ([]string, error) {
-	batches := [][]string{nil} // which selects all
+	batches := [][]string{nil} // one query without selectors, which selects all jobs
 	if len(r.filter.selectors) > 0 {
 		batches = slices.Collect(slices.Chunk(slices.Sorted(maps.Keys(r.filter.selectors)), idsPerLoad))
 	}
 	var ids []string
 	for _, selectors := range batches {
-		query := record.Query{Jobs: asSelectors(selectors), Duplicates: true, UIDs: r.filter.uids, Since: r.filter.since, Until: r.filter.until}
+		query := record.Query{
+			Jobs: asSelectors(selectors), Duplicates: true,
+			UIDs: r.filter.uids, Since: r.filter.since, Until: r.filter.until,
+		}
 		for step, err := range source.Steps(ctx, query) {
 			if err != nil {
 				return nil, err
@@ -66,9 +69,10 @@ func (r *Report) load(ctx context.Context, source Source, ids []string) ([]*job,
 		}
 		key, part := stepKey{step.JobKey, step.Step}, stepRow(&step)
 		if whole := steps[key]; whole != nil {
-			whole.absorb(part)
+			whole.merge(part)
 		} else {
-			steps[key], byJob[step.JobKey] = part, append(byJob[step.JobKey], part)
+			steps[key] = part
+			byJob[step.JobKey] = append(byJob[step.JobKey], part)
 		}
 	}
 	byID := map[string][]*job{}

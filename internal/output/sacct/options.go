@@ -9,7 +9,7 @@ import (
 
 // Options holds sacct's flags as they were typed.
 type Options struct {
-	// HelpFormat and Version ask for something else than a report.
+	// HelpFormat and Version ask for something other than a report.
 	HelpFormat, Version bool
 
 	jobs, states, users, names, accounts, partitions, clusters, nodes []string
@@ -26,8 +26,10 @@ type Options struct {
 // AddFlags defines sacct's flags. Define any others first: as in sacct, each can be abbreviated.
 func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&o.jobs, "jobs", "j", nil, "`list` of JOB or JOB.STEP")
-	flags.StringArrayVarP(&o.states, "state", "s", nil, "`list` of states that jobs were in during the time window, such as F,OOM")
-	flags.StringVarP(&o.start, "starttime", "S", "", "start of the window, as a `time` such as 2026-12-25T05:00 or now-2days (default midnight)")
+	flags.StringArrayVarP(&o.states, "state", "s", nil,
+		"`list` of states that jobs were in during the time window, such as F,OOM")
+	flags.StringVarP(&o.start, "starttime", "S", "",
+		"start of the window, as a `time` such as 2026-12-25T05:00 or now-2days (default midnight)")
 	flags.StringVarP(&o.end, "endtime", "E", "", "end `time` of the window (default now)")
 	flags.StringArrayVarP(&o.users, "user", "u", nil, "`list` of user names or uids")
 	flags.BoolVarP(&o.allUsers, "allusers", "a", false, "jobs of all users whose records you may read")
@@ -41,7 +43,8 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&o.cpuCount, "ncpus", "I", "", "jobs with this number of CPUs, or a `range`")
 	flags.StringVarP(&o.minLimit, "timelimit-min", "k", "", "jobs with this time `limit`; with -K, at least this one")
 	flags.StringVarP(&o.maxLimit, "timelimit-max", "K", "", "with -k, jobs with at most this time `limit`")
-	flags.StringVar(&o.wholeHetJob, "whole-hetjob", "", "`yes` adds the other parts of a heterogeneous job, no leaves them out")
+	flags.StringVar(&o.wholeHetJob, "whole-hetjob", "",
+		"`yes` adds the other parts of a heterogeneous job, no leaves them out")
 	flags.Lookup("whole-hetjob").NoOptDefVal = "yes"
 	flags.BoolVarP(&o.allocations, "allocations", "X", false, "jobs only, without their steps")
 	flags.BoolVarP(&o.duplicates, "duplicates", "D", false, "every run and attempt of a job id, not only the last")
@@ -60,7 +63,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVarP(&o.Version, "version", "V", false, "print the version")
 	flags.BoolP("help", "h", false, "help for acct")
 
-	o.addIdleFlags(flags)
+	o.addHiddenFlags(flags)
 	flags.SetNormalizeFunc(abbreviations(flags))
 }
 
@@ -71,9 +74,9 @@ func (o *Options) setParsable(trailing bool) func(string) error {
 	}
 }
 
-// addIdleFlags defines the flags that would change nothing, and those that ask for what acctd does
+// addHiddenFlags defines the flags that would change nothing, and those that ask for what acctd does
 // not record. The latter are refused, since to ignore them would give a wrong answer.
-func (o *Options) addIdleFlags(flags *pflag.FlagSet) {
+func (o *Options) addHiddenFlags(flags *pflag.FlagSet) {
 	for _, spec := range []string{"verbose v", "local", "federation", "array", "expand-patterns"} {
 		name, short, _ := strings.Cut(spec, " ")
 		flags.BoolP(name, short, false, "")

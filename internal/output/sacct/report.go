@@ -36,16 +36,20 @@ func New(o *Options, env Environment) (*Report, error) {
 	}
 	r := &Report{Options: o, style: style{now: env.Now, userNames: map[uint32]string{}}}
 	var err error
-	if r.fields, err = parseFormat(o.chosenFormat(env)); err != nil {
+	r.fields, err = parseFormat(o.chosenFormat(env))
+	if err != nil {
 		return nil, err
 	}
-	if r.filter, err = newFilter(o, env); err != nil {
+	r.filter, err = newFilter(o, env)
+	if err != nil {
 		return nil, err
 	}
-	if r.style.units, err = parseScale(o.units, o.noConvert); err != nil {
+	r.style.units, err = parseScale(o.units, o.noConvert)
+	if err != nil {
 		return nil, err
 	}
-	if r.style.timeFormat, err = parseTimeFormat(env.Getenv("SLURM_TIME_FORMAT")); err != nil {
+	r.style.timeFormat, err = parseTimeFormat(env.Getenv("SLURM_TIME_FORMAT"))
+	if err != nil {
 		env.Warn(err)
 	}
 	if o.truncate {

@@ -15,8 +15,8 @@ const (
 	interactiveStep = "interactive"
 )
 
-// share is what a step or job was given on one node.
-type share struct {
+// allocation is what a step or job was given on one node.
+type allocation struct {
 	cpus, memBytes record.Int
 }
 
@@ -26,7 +26,7 @@ type row struct {
 	record.Request
 	record.Outcome
 	step             string // empty for a job
-	nodes            map[string]share
+	nodes            map[string]allocation
 	tasks            int
 	userUS, systemUS record.Int
 	derived          record.Outcome // of a job: its worst step besides the batch script
@@ -44,26 +44,29 @@ type job struct {
 
 // stepRow returns the row of a step's record on one node.
 func stepRow(step *record.Step) *row {
-	// Without a scheduler nothing is allocated, and sacct's readers divide by this: one CPU a task is Slurm's default.
+	// Without a scheduler no CPUs are allocated, but programs that read sacct divide by their number.
+	// So this assumes Slurm's default of one CPU for each task.
 	cpus := step.CPUs.Or(int64(step.Tasks))
 	return &row{
 		JobKey: step.JobKey, Request: step.Request, Outcome: step.Outcome, step: step.Step,
-		nodes: map[string]share{step.Node: {record.Known(cpus), step.MemLimitBytes}},
+		nodes: map[string]allocation{step.Node: {record.Known(cpus), step.MemLimitBytes}},
 		tasks: step.Tasks, userUS: step.CPUUserUS, systemUS: step.CPUSystemUS,
 	}
 }
 
-// absorb adds another node's part of a step, or another step of a job.
-func (r *row) absorb(other *row) {
+// merge adds another node's part of a step, or another step of a job.
+func (r *row) merge(other *row) {
 	r.Outcome = worst(r.Outcome, other.Outcome)
 	r.tasks += other.tasks
 	r.userUS, r.systemUS = r.userUS.Add(other.userUS), r.systemUS.Add(other.systemUS)
 	r.TimeLimitMS = r.TimeLimitMS.Max(other.TimeLimitMS)
 	r.JobName, r.JobRaw = cmp.Or(r.JobName, other.JobName), cmp.Or(r.JobRaw, other.JobRaw)
-	r.Account, r.Partition, r.User = cmp.Or(r.Account, other.Account), cmp.Or(r.Partition, other.Partition), cmp.Or(r.User, other.User)
+	r.Account = cmp.Or(r.Account, other.Account)
+	r.Partition = cmp.Or(r.Partition, other.Partition)
+	r.User = cmp.Or(r.User, other.User)
 	for node, theirs := range other.nodes {
 		ours := r.nodes[node]
-		r.nodes[node] = share{ours.cpus.Max(theirs.cpus), ours.memBytes.Max(theirs.memBytes)}
+		r.nodes[node] = allocation{ours.cpus.Max(theirs.cpus), ours.memBytes.Max(theirs.memBytes)}
 	}
 }
 
@@ -84,11 +87,13 @@ func (r *row) addTask(task *record.Task) {
 
 // sumSteps returns the job of one or more steps.
 func sumSteps(steps []*row) *job {
-	slices.SortFunc(steps, func(a, b *row) int { return cmp.Or(compareTimes(a.Start, b.Start), compareSteps(a.step, b.step)) })
+	slices.SortFunc(steps, func(a, b *row) int {
+		return cmp.Or(compareTimes(a.Start, b.Start), compareSteps(a.step, b.step))
+	})
 	j := &job{row: *steps[0], steps: steps}
 	j.step, j.nodes = "", maps.Clone(j.nodes)
 	for _, step := range steps[1:] {
-		j.absorb(step)
+		j.merge(step)
 	}
 	j.Name = cmp.Or(j.JobName, j.Name)
 	j.decideOutcome()
@@ -97,7 +102,7 @@ func sumSteps(steps []*row) *job {
 }
 
 // decideOutcome follows Slurm: a job with a batch script ends as the script did, whatever became of
-// its steps, and the extern step has no say.
+// its steps, and the extern step is ignored.
 func (j *job) decideOutcome() {
 	var script, launched *record.Outcome
 	for _, step := range j.steps {
@@ -115,8 +120,10 @@ func (j *job) decideOutcome() {
 	if launched != nil {
 		j.derived = *launched
 	}
-	if decider := cmp.Or(script, launched); decider != nil && j.State.Final() {
-		j.State, j.ExitCode, j.Signal = decider.State, decider.ExitCode, decider.Signal
+	deciding := cmp.Or(script, launched)
+	if deciding != nil && j.State.Final() {
+		j.State = deciding.State
+		j.ExitCode, j.Signal = deciding.ExitCode, deciding.Signal
 	}
 }
 
@@ -129,10 +136,10 @@ func compareSteps(a, b string) int {
 }
 
 // allocated returns the CPUs and memory over all nodes.
-func (r *row) allocated() share {
-	sum := share{record.Known(0), record.Known(0)}
+func (r *row) allocated() allocation {
+	sum := allocation{record.Known(0), record.Known(0)}
 	for _, s := range r.nodes {
-		sum = share{sum.cpus.Add(s.cpus), sum.memBytes.Add(s.memBytes)}
+		sum = allocation{sum.cpus.Add(s.cpus), sum.memBytes.Add(s.memBytes)}
 	}
 	return sum
 }

@@ -31,7 +31,7 @@ func parseScale(unit string, noConvert bool) (scale, error) {
 	return scale{fixed: power}, nil
 }
 
-// convert writes an amount that is in units of 1024^power. Left to itself, sacct moves to a larger
+// convert writes an amount that is in units of 1024^power. Without --units, sacct moves to a larger
 // unit only while that gives a whole or half number: 65636K stays, and 1536M becomes 1.50G.
 func (s scale) convert(amount float64, power int) string {
 	switch {

@@ -1,6 +1,9 @@
 package sacct
 
-import "github.com/acctd/acctd/record"
+import (
+	"github.com/acctd/acctd/internal/output/listing"
+	"github.com/acctd/acctd/record"
+)
 
 // metric is a figure that sacct compares across the tasks of a step.
 type metric int
@@ -12,9 +15,10 @@ const (
 	pages
 	read
 	written
-	metrics
+	metricCount
 )
 
+// statistic is what a field shows of a metric's spread.
 type statistic int
 
 const (
@@ -28,33 +32,33 @@ const (
 	leastTask
 )
 
-// holder is a task with its figure.
-type holder struct {
+// taskFigure is the figure of one task, and where the task ran.
+type taskFigure struct {
 	figure, rank record.Int
 	node         string
 }
 
 // spread sums up one metric over the tasks that know it.
 type spread struct {
-	most, least holder
+	most, least taskFigure
 	sum         record.Int // unknown after an overflow
 	count       int64
 	incomplete  bool
 }
 
-type spreads [metrics]spread
+type spreads [metricCount]spread
 
 func (s *spreads) add(task *record.Task) {
-	for m, figure := range [metrics]record.Int{
+	for m, figure := range [metricCount]record.Int{
 		cpu: task.CPUUS(), rss: task.MaxRSSBytes, charged: task.MaxChargedBytes,
 		pages: task.MajorFaults, read: task.ReadBytes, written: task.WriteBytes,
 	} {
-		s[m].add(holder{figure, task.Rank, task.Node})
+		s[m].add(taskFigure{figure, task.Rank, task.Node})
 	}
 }
 
 // add takes tasks in order of rank, so that the lowest rank wins a tie.
-func (s *spread) add(task holder) {
+func (s *spread) add(task taskFigure) {
 	n, isKnown := task.figure.Get()
 	if !isKnown {
 		s.incomplete = true
@@ -73,23 +77,24 @@ func (s *spread) add(task holder) {
 	s.count++
 }
 
-func (s *spread) show(which statistic, format func(int64) string) string {
+// text returns one statistic, or nothing if it is unknown.
+func (s *spread) text(which statistic, format func(int64) string) string {
 	if s.count == 0 || (which == total && s.incomplete) {
 		return ""
 	}
 	switch which {
 	case mean:
-		return show(s.sum, func(sum int64) string { return format(sum / s.count) })
+		return listing.Figure(s.sum, func(sum int64) string { return format(sum / s.count) }, "")
 	case total:
-		return show(s.sum, format)
+		return listing.Figure(s.sum, format, "")
 	case most:
-		return show(s.most.figure, format)
+		return listing.Figure(s.most.figure, format, "")
 	case mostNode:
 		return s.most.node
 	case mostTask:
 		return s.most.rank.String()
 	case least:
-		return show(s.least.figure, format)
+		return listing.Figure(s.least.figure, format, "")
 	case leastNode:
 		return s.least.node
 	default:

@@ -24,11 +24,12 @@ func parseTimeFormat(text string) (string, error) {
 	case text == relativeFormat || strings.Contains(text, "%"):
 		return text, nil
 	default:
-		return standardFormat, fmt.Errorf("SLURM_TIME_FORMAT %.40q is not standard, relative or a strftime format; using standard", text)
+		return standardFormat, fmt.Errorf(
+			"SLURM_TIME_FORMAT %.40q is not standard, relative or a strftime format; using standard", text)
 	}
 }
 
-func (s *style) stamp(t record.Time) string {
+func (s *style) timeText(t record.Time) string {
 	if !t.Known() {
 		return "Unknown"
 	}
@@ -67,7 +68,8 @@ func parseTime(text string, now time.Time) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, fmt.Errorf("%.40q is not a time; write YYYY-MM-DD[THH:MM[:SS]], MMDD[YY], HH:MM, today or now-2hours", text)
+	return time.Time{}, fmt.Errorf(
+		"%.40q is not a time; write YYYY-MM-DD[THH:MM[:SS]], MMDD[YY], HH:MM, today or now-2hours", text)
 }
 
 // parseOffset reads now, now-3days and uts1798176037.
@@ -99,7 +101,8 @@ func parseOffset(text string, now time.Time) (time.Time, bool) {
 
 func parseNamed(text string, now time.Time) (time.Time, bool) {
 	hour, found := map[string]int{
-		"YESTERDAY": -24, "TODAY": 0, "MIDNIGHT": 0, "ELEVENSES": 11, "NOON": 12, "FIKA": 15, "TEATIME": 16, "TOMORROW": 24,
+		"YESTERDAY": -24, "TODAY": 0, "MIDNIGHT": 0, "ELEVENSES": 11, "NOON": 12,
+		"FIKA": 15, "TEATIME": 16, "TOMORROW": 24,
 	}[text]
 	return time.Date(now.Year(), now.Month(), now.Day(), hour, 0, 0, 0, now.Location()), found
 }

@@ -13,12 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/output/listing"
 )
 
 const (
-	enterScreen = "\x1b[?1049h\x1b[?25l" // a screen of our own, with no cursor
+	enterScreen = "\x1b[?1049h\x1b[?25l" // switch to the terminal's alternate screen, and hide the cursor
 	leaveScreen = "\x1b[?25h\x1b[?1049l"
 	home        = "\x1b[H"
 	clearLine   = "\x1b[K"
@@ -27,21 +26,27 @@ const (
 	ctrlD       = 4
 )
 
-// Look asks what is running now.
-type Look func(context.Context) ([]gather.LiveStep, error)
+// Show redraws the table at every interval if out is a terminal, and takes keys from in. Otherwise it
+// writes the table once.
+func (t *Table) Show(ctx context.Context, in *os.File, out io.Writer, every time.Duration, source Source) error {
+	if terminal, isFile := out.(*os.File); isFile && listing.IsTerminal(out) && os.Getenv("TERM") != "dumb" {
+		return t.redrawUntilQuit(ctx, in, terminal, every, source)
+	}
+	return t.printOnce(ctx, out, source)
+}
 
-// Print writes the table once.
-func (t *Table) Print(ctx context.Context, out io.Writer, look Look) error {
-	steps, err := look(ctx)
+func (t *Table) printOnce(ctx context.Context, out io.Writer, source Source) error {
+	steps, err := source(ctx)
 	if err == nil {
 		_, err = fmt.Fprintln(out, strings.Join(t.Lines(steps, time.Now(), 0), "\n"))
 	}
 	return err
 }
 
-// Show redraws the table on a terminal until the user quits. It waits out a restart of the daemon.
-func (t *Table) Show(ctx context.Context, in, out *os.File, every time.Duration, look Look) error {
-	if _, err := look(ctx); err != nil {
+// redrawUntilQuit fails if the source fails at first. It only shows later errors, so that it lasts
+// through a restart of the daemon.
+func (t *Table) redrawUntilQuit(ctx context.Context, in, out *os.File, every time.Duration, source Source) error {
+	if _, err := source(ctx); err != nil {
 		return err
 	}
 	ctx, quit := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
@@ -54,7 +59,10 @@ func (t *Table) Show(ctx context.Context, in, out *os.File, every time.Duration,
 			return nil
 		})
 	}
-	defer func() { quit(); _ = keyboard.Wait() }()
+	defer func() {
+		quit()
+		_ = keyboard.Wait()
+	}()
 	resized := make(chan os.Signal, 1)
 	signal.Notify(resized, unix.SIGWINCH)
 	defer signal.Stop(resized)
@@ -62,7 +70,7 @@ func (t *Table) Show(ctx context.Context, in, out *os.File, every time.Duration,
 	defer fmt.Fprint(out, leaveScreen)
 
 	for tick := time.Tick(every); ; {
-		steps, err := look(ctx)
+		steps, err := source(ctx)
 		if err := t.draw(out, steps, err); err != nil {
 			return err
 		}
@@ -79,7 +87,7 @@ func (t *Table) Show(ctx context.Context, in, out *os.File, every time.Duration,
 	}
 }
 
-func (t *Table) draw(out *os.File, steps []gather.LiveStep, failure error) error {
+func (t *Table) draw(out *os.File, steps []Step, failure error) error {
 	width, height, err := term.GetSize(int(out.Fd()))
 	if err != nil || width < 1 || height < 1 {
 		width, height = 80, 24
@@ -89,7 +97,8 @@ func (t *Table) draw(out *os.File, steps []gather.LiveStep, failure error) error
 		tasks += len(steps[i].Tasks)
 	}
 	now := time.Now()
-	title := fmt.Sprintf("%s  steps: %d  tasks: %d  sort: [r]ank [m]emory [c]pu  [q]uit", now.Format(time.TimeOnly), len(steps), tasks)
+	title := fmt.Sprintf("%s  steps: %d  tasks: %d  sort: [r]ank [m]emory [c]pu  [q]uit",
+		now.Format(time.TimeOnly), len(steps), tasks)
 	if failure != nil {
 		title = now.Format(time.TimeOnly) + "  " + listing.Text(failure.Error())
 	}
@@ -101,7 +110,8 @@ func (t *Table) draw(out *os.File, steps []gather.LiveStep, failure error) error
 	return err
 }
 
-// readKeys polls, since nothing can interrupt a read from a terminal that other programs share.
+// readKeys waits with poll(2) and a timeout, since nothing can interrupt a read from a
+// terminal that other programs share.
 func readKeys(ctx context.Context, fd int, keys chan<- byte, quit func()) {
 	for ctx.Err() == nil {
 		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 100); n < 1 {

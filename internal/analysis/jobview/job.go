@@ -1,0 +1,116 @@
+// Package jobview puts the records that each node keeps of a job together into the whole job, with its
+// attempts, steps, ranks and outliers. Packages diagnosis and advice reason about that whole.
+package jobview
+
+import (
+	"slices"
+
+	"github.com/acctd/acctd/internal/analysis/outlier"
+	"github.com/acctd/acctd/record"
+)
+
+// Job is one run of a job. Records of another origin, such as the ranks that `acctd exec` measured
+// inside a Slurm job, describe the same processes and make a Job of their own.
+type Job struct {
+	record.JobKey
+	Last    Attempt
+	Earlier []Attempt   // those that were requeued, oldest first
+	Now     record.Time // when the records were read
+}
+
+// Attempt is one attempt of a job on all its nodes.
+type Attempt struct {
+	record.JobKey
+	record.Outcome
+	Rows  Rows
+	Nodes []record.Job // the sum of the steps on each node, in order of name
+	Steps []*Step
+}
+
+// Step is one step on all its nodes. Only the steps of a job's last attempt have ranks and findings.
+type Step struct {
+	*outlier.Step
+	Rows     Rows
+	Outcome  record.Outcome
+	Findings []outlier.Finding
+}
+
+// Rank is a rank and the step that it belongs to.
+type Rank struct {
+	*outlier.Rank
+	Step *Step
+}
+
+// ElapsedMS returns how long the job, a step or a rank ran, or has run so far.
+func (j *Job) ElapsedMS(o record.Outcome) record.Int {
+	if !o.State.Final() {
+		o.End = j.Now
+	}
+	return o.ElapsedMS()
+}
+
+// MemLimitBytes returns the step's memory limit on a node, or 0 if it has none.
+func (s *Step) MemLimitBytes(node string) int64 {
+	at := slices.IndexFunc(s.Rows, func(row record.Step) bool { return row.Node == node })
+	if at < 0 {
+		return 0
+	}
+	return s.Rows[at].MemLimitBytes.Or(0)
+}
+
+// FullestNode returns the node with the highest simultaneous peak, or nil if no peak is known.
+func FullestNode(nodes []record.Job) *record.Job {
+	var fullest *record.Job
+	for i := range nodes {
+		node := &nodes[i]
+		if node.MaxRSSBytes.Known() && (fullest == nil || node.MaxRSSBytes.Or(0) > fullest.MaxRSSBytes.Or(0)) {
+			fullest = node
+		}
+	}
+	return fullest
+}
+
+// Rows are the stored records of steps: one for each step and node.
+type Rows []record.Step
+
+// HadOOMKill reports whether the kernel killed any of their processes for lack of memory.
+func (rows Rows) HadOOMKill() bool {
+	return slices.ContainsFunc(rows, func(row record.Step) bool {
+		return row.OOMKills.Or(0) > 0 || row.State == record.OutOfMemory
+	})
+}
+
+// CPUUS returns their total CPU time, which is unknown if that of any row is.
+func (rows Rows) CPUUS() record.Int {
+	total := record.Known(0)
+	for i := range rows {
+		total = total.Add(rows[i].CPUUS())
+	}
+	return total
+}
+
+// HighestPeak returns the peak of the row that held the most memory.
+func (rows Rows) HighestPeak() record.Peak {
+	var peak record.Peak
+	for i := range rows {
+		if rows[i].MaxRSSBytes.Or(-1) > peak.MaxRSSBytes.Or(-1) {
+			peak = rows[i].Peak
+		}
+	}
+	return peak
+}
+
+// outcome returns the time from the first start to the last end, and the state that prevails.
+func (rows Rows) outcome() record.Outcome {
+	var all record.Outcome
+	for i := range rows {
+		row := &rows[i]
+		all.State = all.State.Over(row.State)
+		all.Flags = all.Flags.With(row.Flags...)
+		all.Start, all.End = all.Start.Min(row.Start), all.End.Max(row.End)
+	}
+	if !all.State.Final() {
+		all.End = record.Time{}
+	}
+	return all
+}

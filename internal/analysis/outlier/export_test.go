@@ -1,0 +1,3 @@
+package outlier
+
+const MaxAligned = maxAligned

@@ -1,0 +1,68 @@
+package outlier
+
+import (
+	"context"
+	"iter"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Histories is the part of a store that holds samples.
+type Histories interface {
+	History(context.Context, record.Query) iter.Seq2[record.History, error]
+}
+
+// Visitor takes the samples of the rank at an index of [Step.Ranks]. There is at least one sample.
+type Visitor func(index int, samples []record.Sample)
+
+// EachHistory calls visit for each rank that has samples.
+func (s *Step) EachHistory(ctx context.Context, from Histories, visit Visitor) error {
+	indexes := make(map[string]int, len(s.Ranks))
+	for i, rank := range s.Ranks {
+		indexes[rank.ID] = i
+	}
+	return s.historiesOf(ctx, from, indexes, visit)
+}
+
+// maxNamedRanks is the most ranks that a query names; for more it reads them all.
+const maxNamedRanks = 500
+
+// historiesOf is EachHistory for the ranks whose indexes are given by id.
+func (s *Step) historiesOf(ctx context.Context, from Histories, indexes map[string]int, visit Visitor) error {
+	// The step may belong to an older run of its job id; the ids tell the runs apart.
+	query := record.Query{
+		Jobs:       []record.Selector{record.Selector(s.Job + "." + s.Step)},
+		Duplicates: true,
+		UIDs:       []uint32{s.UID},
+		Since:      s.Start,
+	}
+	if len(indexes) <= maxNamedRanks {
+		for _, i := range indexes {
+			query.Ranks = append(query.Ranks, s.Ranks[i].Number)
+		}
+	}
+	for history, err := range from.History(ctx, query) {
+		if err != nil {
+			return err
+		}
+		if i, ours := indexes[history.ID]; ours && len(history.Samples) > 0 {
+			visit(i, withoutExit(history.Samples, s.Ranks[i].End))
+		}
+	}
+	return nil
+}
+
+// withoutExit makes the memory unknown in the samples that caught a task as it exited or after.
+// A task frees its memory as it exits, and that must not look like a change in its behaviour.
+func withoutExit(samples []record.Sample, end record.Time) []record.Sample {
+	const exitMS = 1000
+	var before int64
+	for i := max(len(samples)-3, 0); end.Known() && i < len(samples); i++ {
+		held := samples[i].RSSBytes.Or(0)
+		if millis(samples[i].At) > millis(end)-exitMS && (held == 0 || held < before/4*3) {
+			samples[i].RSSBytes = record.Int{}
+		}
+		before = max(before, held)
+	}
+	return samples
+}

@@ -1,0 +1,61 @@
+package outlier
+
+import (
+	"slices"
+
+	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/record"
+)
+
+// The keys of the metrics that some code treats specially. Other metrics need no constant.
+const (
+	MaxRSS  = "max_rss"
+	CPU     = "cpu"
+	Elapsed = "elapsed"
+	OOM     = "oom"
+)
+
+// metrics declares every metric once, in the order in which findings are listed. Each row has its
+// words in internal/output/report/metrics.go. docs/internals/extending.md says how to add one.
+var metrics = []Metric{
+	{Key: MaxRSS, floor: 16 * units.MiB, source: peakMemory(), bound: boundPeakMemory},
+	{Key: CPU, floor: 250_000, source: sumOf(figure("cpu_user_us"), figure("cpu_system_us"))},
+	{Key: "read", floor: 16 * units.MiB, source: sumOf(figure("read_bytes")), bound: boundPartialIO},
+	{Key: "write", floor: 16 * units.MiB, source: sumOf(figure("write_bytes")), bound: boundPartialIO},
+	{Key: Elapsed, floor: 1_000_000, source: elapsedTime()},
+	{Key: OOM, source: sumOf(figure("oom_kills"))},
+}
+
+// Metrics returns every metric that a finding can have.
+func Metrics() []Metric { return slices.Clone(metrics) }
+
+// compared returns the metrics on which ranks are compared. One OOM kill is a finding without that.
+func compared() []Metric {
+	return slices.DeleteFunc(Metrics(), func(m Metric) bool { return m.Key == OOM })
+}
+
+// metricWithKey returns the row that has one of the keys above.
+func metricWithKey(key string) Metric {
+	return metrics[slices.IndexFunc(metrics, func(m Metric) bool { return m.Key == key })]
+}
+
+// peakMemory is MaxRSS. In a sample, the memory in use can be ahead of the peak that was read with it.
+func peakMemory() source {
+	memory := sumOf(figure("max_rss_bytes"))
+	memory.inSample = func(sample *record.Sample) record.Int { return sample.MaxRSSBytes.Max(sample.RSSBytes) }
+	return memory
+}
+
+// elapsedTime is the time from a rank's start to its end.
+func elapsedTime() source {
+	return source{
+		unit: record.UnitMicroseconds,
+		inRecord: func(rank *Rank) record.Int {
+			if ms, known := rank.ElapsedMS().Get(); known {
+				return record.Known(ms * 1000)
+			}
+			return record.Int{}
+		},
+		inSample: func(*record.Sample) record.Int { return record.Int{} },
+	}
+}

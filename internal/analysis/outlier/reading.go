@@ -1,0 +1,81 @@
+package outlier
+
+import (
+	"math"
+	"slices"
+
+	"github.com/acctd/acctd/record"
+)
+
+// reading is a rank's value of one metric, and the bounds within which the truth lies.
+type reading struct {
+	value, low, high float64
+	known            bool
+}
+
+func exactly(value float64) reading { return reading{value, value, value, true} }
+
+func atLeast(value float64) reading { return reading{value, value, math.Inf(1), true} }
+
+// column is the readings of one metric, by index into [Step.Ranks].
+type column struct {
+	metric   Metric
+	readings []reading
+}
+
+// column returns the readings of a metric that is always compared.
+func (s *Step) column(key string) *column {
+	return &s.columns[slices.IndexFunc(s.columns, func(c column) bool { return c.metric.Key == key })]
+}
+
+// readRecords fills the step's columns from the records of its ranks.
+func (s *Step) readRecords(metrics []Metric) {
+	s.columns = make([]column, len(metrics))
+	for at := range metrics {
+		metric := &metrics[at]
+		readings := make([]reading, len(s.Ranks))
+		for i, rank := range s.Ranks {
+			readings[i] = metric.recorded(rank)
+		}
+		s.columns[at] = column{*metric, readings}
+	}
+}
+
+// recorded returns the reading in a rank's record.
+func (m *Metric) recorded(rank *Rank) reading {
+	value, known := m.Of(rank).Get()
+	if !known {
+		return reading{}
+	}
+	r := exactly(float64(value))
+	if m.bound != nil {
+		r = m.bound(rank, r)
+	}
+	if m.polled() && (rank.Flags.Has(record.CgroupLost) || rank.Flags.Has(record.PollMissed)) {
+		r.high = math.Inf(1) // the rank went on after its last poll
+	}
+	return r
+}
+
+// boundPeakMemory gives an estimate the bounds in its record, or none if those are unknown. An
+// imported peak without a source is compared as it stands, or else none could ever be an outlier.
+func boundPeakMemory(rank *Rank, r reading) reading {
+	if rank.IsEstimate() && rank.MaxRSSSource != "" {
+		r.low, r.high = 0, math.Inf(1)
+	}
+	if low, known := rank.MaxRSSLowBytes.Get(); known {
+		r.low = min(float64(low), r.value)
+	}
+	if high, known := rank.MaxRSSHighBytes.Get(); known {
+		r.high = max(float64(high), r.value)
+	}
+	return r
+}
+
+// boundPartialIO removes the upper bound if the I/O of some process could not be read.
+func boundPartialIO(rank *Rank, r reading) reading {
+	if rank.Flags.Has(record.IOPartial) {
+		r.high = math.Inf(1)
+	}
+	return r
+}

@@ -1,0 +1,146 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/acctd/acctd/internal/analysis/diagnosis"
+	"github.com/acctd/acctd/internal/analysis/jobview"
+	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/output/listing"
+)
+
+func (j *Job) cpuHeadline() headline {
+	use := j.diagnosis.CPU
+	h := headline{Label: "CPU", Value: listing.Figure(use.UsedUS, units.Span, unknownText), Percent: use.Percent}
+	if !use.Percent.Known() {
+		return h
+	}
+	h.Value = fmt.Sprintf("%s%% of %s", use.Percent, countText(use.CPUs, "CPU"))
+	h.note("CPU time: %s.", units.Span(use.UsedUS.Or(0)))
+	h.note("Busy on average: %.1f CPUs.", use.Busy)
+	if use.Assumed {
+		h.note("One CPU per rank is assumed.")
+	}
+	if !j.view.Last.State.Final() {
+		h.note("Totals may be 30 s behind.")
+	}
+	return h
+}
+
+func (j *Job) memoryHeadline() headline {
+	use := j.diagnosis.Memory
+	h := headline{Label: "Memory", Value: unknownText, Percent: use.Percent}
+	node := use.Fullest
+	if node == nil {
+		return h
+	}
+	h.Value = listing.Peak(node.Peak)
+	if use.Percent.Known() {
+		h.Value = fmt.Sprintf("%s%% of %s", use.Percent, units.Size(node.MemLimitBytes.Or(0)))
+	}
+	h.note("Simultaneous peak: %s on %s.", listing.Peak(node.Peak), node.Node)
+	if use.Largest != nil {
+		h.note("Largest task: %s, %s.", listing.Peak(use.Largest.Peak), j.rankText(*use.Largest))
+	}
+	return h
+}
+
+// rankText names a rank, and its step too if the job has several.
+func (j *Job) rankText(rank jobview.Rank) string {
+	if len(j.view.Last.Steps) == 1 {
+		return fmt.Sprintf("rank %d", rank.Number)
+	}
+	return fmt.Sprintf("rank %d of step %s", rank.Number, rank.Step.Key.Step)
+}
+
+// diagnosisLines returns the lines that follow a step's findings, in the text and on the page. Each
+// of the functions that it calls returns "" if it has nothing to say.
+func (s *step) diagnosisLines() []string {
+	lines := []string{
+		oomKillText(s.diagnosis.OOMKill),
+		growthBeforeKillText(s.diagnosis.OOMKill),
+		growthText(s.diagnosis.Growth, !s.Outcome.State.Final()),
+	}
+	return slices.DeleteFunc(lines, func(line string) bool { return line == "" })
+}
+
+func oomKillText(kill *diagnosis.OOMKill) string {
+	if kill == nil {
+		return ""
+	}
+	if kill.Victim == nil {
+		return "The OOM killer hit a process outside the ranks, such as the launcher or an epilog."
+	}
+	text := "Memory ran out on " + kill.Victim.Node
+	if ms, known := kill.AtMS.Get(); known {
+		text += " at " + offsetText(ms)
+	}
+	if kill.LimitBytes > 0 {
+		text += ", under a limit of " + units.Size(kill.LimitBytes)
+	}
+	text += fmt.Sprintf(". The kernel killed a process of rank %d", kill.Victim.Number)
+	if kill.Victim.MaxRSSBytes.Known() {
+		text += ", whose peak was " + listing.Peak(kill.Victim.Peak)
+	}
+	return text + "."
+}
+
+func growthBeforeKillText(kill *diagnosis.OOMKill) string {
+	const maxNamed = 2
+	if kill == nil || !kill.Polled {
+		return ""
+	}
+	if len(kill.Growing) == 0 {
+		return "No poll before the kill shows a rank growing."
+	}
+	var parts []string
+	for _, change := range kill.Growing[:min(len(kill.Growing), maxNamed)] {
+		from, to := units.Size(change.FromBytes), units.Size(change.ToBytes)
+		parts = append(parts, fmt.Sprintf("rank %d from %s to %s", change.Rank.Number, from, to))
+	}
+	if more := len(kill.Growing) - len(parts); more > 0 {
+		parts = append(parts, "and "+countText(more, "other"))
+	}
+	text := "Growing before the kill: " + strings.Join(parts, ", ") + "."
+	if kill.VictimSteady {
+		text += fmt.Sprintf(" Rank %d itself was not growing.", kill.Victim.Number)
+	}
+	return text
+}
+
+// growthText says where steady growth leads, unless the limit is more than a year away.
+func growthText(growth *diagnosis.Growth, running bool) string {
+	const yearMS = 365 * 24 * 3600 * 1000
+	if growth == nil || growth.OnNodeWithKill {
+		return ""
+	}
+	verb, forecast := "grew", "would have reached its limit of %s about %s after the end"
+	if running {
+		verb, forecast = "is growing", "will reach its limit of %s in about %s"
+	}
+	who := "rank "
+	if len(growth.Ranks) > 1 {
+		who = "ranks "
+	}
+	who += rankList(growth.Ranks)
+	text := fmt.Sprintf("The memory of %s on %s %s steadily, by %s.", who, growth.Node, verb, rateText(growth.BytesPerMS))
+	if growth.UntilLimitMS > yearMS {
+		return text
+	}
+	left := units.Clock(int64(growth.UntilLimitMS/1000 + 0.5))
+	text += fmt.Sprintf(" At that rate the node "+forecast, units.Size(growth.LimitBytes), left)
+	if growth.PastTimeLimit {
+		text += ", which is past the time limit"
+	}
+	return text + "."
+}
+
+// balanceText warns that equal CPU time does not prove equal work.
+func (s *step) balanceText() string {
+	if !s.diagnosis.EqualCPUTime {
+		return ""
+	}
+	return "The ranks used about equal CPU time. That says nothing of their work: an MPI rank that waits also spins."
+}
