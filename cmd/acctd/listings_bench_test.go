@@ -29,7 +29,8 @@ func BenchmarkListings(b *testing.B) {
 			// Not a benchmark of its own: the others need it, and it can run only once.
 			start := time.Now()
 			usage := runCounted(b, s.args("import "+file), 1)
-			fmt.Printf("import of %d tasks: %.1f s, %.1f s of CPU, %d MiB\n", tasks, time.Since(start).Seconds(), cpuTime(usage).Seconds(), usage.Maxrss>>10)
+			fmt.Printf("import of %d tasks: %.1f s, %.1f s of CPU, %d MiB\n", tasks, time.Since(start).Seconds(),
+				cpuTime(usage).Seconds(), usage.Maxrss>>10)
 			measure("one-job/tasks", "tasks -j 57", ranksPerJob+2)
 			measure("one-job/jobs", "jobs --json -j 57", 4)
 			measure("one-job/acct", "acct -nP -l -j 57", 2)
@@ -48,10 +49,12 @@ func writeManyTasks(b *testing.B, tasks int) string {
 	}
 	defer file.Close()
 	out := bufio.NewWriter(file)
-	fmt.Fprintln(out, "job,step,rank,node,name,start,end,exit_code,cpu_user_us,cpu_system_us,max_rss_bytes,max_rss_source,read_bytes,write_bytes")
+	fmt.Fprintln(out, "job,step,rank,node,name,start,end,exit_code,cpu_user_us,cpu_system_us,max_rss_bytes,"+
+		"max_rss_source,read_bytes,write_bytes")
 	for i := range tasks {
 		rank := i % ranksPerJob
-		fmt.Fprintf(out, "%d,0,%d,n%d,solve,2026-12-25T05:20:37.120Z,2026-12-25T05:30:41.007Z,0,%d,49000,%d,estimate,%d,5242880\n",
+		fmt.Fprintf(out, "%d,0,%d,n%d,solve,2026-12-25T05:20:37.120Z,2026-12-25T05:30:41.007Z,0,%d,49000,%d,"+
+			"estimate,%d,5242880\n",
 			i/ranksPerJob, rank, rank%4, 600_000_000+i, 1<<30+i<<12, i)
 	}
 	if err := out.Flush(); err != nil {

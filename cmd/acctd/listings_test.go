@@ -69,8 +69,10 @@ func (s stateDir) load(text string, added, present int) {
 
 // rankLine is a task of 1 MiB and 1 s of CPU time, which starts a second earlier for each rank.
 func rankLine(job string, rank int) string {
-	return fmt.Sprintf(`{"job":%q,"step":"0","rank":%d,"node":"n1","start":"2026-12-25T05:00:0%dZ","end":"2026-12-25T05:00:10Z",`+
-		`"name":"a|b\n=c","exit_code":0,"cpu_user_us":1000000,"cpu_system_us":0,"max_rss_bytes":1048576,"max_rss_source":"exact"}`+"\n", job, rank, 9-rank)
+	return fmt.Sprintf(`{"job":%q,"step":"0","rank":%d,"node":"n1",`+
+		`"start":"2026-12-25T05:00:0%dZ","end":"2026-12-25T05:00:10Z",`+
+		`"name":"a|b\n=c","exit_code":0,"cpu_user_us":1000000,"cpu_system_us":0,`+
+		`"max_rss_bytes":1048576,"max_rss_source":"exact"}`+"\n", job, rank, 9-rank)
 }
 
 func TestPipesAndNewlinesRoundTrip(t *testing.T) {
@@ -127,7 +129,10 @@ func TestSumThatOverflowsIsUnknown(t *testing.T) {
 func TestImportIsAllOrNothing(t *testing.T) {
 	s := newStateDir(t)
 	good, bad := s.file(rankLine("1", 0)), s.file(rankLine("1", 1)+rankLine("a/b", 0))
-	for last, want := range map[string]string{bad: bad + ": line 2: job", "-": "standard input: line 1", "/no/such": "/no/such: no such file", s.dir: "is a directory"} {
+	for last, want := range map[string]string{
+		bad: bad + ": line 2: job", "-": "standard input: line 1", "/no/such": "/no/such: no such file",
+		s.dir: "is a directory",
+	} {
 		stdout, stderr, status := s.try("{", "import "+good+" "+last)
 		if status != 1 || stdout != "" || !strings.Contains(stderr, want) || strings.Count(stderr, "\n") != 1 {
 			t.Errorf("%s: status %d, %q, %q", last, status, stdout, stderr)
@@ -147,8 +152,13 @@ func TestImportFinishesARunningTask(t *testing.T) {
 
 func TestImportDoesNotRepeatAnotherNodesStep(t *testing.T) {
 	s, now := newStateDir(t), time.Now()
-	key := record.StepKey{JobKey: record.JobKey{Cluster: "local", Job: "1", Run: "r", Attempt: 1, Origin: record.OriginRun}, Step: "0", Node: "far"}
-	task := record.Task{StepKey: key, Rank: record.Known(0), Outcome: record.Outcome{State: record.Completed, Start: record.At(now)}}
+	key := record.StepKey{
+		JobKey: record.JobKey{Cluster: "local", Job: "1", Run: "r", Attempt: 1, Origin: record.OriginRun},
+		Step:   "0", Node: "far",
+	}
+	task := record.Task{
+		StepKey: key, Rank: record.Known(0), Outcome: record.Outcome{State: record.Completed, Start: record.At(now)},
+	}
 	task.ID = task.TaskID(task.Rank, task.Start)
 	step := record.SumTasks([]record.Task{task})
 	step.ID = step.StepID(record.At(now.Add(-time.Second))) // a measured step starts before its tasks
@@ -157,7 +167,8 @@ func TestImportDoesNotRepeatAnotherNodesStep(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer far.Close()
-	if _, err := far.Commit(t.Context(), store.Batch{Tasks: []record.Task{task}, Steps: []record.Step{step}}); err != nil {
+	_, err = far.Commit(t.Context(), store.Batch{Tasks: []record.Task{task}, Steps: []record.Step{step}})
+	if err != nil {
 		t.Fatal(err)
 	}
 	want := s.run("steps --json")
@@ -167,12 +178,16 @@ func TestImportDoesNotRepeatAnotherNodesStep(t *testing.T) {
 
 func TestListingUsageErrors(t *testing.T) {
 	s := newStateDir(t)
-	for line, want := range map[string]string{"tasks --json --csv": "not both", "jobs 42": "-j", "steps -j a/b": "job id", "import": "name a file", "acct -o Nope": "Invalid field"} {
+	for line, want := range map[string]string{
+		"tasks --json --csv": "not both", "jobs 42": "-j", "steps -j a/b": "job id", "import": "name a file",
+		"acct -o Nope": "Invalid field",
+	} {
 		if stdout, stderr, status := s.try("", line); status != 1 || stdout != "" || !strings.Contains(stderr, want) {
 			t.Errorf("%s: status %d, %q, %q", line, status, stdout, stderr)
 		}
 	}
-	if stdout, stderr, status := s.try("", "tasks -j 1"); status != 0 || stdout != "" || stderr != "acctd: no tasks found\n" {
+	stdout, stderr, status := s.try("", "tasks -j 1")
+	if status != 0 || stdout != "" || stderr != "acctd: no tasks found\n" {
 		t.Errorf("no match: status %d, %q, %q", status, stdout, stderr)
 	}
 }
@@ -184,7 +199,9 @@ func TestLinkNamedSacct(t *testing.T) {
 		t.Fatal(err)
 	}
 	cmd := exec.Command(link, "-nPX", "--jobs=1")
-	cmd.Env = []string{"ACCTD_STATE_DIR=" + s.dir, "ACCTD_CONFIG=" + s.config, "SACCT_FORMAT=JobID,End", "SLURM_TIME_FORMAT=%s"}
+	cmd.Env = []string{
+		"ACCTD_STATE_DIR=" + s.dir, "ACCTD_CONFIG=" + s.config, "SACCT_FORMAT=JobID,End", "SLURM_TIME_FORMAT=%s",
+	}
 	if got, err := cmd.CombinedOutput(); err != nil || string(got) != "1|1798174810\n" {
 		t.Errorf("got %q, %v", got, err)
 	}

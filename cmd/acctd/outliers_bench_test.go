@@ -5,13 +5,14 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/acctd/acctd/internal/analysis/analysistest"
 	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )
 
 // BenchmarkOutliers runs the real program on one step of 100,000 ranks with 20 samples each. One rank
-// leaks and one node is slow, so the history is read too. Listing the tasks is the yardstick.
+// leaks and one node is slow, so the history is read too. Listing the tasks is timed for comparison.
 func BenchmarkOutliers(b *testing.B) {
 	const nodes, perNode = 1000, 100
 	testenv.Acctd(b) // is built outside the timing
@@ -47,7 +48,9 @@ func nodeOfLargeStep(random *rand.Rand, node, ranks int, state record.State) sto
 	key.JobKey = record.JobKey{Cluster: "local", Job: "42", Run: "r", Attempt: 1, Origin: record.OriginRun}
 	batch := store.Batch{Polls: make([]record.Poll, polls)}
 	for rank := node * ranks; rank < (node+1)*ranks; rank++ {
-		task := record.Task{StepKey: key, Rank: record.Known(int64(rank)), Outcome: record.Outcome{State: state, Start: at(0)}}
+		task := record.Task{
+			StepKey: key, Rank: record.Known(int64(rank)), Outcome: record.Outcome{State: state, Start: at(0)},
+		}
 		task.ID, task.Name = task.TaskID(task.Rank, task.Start), "solve"
 		if state.Final() {
 			task.End, task.ExitCode = at(polls), record.Known(0)
@@ -61,11 +64,14 @@ func nodeOfLargeStep(random *rand.Rand, node, ranks int, state record.State) sto
 				size += 2e8
 			}
 			held, used := record.Known(int64(size)), record.Known(int64(speed*float64(poll)*intervalMS*1000))
-			task.Peak = record.Peak{MaxRSSBytes: held, MaxRSSLowBytes: held, MaxRSSHighBytes: held, MaxRSSSource: record.Exact}
-			task.CPUUserUS, task.CPUSystemUS, task.ReadBytes, task.WriteBytes = used, record.Known(0), record.Known(1<<30), record.Known(1<<28)
+			task.Peak = analysistest.ExactPeak(int64(size))
+			task.CPUUserUS, task.CPUSystemUS = used, record.Known(0)
+			task.ReadBytes, task.WriteBytes = record.Known(1<<30), record.Known(1<<28)
 			p := &batch.Polls[poll-1]
-			p.StepKey, p.Tasks = key, append(p.Tasks, record.TaskSample{ID: task.ID, Rank: task.Rank, Sample: record.Sample{
-				At: at(poll), RSSBytes: held, MaxRSSBytes: held, CPUUserUS: used, CPUSystemUS: task.CPUSystemUS, ReadBytes: task.ReadBytes, WriteBytes: task.WriteBytes,
+			p.StepKey = key
+			p.Tasks = append(p.Tasks, record.TaskSample{ID: task.ID, Rank: task.Rank, Sample: record.Sample{
+				At: at(poll), RSSBytes: held, MaxRSSBytes: held, CPUUserUS: used, CPUSystemUS: task.CPUSystemUS,
+				ReadBytes: task.ReadBytes, WriteBytes: task.WriteBytes,
 			}})
 		}
 		batch.Tasks = append(batch.Tasks, task)

@@ -21,7 +21,8 @@ import (
 
 // runWorkload runs the real `acctd run` in a new directory, and returns that and the summary.
 func (s stateDir) runWorkload(flags string, workload ...string) (dir, summary string, err error) {
-	cmd := exec.Command(testenv.Acctd(s), slices.Concat(s.args("run "+flags), []string{"--", testenv.Workload(s)}, workload)...)
+	args := slices.Concat(s.args("run "+flags), []string{"--", testenv.Workload(s)}, workload)
+	cmd := exec.Command(testenv.Acctd(s), args...)
 	cmd.Dir, cmd.Env = s.TempDir(), append(os.Environ(), "ACCTD_SOCKET="+filepath.Join(s.dir, "none.sock"))
 	output, err := cmd.CombinedOutput()
 	return cmd.Dir, string(output), err
@@ -33,7 +34,8 @@ func TestALeakingRankIsNamedWithItsTime(t *testing.T) {
 	// The empty file bears the time at which the leak began.
 	workload := strings.Fields("anon=20 hold=4000 rank=11 file=0" + strings.Repeat(" rank=11 anon=2 hold=100", 40))
 	dir, summary, err := s.runWorkload(fmt.Sprintf("--job leak -n 16 --interval %s", interval), workload...)
-	if err != nil || !regexp.MustCompile(`! rank 11 on \S+ held \S+ times the median memory .*, from 00:00:`).MatchString(summary) {
+	finding := regexp.MustCompile(`! rank 11 on \S+ held \S+ times the median memory .*, from 00:00:`)
+	if err != nil || !finding.MatchString(summary) {
 		t.Fatalf("%v\n%s", err, summary)
 	}
 	files, _ := filepath.Glob(filepath.Join(dir, "*.dat"))
@@ -77,7 +79,8 @@ func TestEachWorkloadCompletesWithTheAdvisedMemory(t *testing.T) {
 	for _, c := range testenv.PeakCases(t) {
 		t.Run(c.Name, func(t *testing.T) {
 			t.Parallel()
-			s, first, again := newStateDir(t), "first-"+c.Name, "again-"+c.Name
+			s := newStateDir(t)
+			first, again := "first-"+c.Name, "again-"+c.Name
 			if _, summary, err := s.runWorkload("--job "+first, c.Args...); err != nil {
 				t.Fatalf("%v\n%s", err, summary)
 			}
@@ -92,7 +95,8 @@ func TestEachWorkloadCompletesWithTheAdvisedMemory(t *testing.T) {
 				t.Errorf("too much (%v):\n%s", err, text)
 			}
 			_, summary, err := s.runWorkload("--job "+again+" --mem "+match[1], c.Args...)
-			if err != nil || !strings.Contains(summary, "step 0: COMPLETED") || !strings.Contains(s.run("report -j "+again), "% of "+units.Size(advised)) {
+			if err != nil || !strings.Contains(summary, "step 0: COMPLETED") ||
+				!strings.Contains(s.run("report -j "+again), "% of "+units.Size(advised)) {
 				t.Errorf("with --mem %s: %v\n%s", match[1], err, summary)
 			}
 		})
@@ -103,11 +107,15 @@ func TestReportTellsOfARealOOMKill(t *testing.T) {
 	testenv.NewCgroup(t)
 	s := newStateDir(t)
 	grow := strings.Repeat(" rank=2 anon=4 hold=50", 50)
-	if _, summary, err := s.runWorkload("--job grower -n 4 --mem 160M --interval 100ms", strings.Fields("anon=10 hold=500"+grow)...); err == nil {
+	workload := strings.Fields("anon=10 hold=500" + grow)
+	if _, summary, err := s.runWorkload("--job grower -n 4 --mem 160M --interval 100ms", workload...); err == nil {
 		t.Fatalf("nothing was killed:\n%s", summary)
 	}
 	text := s.run("report -j grower")
-	for _, want := range []string{`rank 2 on \S+ was OOM-killed at 00:00:`, "under a limit of 160 MiB", "Growing before the kill: rank 2 from", "true need is higher", "--mem 240M"} {
+	for _, want := range []string{
+		`rank 2 on \S+ was OOM-killed at 00:00:`, "under a limit of 160 MiB", "Growing before the kill: rank 2 from",
+		"true need is higher", "--mem 240M",
+	} {
 		if !regexp.MustCompile(want).MatchString(text) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}

@@ -56,7 +56,8 @@ table is printed once, and CPU% is the average since each task began.`,
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&selection.jobs, "job", "j", nil,
 		"show only `JOB[.STEP]`; a list with commas selects several")
-	flags.StringVar((*string)(&table.Order), "sort", string(top.ByRank), "`order` of each step's ranks: rank, rss or cpu")
+	flags.StringVar((*string)(&table.Order), "sort", string(top.ByRank),
+		"`order` of each step's ranks: rank, rss or cpu")
 	flags.String("interval", "1s", "`time` between redraws")
 	return cmd
 }

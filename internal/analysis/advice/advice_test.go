@@ -48,7 +48,8 @@ func TestMemoryHasItsBasisAndCaveat(t *testing.T) {
 		node.MemLimitBytes = record.Known(units.GiB)
 		c.change(&node)
 		job := &jobview.Job{Last: jobview.Attempt{Outcome: node.Outcome, Nodes: []record.Job{node}}}
-		if got := For(job, c.steps).Memory; got.Bytes != c.mib*units.MiB || got.Basis != c.basis || got.Caveat != c.caveat {
+		got := For(job, c.steps).Memory
+		if got.Bytes != c.mib*units.MiB || got.Basis != c.basis || got.Caveat != c.caveat {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -91,11 +91,17 @@ func TestFindings(t *testing.T) {
 		{"one of four", 4, 4, func(ts []record.Task) { setPeak(ts, 600*mib, 3) }, []string{
 			"max_rss rank: rank 3 on n1 held 1.5 times the median memory (600 MiB against 400 MiB)"}},
 		{"too few", 3, 4, func(ts []record.Task) { setPeak(ts, 4000*mib, 2) }, nil},
-		{"the only writer is rank 0", 16, 8, func(ts []record.Task) { ts[0].WriteBytes = record.Known(500 * mib) }, []string{
+		{"the only writer is rank 0", 16, 8, func(ts []record.Task) {
+			ts[0].WriteBytes = record.Known(500 * mib)
+		}, []string{
 			"write root: rank 0 on n1 wrote 500 MiB against a median of 0 B; extra load on rank 0 is common"}},
-		{"rank 0 does not hide another", 16, 8, func(ts []record.Task) { setPeak(ts, 8000*mib, 0); setPeak(ts, 600*mib, 9) }, []string{
+		{"rank 0 does not hide another", 16, 8, func(ts []record.Task) {
+			setPeak(ts, 8000*mib, 0)
+			setPeak(ts, 600*mib, 9)
+		}, []string{
 			"max_rss rank: rank 9 on n2 held 1.5 times the median memory (600 MiB against 400 MiB)",
-			"max_rss root: rank 0 on n1 held 20 times the median memory (7.8 GiB against 400 MiB); extra load on rank 0 is common"}},
+			"max_rss root: rank 0 on n1 held 20 times the median memory " +
+				"(7.8 GiB against 400 MiB); extra load on rank 0 is common"}},
 		{"one of two nodes", 16, 8, func(ts []record.Task) { setCPU(ts[:8], 900e6) }, []string{
 			"cpu node: node n1 (ranks 0-7) used 1.5 times the median CPU time (00:15:00 each against 00:10:00)"}},
 		{"a node that no single rank gives away", 64, 8, func(ts []record.Task) { setCPU(ts[16:24], 720e6) }, []string{
@@ -107,20 +113,27 @@ func TestFindings(t *testing.T) {
 			setPeak(ts, 4000*mib, 28)
 		}, []string{
 			"max_rss rank: rank 28 on n4 held 10 times the median memory (3.9 GiB against 400 MiB)",
-			"max_rss group: 7 ranks (0, 4, 8, 12, ...) on 4 nodes held 3.0 times the median memory (1.2 GiB each against 400 MiB); they may have another role"}},
+			"max_rss group: 7 ranks (0, 4, 8, 12, ...) on 4 nodes held 3.0 times the median memory " +
+				"(1.2 GiB each against 400 MiB); they may have another role"}},
 		{"many nodes are a role", 64, 4, func(ts []record.Task) { setCPU(ts[44:], 100e6) }, []string{
-			"cpu group: 20 ranks (44-63) on 5 nodes used 0.17 times the median CPU time (00:01:40 each against 00:10:00); they may have another role"}},
+			"cpu group: 20 ranks (44-63) on 5 nodes used 0.17 times the median CPU time " +
+				"(00:01:40 each against 00:10:00); they may have another role"}},
 		{"many nodes that are a little slow", 64, 4, func(ts []record.Task) { setCPU(ts[44:], 720e6) }, []string{
-			"cpu group: 20 ranks (44-63) on 5 nodes used 1.20 times the median CPU time (00:12:00 each against 00:10:00); they may have another role"}},
+			"cpu group: 20 ranks (44-63) on 5 nodes used 1.20 times the median CPU time " +
+				"(00:12:00 each against 00:10:00); they may have another role"}},
 		{"trivial amounts", 16, 8, func(ts []record.Task) {
 			setCPU(ts, 10_000)
 			setCPU(ts[3:4], 200_000)
 			ts[4].WriteBytes = record.Known(10 * mib)
 		}, nil},
 		{"a trivial ratio", 16, 8, func(ts []record.Task) { setPeak(ts, 460*mib, 3) }, nil},
-		{"unknown is not 0", 16, 8, func(ts []record.Task) { ts[3].Usage, ts[3].End = record.Usage{}, record.Time{} }, nil},
+		{"unknown is not 0", 16, 8, func(ts []record.Task) {
+			ts[3].Usage, ts[3].End = record.Usage{}, record.Time{}
+		}, nil},
 		{"a launcher", 16, 8, func(ts []record.Task) { ts[0].Rank = record.Int{}; setPeak(ts, 9000*mib, 0) }, nil},
-		{"bounds that allow normal", 16, 8, func(ts []record.Task) { ts[3].Peak, ts[4].Peak = estimate(1200, 400, 1300), estimate(50, 50, 450) }, nil},
+		{"bounds that allow normal", 16, 8, func(ts []record.Task) {
+			ts[3].Peak, ts[4].Peak = estimate(1200, 400, 1300), estimate(50, 50, 450)
+		}, nil},
 		{"bounds that do not", 16, 8, func(ts []record.Task) { ts[3].Peak = estimate(1200, 900, 1300) }, []string{
 			"max_rss rank: rank 3 on n1 held 3.0 times the median memory (1.2 GiB against 400 MiB)"}},
 		{"the others may have had the same spike", 16, 8, func(ts []record.Task) {
@@ -145,7 +158,9 @@ func TestFindings(t *testing.T) {
 			ts[2].OOMKills, ts[2].FirstOOMAt = record.Known(1), ts[2].End
 			setCPU(ts[2:3], 250e6)
 		}, []string{"oom rank: rank 2 on n1 was OOM-killed at 00:04:10"}},
-		{"a killed worker of a single rank", 1, 1, func(ts []record.Task) { ts[0].OOMKills, ts[0].FirstOOMAt = record.Known(2), analysistest.Second(3) }, []string{
+		{"a killed worker of a single rank", 1, 1, func(ts []record.Task) {
+			ts[0].OOMKills, ts[0].FirstOOMAt = record.Known(2), analysistest.Second(3)
+		}, []string{
 			"oom rank: rank 0 on n1 lost 2 processes to the OOM killer, the first at 00:00:03.0"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -161,7 +176,8 @@ func TestJSONHasTheFixedKeys(t *testing.T) {
 	setPeak(tasks, 1240*mib, 11)
 	line, err := json.Marshal(find(t, tasks, nil)[0])
 	for _, want := range []string{
-		`"job":"42"`, `"step":"0","metric":"max_rss","kind":"rank","ranks":[11],"nodes":["n2"],"ratio":3.1,"since":null`,
+		`"job":"42"`,
+		`"step":"0","metric":"max_rss","kind":"rank","ranks":[11],"nodes":["n2"],"ratio":3.1,"since":null`,
 	} {
 		if err != nil || !strings.Contains(string(line), want) {
 			t.Errorf("%s lacks %s (%v)", line, want, err)
@@ -179,7 +195,9 @@ func TestSince(t *testing.T) {
 		{"a slow leak", func(s float64) float64 { return 2 * max(s-300, 0) }, 300},
 		{"an early leak", func(s float64) float64 { return 2 * max(s-50, 0) }, 50},
 		{"a jump", func(s float64) float64 { return 600 * min(max(s-445, 0), 1) }, 445},
-		{"a leak after a brief start-up spike", func(s float64) float64 { return 2*max(s-300, 0) + 400*max(1-math.Abs(s-20), 0) }, 300},
+		{"a leak after a brief start-up spike", func(s float64) float64 {
+			return 2*max(s-300, 0) + 400*max(1-math.Abs(s-20), 0)
+		}, 300},
 		{"always", func(float64) float64 { return 600 }, 0},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -270,12 +288,14 @@ func TestAHugeRunningStepIsComparedByItsRowsAndConfirmedByHistory(t *testing.T) 
 func TestRunningRanksWithoutHistory(t *testing.T) {
 	tasks := running(8, 4)
 	setCPU(tasks[2:3], 100e6)
-	expect(t, find(t, tasks, nil), "cpu rank: rank 2 on n1 has used 0.17 times the median CPU time (00:01:40 against 00:10:00)")
+	expect(t, find(t, tasks, nil),
+		"cpu rank: rank 2 on n1 has used 0.17 times the median CPU time (00:01:40 against 00:10:00)")
 	for i := range tasks {
 		tasks[i].Start = analysistest.Second(560) // so young that the age of a row explains anything
 	}
 	expect(t, find(t, tasks, nil))
-	expect(t, find(t, tasks[:4], nil), "cpu rank: rank 2 on n1 has used 0.17 times the median CPU time (00:01:40 against 00:10:00)")
+	expect(t, find(t, tasks[:4], nil),
+		"cpu rank: rank 2 on n1 has used 0.17 times the median CPU time (00:01:40 against 00:10:00)")
 }
 
 func TestAStragglerIsFoundWhileItRuns(t *testing.T) {
@@ -294,7 +314,8 @@ func TestAnyFiguresGiveSoundFindings(t *testing.T) {
 		return rapid.SampledFrom([]record.Int{{}, record.Known(0), record.Known(400 * mib), drawn}).Draw(t, "figure")
 	})
 	rapid.Check(t, func(rt *rapid.T) {
-		tasks := analysistest.Healthy(rapid.IntRange(1, 40).Draw(rt, "ranks"), rapid.IntRange(1, 8).Draw(rt, "per node"))
+		ranks := rapid.IntRange(1, 40).Draw(rt, "ranks")
+		tasks := analysistest.Healthy(ranks, rapid.IntRange(1, 8).Draw(rt, "per node"))
 		for i := range tasks {
 			task := &tasks[i]
 			task.MaxRSSBytes, task.MaxRSSLowBytes = figure.Draw(rt, "peak"), figure.Draw(rt, "low")

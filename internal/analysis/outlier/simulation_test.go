@@ -110,7 +110,8 @@ func TestSimulatedOddRankIsFound(t *testing.T) {
 		for _, n := range ranks {
 			s := simulate(n, 8, noise, 0.03)
 			rate := s.found(trials(n), func() []int { return []int{s.random.IntN(n)} }, OneRank, Root)
-			t.Logf("%-11s %4d ranks: one at 1.5 times is found in %.2f%% of %d steps", noise.name, n, 100*rate, trials(n))
+			t.Logf("%-11s %4d ranks: one at 1.5 times is found in %.2f%% of %d steps", noise.name, n, 100*rate,
+				trials(n))
 			if n >= 8 && rate < 0.99 {
 				t.Errorf("%s noise, %d ranks: too many misses", noise.name, n)
 			}
@@ -133,7 +134,8 @@ func TestSimulatedNodeAndThreeRanksAreFound(t *testing.T) {
 		for _, perNode := range []int{4, 8, 16, 32} {
 			s := simulate(64, perNode, noise, 0.03)
 			node := func() []int { return slices.Clone(s.nodes[s.Ranks[s.random.IntN(64)].Node]) }
-			check(fmt.Sprintf("%s, a node with %d ranks of 64", noise.name, perNode), s.found(trials(64), node, OneNode))
+			check(fmt.Sprintf("%s, a node with %d ranks of 64", noise.name, perNode),
+				s.found(trials(64), node, OneNode))
 		}
 	}
 }

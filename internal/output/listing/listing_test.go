@@ -118,12 +118,7 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 		t.Fatal(err)
 	}
 	figures, err := os.ReadFile(filepath.Join(reference, "figures.md"))
-	if errors.Is(err, os.ErrNotExist) {
-		// That page is generated from the table, so it would have all of these keys.
-		for _, figure := range record.Figures() {
-			figures = append(figures, "`"+figure.Key+"`"...)
-		}
-	} else if err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
 	manual = append(manual, figures...)
@@ -176,7 +171,9 @@ func TestEveryFigureIsInJSONAndCSV(t *testing.T) {
 }
 
 func TestText(t *testing.T) {
-	for text, want := range map[string]string{"né 計算": "né 計算", "a\tb\n": `a\tb\n`, "\x1b[2J\u009b\u202e\xff": `\x1b[2J\u009b\u202e\xff`} {
+	for text, want := range map[string]string{
+		"né 計算": "né 計算", "a\tb\n": `a\tb\n`, "\x1b[2J\u009b\u202e\xff": `\x1b[2J\u009b\u202e\xff`,
+	} {
 		if got := Text(text); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
@@ -185,7 +182,9 @@ func TestText(t *testing.T) {
 
 // FuzzName checks that a name is text in a terminal and a spreadsheet, and comes back as it was.
 func FuzzName(f *testing.F) {
-	for _, name := range []string{"pipe|name", "two\nlines", `=HYPERLINK("x")`, " +1", "'-1", "a;@b\t=c", "it's", "\x1b]0;x\a\u009b\x7f", "\xff"} {
+	for _, name := range []string{
+		"pipe|name", "two\nlines", `=HYPERLINK("x")`, " +1", "'-1", "a;@b\t=c", "it's", "\x1b]0;x\a\u009b\x7f", "\xff",
+	} {
 		f.Add(name)
 	}
 	f.Fuzz(func(t *testing.T, name string) {

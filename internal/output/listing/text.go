@@ -33,7 +33,8 @@ func Text(s string) string {
 }
 
 func isControl(c rune) bool {
-	return unicode.IsControl(c) || (c > unicode.MaxLatin1 && unicode.In(c, unicode.Bidi_Control, unicode.Zl, unicode.Zp))
+	return unicode.IsControl(c) ||
+		(c > unicode.MaxLatin1 && unicode.In(c, unicode.Bidi_Control, unicode.Zl, unicode.Zp))
 }
 
 // Width returns the number of terminal columns that safe text takes.

@@ -25,7 +25,8 @@ type browser struct {
 func startBrowser(t *testing.T) *browser {
 	t.Helper()
 	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--disable-component-update",
 		"--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND", "--remote-debugging-pipe", "--hide-scrollbars",
 	}
 	if os.Geteuid() == 0 {
@@ -116,11 +117,15 @@ func (b *browser) open(t *testing.T, path string) {
 	t.Helper()
 	b.events = nil
 	b.call(t, "Page.navigate", fmt.Sprintf(`{"url":%q}`, "file://"+path))
-	testenv.Await(t, "the page", func() bool { return b.eval(t, "location.pathname + document.readyState") == path+"complete" })
+	testenv.Await(t, "the page", func() bool {
+		return b.eval(t, "location.pathname + document.readyState") == path+"complete"
+	})
 }
 
 func (b *browser) emulate(t *testing.T, scheme string, width int) {
 	t.Helper()
-	b.call(t, "Emulation.setEmulatedMedia", fmt.Sprintf(`{"features":[{"name":"prefers-color-scheme","value":%q}]}`, scheme))
-	b.call(t, "Emulation.setDeviceMetricsOverride", fmt.Sprintf(`{"width":%d,"height":800,"deviceScaleFactor":1,"mobile":false}`, width))
+	b.call(t, "Emulation.setEmulatedMedia",
+		fmt.Sprintf(`{"features":[{"name":"prefers-color-scheme","value":%q}]}`, scheme))
+	b.call(t, "Emulation.setDeviceMetricsOverride",
+		fmt.Sprintf(`{"width":%d,"height":800,"deviceScaleFactor":1,"mobile":false}`, width))
 }

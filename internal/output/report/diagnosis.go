@@ -125,7 +125,8 @@ func growthText(growth *diagnosis.Growth, running bool) string {
 		who = "ranks "
 	}
 	who += rankList(growth.Ranks)
-	text := fmt.Sprintf("The memory of %s on %s %s steadily, by %s.", who, growth.Node, verb, rateText(growth.BytesPerMS))
+	rate := rateText(growth.BytesPerMS)
+	text := fmt.Sprintf("The memory of %s on %s %s steadily, by %s.", who, growth.Node, verb, rate)
 	if growth.UntilLimitMS > yearMS {
 		return text
 	}

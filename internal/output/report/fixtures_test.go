@@ -61,7 +61,9 @@ func (c testStep) addTo(batch *store.Batch) {
 	nodes := map[string][]record.Task{}
 	for rank := range c.ranks {
 		task := record.Task{Rank: record.Known(int64(rank)), Request: c.request}
-		task.JobKey = record.JobKey{Cluster: "local", Job: "42", Run: "r", Attempt: c.attempt, UID: 1000, Origin: c.origin}
+		task.JobKey = record.JobKey{
+			Cluster: "local", Job: "42", Run: "r", Attempt: c.attempt, UID: 1000, Origin: c.origin,
+		}
 		task.Step, task.Node = c.step, fmt.Sprint("n", rank/c.perNode+1)
 		task.Outcome = record.Outcome{
 			State: record.Completed, ExitCode: record.Known(0),
@@ -138,6 +140,13 @@ func textOf(t *testing.T, steps ...testStep) string {
 		t.Fatal(err)
 	}
 	return text.String()
+}
+
+func withoutFigures() testStep {
+	return testStep{
+		task: func(task *record.Task) { task.Usage = record.Usage{} },
+		row:  func(row *record.Step) { row.Usage = record.Usage{} },
+	}
 }
 
 func limit(mebibytes int64) record.Request {

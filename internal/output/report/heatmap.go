@@ -89,7 +89,8 @@ func newHeatMap(s *step, g *grid, median []float32, negligible float32, odd []od
 	}
 	for _, who := range odd {
 		at := y(who.members[len(who.members)/2])
-		heat.Marks = append(heat.Marks, outlierLine{Label: tick{at, who.label}, Since: &position{plotLeft + plotWidth, at}})
+		mark := outlierLine{Label: tick{at, who.label}, Since: &position{plotLeft + plotWidth, at}}
+		heat.Marks = append(heat.Marks, mark)
 	}
 	spreadLabels(heat.Marks, plotTop+heatHeight)
 	return heat

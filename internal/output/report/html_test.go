@@ -61,7 +61,8 @@ const firstRow = `[...document.querySelector(".ranks tbody tr").cells].map(cell 
 // overlaps counts the pairs of labels in a chart that cover each other.
 const overlaps = `[...document.querySelectorAll("svg")].flatMap(svg => {
 	const boxes = [...svg.querySelectorAll("text")].map(text => text.getBoundingClientRect());
-	return boxes.flatMap((a, i) => boxes.slice(0, i).filter(b => a.left < b.right && b.left < a.right && a.top + 2 < b.bottom && b.top + 2 < a.bottom));
+	return boxes.flatMap((a, i) => boxes.slice(0, i).filter(b =>
+		a.left < b.right && b.left < a.right && a.top + 2 < b.bottom && b.top + 2 < a.bottom));
 }).length`
 
 func TestPageInChromium(t *testing.T) {
@@ -88,7 +89,8 @@ func TestPageInChromium(t *testing.T) {
 				expect(t, overlaps, "0")
 				if *shots != "" {
 					shot := b.call(t, "Page.captureScreenshot", `{"captureBeyondViewport":true}`).Data
-					if err := os.WriteFile(filepath.Join(*shots, fmt.Sprintf("%s-%s-%d.png", name, scheme, width)), shot, 0o644); err != nil {
+					file := filepath.Join(*shots, fmt.Sprintf("%s-%s-%d.png", name, scheme, width))
+					if err := os.WriteFile(file, shot, 0o644); err != nil {
 						t.Fatal(err)
 					}
 				}
@@ -96,7 +98,8 @@ func TestPageInChromium(t *testing.T) {
 		}
 		for _, event := range b.events {
 			request := strings.Contains(event, "Network.requestWillBeSent") && strings.Contains(event, `"url":"http`)
-			if request || strings.Contains(event, "Runtime.exceptionThrown") || strings.Contains(event, "Log.entryAdded") {
+			if request || strings.Contains(event, "Runtime.exceptionThrown") ||
+				strings.Contains(event, "Log.entryAdded") {
 				t.Errorf("the page caused %.400s", event)
 			}
 		}
@@ -125,18 +128,21 @@ func TestPageInChromium(t *testing.T) {
 		expect(t, firstRow, "9999|n100|")
 		click(t, "Peak memory")
 		expect(t, firstRow, "7777|")
-		b.eval(t, `(input => { input.value = "N42"; input.dispatchEvent(new Event("input")) })(document.querySelector("input"))`)
+		b.eval(t, `(input => { input.value = "N42"; input.dispatchEvent(new Event("input")) })`+
+			`(document.querySelector("input"))`)
 		expect(t, `document.querySelector(".count").textContent`, "1–20 of 100")
 
 		// One rank among 10,000 shows in the heat map, and only from when it leaked.
-		data, _ := base64.StdEncoding.DecodeString(b.eval(t, `document.querySelector("svg image").getAttribute("href").split(",")[1]`))
+		encoded := b.eval(t, `document.querySelector("svg image").getAttribute("href").split(",")[1]`)
+		data, _ := base64.StdEncoding.DecodeString(encoded)
 		heat, err := png.Decode(bytes.NewReader(data))
 		if err != nil {
 			t.Fatal(err)
 		}
 		shade := func(x, y int) int { return int(heat.(*image.Paletted).ColorIndexAt(x, y)) - shades }
 		if row := 7777 / 100; shade(119, row) != shades || shade(50, row) > 3 || shade(119, row+1) > 3 {
-			t.Errorf("shades: %d at the end, %d before the leak, %d in the next row", shade(119, row), shade(50, row), shade(119, row+1))
+			t.Errorf("shades: %d at the end, %d before the leak, %d in the next row", shade(119, row), shade(50, row),
+				shade(119, row+1))
 		}
 	})
 
@@ -159,9 +165,11 @@ func TestStragglersHaveNoMedian(t *testing.T) {
 }
 
 func TestPageWithoutHistoryOrFigures(t *testing.T) {
-	blank := testStep{polls: -1, task: func(task *record.Task) { task.Usage = record.Usage{} }, row: func(row *record.Step) { row.Usage = record.Usage{} }}
+	blank := withoutFigures()
+	blank.polls = -1
 	html, err := os.ReadFile(pageOf(t, blank))
-	if text := string(html); err != nil || !strings.Contains(text, "No charts") || !strings.Contains(text, `"COMPLETED",null,null,`) {
+	text := string(html)
+	if err != nil || !strings.Contains(text, "No charts") || !strings.Contains(text, `"COMPLETED",null,null,`) {
 		t.Errorf("%v\n%s", err, text)
 	}
 }

@@ -15,7 +15,8 @@ import (
 func TestOneScreen(t *testing.T) {
 	request := limit(2048)
 	request.User, request.CPUs = "ada", record.Known(16)
-	const want = `Job 42 (solve): COMPLETED, 00:10:00 elapsed, 2 nodes, 1 step, user ada, started 2027-01-15 08:00:00 UTC
+	const want = `Job 42 (solve): COMPLETED, 00:10:00 elapsed, 2 nodes, 1 step, user ada, ` +
+		`started 2027-01-15 08:00:00 UTC
 
   CPU        50% of 32 CPUs
              CPU time: 02:40:00.
@@ -59,39 +60,61 @@ func TestReportSays(t *testing.T) {
 	}{
 		{"steps in a row are not added, and one task is not the job", []testStep{{}, {step: "1", start: 600}},
 			[]string{"Simultaneous peak: 800 MiB on n1", "Largest task: 100 MiB", "--mem 896M", "100% of 8 CPUs"}, nil},
-		{"ranks that peak in turn are not added", []testStep{{memory: func(rank int, s float64) float64 { return 10 + 90*max(1-math.Abs(s-50*float64(rank+1)), 0) }}},
+		{"ranks that peak in turn are not added", []testStep{{memory: func(rank int, s float64) float64 {
+			return 10 + 90*max(1-math.Abs(s-50*float64(rank+1)), 0)
+		}}},
 			[]string{"Simultaneous peak: 170 MiB", "Largest task: 100 MiB"}, nil},
 		{"nodes are not added", []testStep{{ranks: 32, perNode: 8}}, []string{"--mem 896M"}, nil},
-		{"spinning ranks", []testStep{{}}, []string{"equal CPU time", "says nothing of their work", "not compared: bytes read, bytes written."}, []string{"balanced", "equal work"}},
+		{"spinning ranks", []testStep{{}},
+			[]string{"equal CPU time", "says nothing of their work", "not compared: bytes read, bytes written."},
+			[]string{"balanced", "equal work"}},
 		{"unequal ranks", []testStep{{cpus: func(rank int, _ float64) float64 { return 1 + 2.5*float64(rank/7) }}},
 			[]string{"rank 7 on n1 used 3.5 times", "--cpus-per-task 4"}, []string{"equal CPU time"}},
-		{"too few ranks", []testStep{{ranks: 3, memory: func(rank int, _ float64) float64 { return 100 + 400*float64(rank/2) }}},
+		{"too few ranks", []testStep{{ranks: 3, memory: func(rank int, _ float64) float64 {
+			return 100 + 400*float64(rank/2)
+		}}},
 			[]string{"5.0  rank 2 on n1", "Too few ranks"}, []string{"!"}},
 		{"the victim was growing", []testStep{{request: limit(1100), memory: leak, task: killRank(3)}}, []string{
-			"rank 3 on n1 was OOM-killed at 00:10:00", "under a limit of 1.1 GiB", "rank 3 from 100 MiB to 400 MiB", "true need is higher", "--mem 1664M",
+			"rank 3 on n1 was OOM-killed at 00:10:00", "under a limit of 1.1 GiB", "rank 3 from 100 MiB to 400 MiB",
+			"true need is higher", "--mem 1664M",
 		}, []string{"itself was not"}},
 		{"another was growing", []testStep{{request: limit(1100), memory: leak, task: killRank(5)}},
-			[]string{"killed a process of rank 5", "rank 3 from 100 MiB to 400 MiB", "Rank 5 itself was not growing"}, nil},
-		{"swapping", []testStep{{row: func(row *record.Step) { row.Flags = record.Flags{record.Swapped} }}}, []string{"swapped, so the true need is higher"}, nil},
-		{"no upper bound", []testStep{{row: bounded(record.Int{}, record.Procfs)}}, []string{"only a minimum", "~800 MiB"}, nil},
+			[]string{"killed a process of rank 5", "rank 3 from 100 MiB to 400 MiB", "Rank 5 itself was not growing"},
+			nil},
+		{"swapping", []testStep{{row: func(row *record.Step) {
+			row.Flags = record.Flags{record.Swapped}
+		}}}, []string{"swapped, so the true need is higher"}, nil},
+		{"no upper bound", []testStep{{row: bounded(record.Int{}, record.Procfs)}},
+			[]string{"only a minimum", "~800 MiB"}, nil},
 		{"a peak without a source is an estimate", []testStep{{row: bounded(record.Int{}, "")}},
 			[]string{"only a minimum", "~800 MiB"}, nil},
-		{"a wide bound", []testStep{{row: bounded(record.Known(2*units.GiB), record.Estimate)}}, []string{"--mem 896M", "could be 2.0 GiB; --mem 2304M is certain"}, nil},
+		{"a wide bound", []testStep{{row: bounded(record.Known(2*units.GiB), record.Estimate)}},
+			[]string{"--mem 896M", "could be 2.0 GiB; --mem 2304M is certain"}, nil},
 		{"growth in a running job", []testStep{{request: limit(1400), memory: leak, task: stillRunning}},
 			[]string{"is growing steadily", "will reach its limit of 1.4 GiB in about 00:05:00", "still running"}, nil},
-		{"the exit is not the end of growth", []testStep{{memory: func(rank int, s float64) float64 { return min(leak(rank, s), 0.1+1e6*(600-s)) }}},
+		{"the exit is not the end of growth", []testStep{{memory: func(rank int, s float64) float64 {
+			return min(leak(rank, s), 0.1+1e6*(600-s))
+		}}},
 			[]string{"rank 3 on n1 grew steadily, by 1.0 MiB a second"}, nil},
-		{"a jump is not growth", []testStep{{memory: func(_ int, s float64) float64 { return 100 + 100*math.Floor(s/450) }}}, nil, []string{"steadily"}},
-		{"a sawtooth is not growth", []testStep{{memory: func(_ int, s float64) float64 { return 100 + math.Mod(s, 70) }}}, nil, []string{"steadily"}},
+		{"a jump is not growth", []testStep{{memory: func(_ int, s float64) float64 {
+			return 100 + 100*math.Floor(s/450)
+		}}}, nil, []string{"steadily"}},
+		{"a sawtooth is not growth", []testStep{{memory: func(_ int, s float64) float64 {
+			return 100 + math.Mod(s, 70)
+		}}}, nil, []string{"steadily"}},
 		{"a requeue", []testStep{{request: limit(1100), memory: leak, task: killRank(3)}, {attempt: 2, start: 700}},
-			[]string{"This is attempt 2. Attempt 1: OUT_OF_MEMORY", "Simultaneous peak: 800 MiB", "in attempt 1", "true need is higher"}, nil},
+			[]string{"This is attempt 2. Attempt 1: OUT_OF_MEMORY", "Simultaneous peak: 800 MiB", "in attempt 1",
+				"true need is higher"}, nil},
 		{"two origins are not added", []testStep{{origin: record.OriginSlurm}, {origin: record.OriginExec}},
 			[]string{"origin slurm", "origin exec", "--mem 896M"}, []string{"1.6 GiB", "16 ranks"}},
-		{"unknown is not 0", []testStep{{task: func(task *record.Task) { task.Usage = record.Usage{} }, row: func(row *record.Step) { row.Usage = record.Usage{} }}},
-			[]string{"CPU        unknown", "Memory     unknown", "Next time  unknown"}, []string{"0 B", "0%", "--mem 1"}},
-		{"a launcher alone", []testStep{{ranks: 1, task: func(task *record.Task) { task.Rank = record.Int{} }}}, []string{"no ranks", "--mem 124M"}, nil},
+		{"unknown is not 0", []testStep{withoutFigures()},
+			[]string{"CPU        unknown", "Memory     unknown", "Next time  unknown"},
+			[]string{"0 B", "0%", "--mem 1"}},
+		{"a launcher alone", []testStep{{ranks: 1, task: func(task *record.Task) { task.Rank = record.Int{} }}},
+			[]string{"no ranks", "--mem 124M"}, nil},
 		{"many steps", manySteps, []string{"Step 33", "34 more steps"}, []string{"Step 32"}},
-		{"names stay text", []testStep{{request: record.Request{Name: "a\x1b[2J\nb", User: "\u202eu"}}}, []string{`a\x1b[2J\nb`}, []string{"\x1b", "\u202e"}},
+		{"names stay text", []testStep{{request: record.Request{Name: "a\x1b[2J\nb", User: "\u202eu"}}},
+			[]string{`a\x1b[2J\nb`}, []string{"\x1b", "\u202e"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			text := textOf(t, c.steps...)

@@ -17,7 +17,10 @@ import (
 )
 
 func sampleEnvironment() Environment {
-	return Environment{Now: time.Date(2026, 12, 25, 5, 22, 0, 0, time.UTC), Getenv: func(string) string { return "" }, Warn: func(error) {}}
+	return Environment{
+		Now: time.Date(2026, 12, 25, 5, 22, 0, 0, time.UTC), Getenv: func(string) string { return "" },
+		Warn: func(error) {},
+	}
 }
 
 // imported returns a store that holds the tasks of a CSV text.
@@ -28,7 +31,10 @@ func imported(tb testing.TB, text string) *store.Store {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() { _ = s.Close() })
-	im := importer.Import{Options: importer.Options{Cluster: "test"}, Into: s, Visible: s, Stdin: strings.NewReader(text), Stderr: io.Discard}
+	im := importer.Import{
+		Options: importer.Options{Cluster: "test"}, Into: s, Visible: s, Stdin: strings.NewReader(text),
+		Stderr: io.Discard,
+	}
 	if _, err := im.Run(tb.Context(), []string{"-"}); err != nil {
 		tb.Fatal(err)
 	}
@@ -117,7 +123,8 @@ func compare(t *testing.T, line string, report *Report, got, want string) {
 		}
 		for column, f := range report.fields {
 			got, want := gotCells[column], wantCells[column]
-			if got != want && !explained(strings.TrimSpace(wantCells[0]), f, strings.TrimSpace(got), strings.TrimSpace(want)) {
+			id := strings.TrimSpace(wantCells[0])
+			if got != want && !explained(id, f, strings.TrimSpace(got), strings.TrimSpace(want)) {
 				t.Errorf("%s: row %s, %s: got %q, want %q", line, wantCells[0], f.name, got, want)
 			}
 		}
@@ -143,8 +150,8 @@ func explained(id string, f field, got, want string) bool {
 	switch {
 	case got == want:
 		return false // the padding differs
-	case slices.Contains(strings.Fields("AssocID AveCPUFreq ConsumedEnergy ConsumedEnergyRaw DBIndex Layout ReqCPUFreq "+
-		"ReqCPUFreqGov ReqCPUFreqMax ReqCPUFreqMin SubmitLine Suspended"), f.name),
+	case slices.Contains(strings.Fields("AssocID AveCPUFreq ConsumedEnergy ConsumedEnergyRaw DBIndex Layout "+
+		"ReqCPUFreq ReqCPUFreqGov ReqCPUFreqMax ReqCPUFreqMin SubmitLine Suspended"), f.name),
 		f.name == "Submit" && !strings.Contains(id, "."):
 		return got == "" // not recorded
 	case strings.Contains(f.name, "TRES"):
@@ -156,7 +163,8 @@ func explained(id string, f field, got, want string) bool {
 	case id == "5" && f.name == "State":
 		return got == "CANCELLED" // by whom is not recorded
 	case id == "5" && slices.Contains(strings.Fields("End Elapsed ElapsedRaw CPUTime CPUTimeRAW"), f.name):
-		return got == "2026-12-25T05:20:52" || got == "00:00:05" || got == "5" // a job ends with its last step, not at scancel
+		// A job ends with its last step, not at scancel.
+		return got == "2026-12-25T05:20:52" || got == "00:00:05" || got == "5"
 	case strings.HasPrefix(id, "11") && strings.HasSuffix(f.name, "ExitCode"):
 		return got == "7:0" // the highest of the tasks; Slurm kept whichever came last
 	case (id == "3" || id == "5") && f.name == "DerivedExitCode":

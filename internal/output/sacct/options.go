@@ -50,7 +50,8 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVarP(&o.duplicates, "duplicates", "D", false, "every run and attempt of a job id, not only the last")
 	flags.BoolVarP(&o.truncate, "truncate", "T", false, "cut start, end and elapsed time to the window")
 
-	flags.StringArrayVarP(&o.format, "format", "o", nil, "`fields` to print, each with an optional %width (SACCT_FORMAT)")
+	flags.StringArrayVarP(&o.format, "format", "o", nil,
+		"`fields` to print, each with an optional %width (SACCT_FORMAT)")
 	flags.BoolVarP(&o.brief, "brief", "b", false, "print "+briefFormat)
 	flags.BoolVarP(&o.long, "long", "l", false, "print sacct's long set of fields")
 	flags.BoolVarP(&o.noHeader, "noheader", "n", false, "print no header")

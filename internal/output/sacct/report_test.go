@@ -46,7 +46,8 @@ func TestSelection(t *testing.T) {
 		{ids + "-j 1 -M other", ""},
 		{ids + "-j 1 --uid 4242", ""},
 		{ids + "-j 1 -u 4242 -a --local -v", "1"},
-		{"sacct -j 9.0 -S 05:21:00 -E 05:21:05 -T -o Start,End,Elapsed", "2026-12-25T05:21:00|2026-12-25T05:21:05|00:00:05"},
+		{"sacct -j 9.0 -S 05:21:00 -E 05:21:05 -T -o Start,End,Elapsed",
+			"2026-12-25T05:21:00|2026-12-25T05:21:05|00:00:05"},
 		{"sacct -X -j 1 -b --fields Restarts,Planned", "0||1|COMPLETED|0:0"},
 	})
 }
@@ -55,17 +56,22 @@ func TestDefaultsAreTodayAndOwnJobs(t *testing.T) {
 	source, tomorrow, user := sampleJobs(t), sampleEnvironment(), sampleEnvironment()
 	tomorrow.Now, user.UID = tomorrow.Now.AddDate(0, 0, 1), 1000
 	check(t, source, tomorrow, []lineCase{{"sacct", ""}, {"sacct -X -o JobID -j 1", "1"}})
-	check(t, source, user, []lineCase{{"sacct", ""}, {"sacct -X -o JobID -a --name big", "10"}, {"sacct -X -o JobID -j 1", "1"}})
+	check(t, source, user, []lineCase{
+		{"sacct", ""}, {"sacct -X -o JobID -a --name big", "10"}, {"sacct -X -o JobID -j 1", "1"},
+	})
 }
 
 func TestOtherToolsCommandLines(t *testing.T) {
 	for _, c := range []lineCase{
-		{"sacct --parsable -n --delimiter=^|^ --format=AdminComment,AllocCPUS,Elapsed,JobID,JobIDRaw,MaxRSS,NNodes,NTasks,ReqMem,State,Timelimit,TotalCPU --jobs=1 --starttime=122526",
+		{"sacct --parsable -n --delimiter=^|^ --format=AdminComment,AllocCPUS,Elapsed,JobID,JobIDRaw,MaxRSS," +
+			"NNodes,NTasks,ReqMem,State,Timelimit,TotalCPU --jobs=1 --starttime=122526",
 			"^|^1^|^00:00:04^|^1^|^1^|^^|^1^|^^|^200M^|^COMPLETED^|^UNLIMITED^|^00:00.357^|^\n" +
 				"^|^1^|^00:00:04^|^1.0^|^1.0^|^65636K^|^1^|^1^|^^|^COMPLETED^|^^|^00:00.357^|^\n"},
-		{"sacct --name=big --parsable2 --noheader --format=JobID,JobName,Comment,Elapsed,TotalCPU,NNodes,NCPUS,MaxRSS,ReqMem",
+		{"sacct --name=big --parsable2 --noheader --format=JobID,JobName,Comment,Elapsed,TotalCPU,NNodes,NCPUS," +
+			"MaxRSS,ReqMem",
 			"10|big||00:00:06|00:01.274|1|1||3G\n10.0|big||00:00:06|00:01.274|1|1|1126496K|\n"},
-		{"sacct -X --parsable2 --clusters all --noheader --format=JobIdRaw,State --starttime 2026-12-25T05:00 --endtime now --name array",
+		{"sacct -X --parsable2 --clusters all --noheader --format=JobIdRaw,State --starttime 2026-12-25T05:00 " +
+			"--endtime now --name array",
 			"7|COMPLETED\n8|COMPLETED\n6|FAILED\n"},
 	} {
 		if got, _, err := run(t, sampleJobs(t), sampleEnvironment(), c.line); err != nil || got != c.want {
@@ -92,7 +98,8 @@ func TestNodesAreMerged(t *testing.T) {
 		{"sacct -o JobID,State,ExitCode,Elapsed,NNodes,NodeList,NTasks,NCPUS,TotalCPU,ReqMem,Timelimit,TimelimitRaw",
 			"1|FAILED|3:0|00:00:40|4|n[08-10,12]||5|00:00:13|4G|00:01:30|2 " +
 				"1.0|FAILED|3:0|00:00:30|3|n[08-10]|4|4|00:00:12||| 1.1|COMPLETED|0:0|00:00:09|1|n12|1|1|00:00:01|||"},
-		{"sacct -j 1.0 -o MaxRSS,MaxRSSTask,MaxRSSNode,AveRSS,MinCPUTask,MinCPUNode,AveCPU,MaxDiskRead,TRESUsageInTot", "9M|2|n10|4M|1|n09|00:00:03||cpu=00:00:12"},
+		{"sacct -j 1.0 -o MaxRSS,MaxRSSTask,MaxRSSNode,AveRSS,MinCPUTask,MinCPUNode,AveCPU,MaxDiskRead,TRESUsageInTot",
+			"9M|2|n10|4M|1|n09|00:00:03||cpu=00:00:12"},
 		// The window selects jobs; it must not take tasks or steps out of their figures.
 		{"sacct -S 05:00:20 -E 05:00:21 -o JobID,TotalCPU,MaxRSS", "1|00:00:13| 1.0|00:00:12|9M 1.1|00:00:01|1M"},
 		{"sacct -X -o JobID -k 1 -K 2", "1"},
@@ -109,7 +116,8 @@ func TestExecRanksAreNotAddedToSlurms(t *testing.T) {
 		"8,0,0,n1,"+at(1, 19)+",0,1048576,5000000,0,exec\n")
 	check(t, source, sampleEnvironment(), []lineCase{
 		{"sacct -j 7 -o JobID,NTasks,TotalCPU,MaxRSS", "7||00:00:10| 7.batch|1|00:00:10|3M"},
-		{"sacct -j 7 -D -o JobID,NTasks,TotalCPU,MaxRSS", "7||00:00:10| 7.batch|1|00:00:10|3M 7||00:00:09| 7.batch|2|00:00:09|8M"},
+		{"sacct -j 7 -D -o JobID,NTasks,TotalCPU,MaxRSS",
+			"7||00:00:10| 7.batch|1|00:00:10|3M 7||00:00:09| 7.batch|2|00:00:09|8M"},
 		{"sacct -j 8.0 -o MaxRSS,MaxRSSTask,AveRSS", "1M|0|1M"}, // mpirun is not a rank
 	})
 }
@@ -127,7 +135,8 @@ func TestReusedIDsAndBatchScripts(t *testing.T) {
 	check(t, source, sampleEnvironment(), []lineCase{
 		{"sacct -X -j 1 -o State,Restarts,TotalCPU", "COMPLETED|1|"},
 		{"sacct -X -j 1 -D -o State", "FAILED REQUEUED COMPLETED"},
-		{"sacct -j 2 -o JobID,State,ExitCode,Derived", "2|COMPLETED|0:0|1:0 2.batch|COMPLETED|0:0| 2.extern|UNKNOWN|| 2.0|FAILED|1:0|"},
+		{"sacct -j 2 -o JobID,State,ExitCode,Derived",
+			"2|COMPLETED|0:0|1:0 2.batch|COMPLETED|0:0| 2.extern|UNKNOWN|| 2.0|FAILED|1:0|"},
 		{"sacct -X -o JobID -j 3", "3+0 3+1"},
 		{"sacct -X -o JobID -j 3+1", "3+1"},
 		{"sacct -X -o JobID -j 3+1 --whole-hetjob", "3+0 3+1"},
@@ -159,9 +168,11 @@ func TestMoreJobsThanOneLoad(t *testing.T) {
 }
 
 func TestNamesStayOnTheirLine(t *testing.T) {
-	source := imported(t, "job,step,rank,node,start,name\n1,0,0,n1,2026-12-25T05:00:00Z,\"a\n\x1b[2J\"\n2,0,0,n1,2026-12-25T05:00:00Z,計算計算計算計算\n")
+	source := imported(t, "job,step,rank,node,start,name\n1,0,0,n1,2026-12-25T05:00:00Z,\"a\n\x1b[2J\"\n"+
+		"2,0,0,n1,2026-12-25T05:00:00Z,計算計算計算計算\n")
 	const want = "  a\\n\\x1b[2J 1 \n 計算計算計+ 2 \n"
-	if got, _, err := run(t, source, sampleEnvironment(), "sacct -nX -o JobName%12,JobID%1"); err != nil || got != want {
+	got, _, err := run(t, source, sampleEnvironment(), "sacct -nX -o JobName%12,JobID%1")
+	if err != nil || got != want {
 		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
 }
@@ -189,9 +200,11 @@ func TestRefusals(t *testing.T) {
 		"-o MaxRRS": `"MaxRRS"`, "-o JobID%x": "width", "-o JobID%999999999": "width", "-o ,": "no field",
 		"-j ../x": "job id", "-j ,": "no job", "-s bogus": "bogus", "-S bogus": "--starttime", "-E 25:00": "--endtime",
 		"-S 06:00 -E 05:00": "after its end", "-N n[1-": "list", "-N n[1-999999999]": "at most", "-i x": "--nnodes",
-		"-K 5": "--timelimit-min", "-q normal": "--qos", "--json": "jobs --json", "--units=X": "--units", "--no": "unknown flag",
+		"-K 5": "--timelimit-min", "-q normal": "--qos", "--json": "jobs --json", "--units=X": "--units",
+		"--no": "unknown flag",
 	} {
-		if _, _, err := run(t, source, sampleEnvironment(), "sacct "+args); err == nil || !strings.Contains(err.Error(), want) {
+		_, _, err := run(t, source, sampleEnvironment(), "sacct "+args)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", args, err, want)
 		}
 	}

@@ -112,7 +112,8 @@ func parseDated(text string, now time.Time) (time.Time, bool) {
 	clocks := []string{"15:04", "15:04:05", "3:04PM", "3:04:05PM", "3:04 PM", "3:04:05 PM"}
 	for _, clock := range clocks {
 		if t, err := time.Parse(clock, text); err == nil {
-			return time.Date(now.Year(), now.Month(), now.Day(), t.Hour(), t.Minute(), t.Second(), 0, now.Location()), true
+			year, month, day := now.Date()
+			return time.Date(year, month, day, t.Hour(), t.Minute(), t.Second(), 0, now.Location()), true
 		}
 	}
 	for _, date := range []string{"2006-1-2", "0102", "010206", "1/2", "1/2/06", "1.2", "1.2.06"} {
