@@ -2,23 +2,25 @@ package daemon
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/acctd/acctd/internal/node/wire"
 )
 
 const (
-	idleLimit  = 30 * time.Second // for the next whole request of anyone but root
-	stallLimit = 5 * time.Minute  // for a client to take a reply; its user may be reading in a pager
-	rowBatch   = 32 << 10
+	// replyTimeout is how long a client may take to read a reply. Its user may be reading in a pager.
+	replyTimeout = 5 * time.Minute
+	// rowBatchBytes is how much of a stream is collected before it is sent.
+	rowBatchBytes = 32 << 10
 )
 
-// call is one request and its way back.
+// errGaveUp refuses a request whose client has hung up, and so would never learn what was begun for it.
+var errGaveUp = errors.New("the client has stopped waiting")
+
+// call is one request, and the means to answer it.
 type call struct {
 	conn *wire.Conn
 	peer wire.Peer
@@ -27,7 +29,7 @@ type call struct {
 
 	rows   []byte   // of a stream, not yet sent
 	attach *os.File // sent with the reply, then closed
-	undo   func()   // runs if the reply could not be sent, which the client knows too
+	undo   func()   // runs if the reply could not be sent; the client then takes the request as refused
 }
 
 // decode reads the request's own keys.
@@ -39,24 +41,29 @@ func (c *call) row(value any) error {
 	if err != nil {
 		return err
 	}
-	c.rows = append(append(append(c.rows, wire.RowPrefix...), text...), "}\n"...)
-	if len(c.rows) < rowBatch {
+	c.rows = append(c.rows, wire.RowPrefix...)
+	c.rows = append(c.rows, text...)
+	c.rows = append(c.rows, "}\n"...)
+	if len(c.rows) < rowBatchBytes {
 		return nil
 	}
 	return c.send(nil)
 }
 
+// send sends the rows that wait, and then line.
 func (c *call) send(line []byte, fds ...int) error {
-	_ = c.conn.SetWriteDeadline(time.Now().Add(stallLimit))
+	_ = c.conn.SetWriteDeadline(time.Now().Add(replyTimeout))
 	err := c.conn.WriteLine(append(c.rows, line...), fds...)
 	c.rows = c.rows[:0]
 	return err
 }
 
+// reply ends the call, with the keys of body or else with a failure.
 func (c *call) reply(body any, failure error) error {
 	head := wire.Reply{OK: failure == nil}
 	if failure != nil {
-		head.Error, body = &wire.Error{Code: cmp.Or(wire.CodeOf(failure), wire.Failed), Message: failure.Error()}, nil
+		head.Error = &wire.Error{Code: cmp.Or(wire.CodeOf(failure), wire.Failed), Message: failure.Error()}
+		body = nil
 	}
 	var fds []int
 	if c.attach != nil {
@@ -71,87 +78,4 @@ func (c *call) reply(body any, failure error) error {
 		c.undo()
 	}
 	return err
-}
-
-// converse answers one client's requests in order. It shares nothing with other clients that it
-// would hold while waiting for this one.
-func (s *Server) converse(ctx context.Context, conn *wire.Conn) {
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.UnixConn.Close() })()
-	peer, err := conn.Peer()
-	if err != nil {
-		return
-	}
-	if err := s.admit(peer); err != nil {
-		s.refuse(&call{conn: conn, peer: peer}, err)
-		return
-	}
-	defer s.connections.give(peer.UID)
-	defer conn.Close() // first, since closing what a client passed can take long, and must count meanwhile
-	for {
-		if peer.UID != 0 {
-			_ = conn.SetReadDeadline(time.Now().Add(idleLimit))
-		}
-		c := &call{conn: conn, peer: peer}
-		if c.line, c.fds, err = conn.ReadRequest(); err != nil {
-			if wire.CodeOf(err) != "" {
-				s.refuse(c, err)
-			}
-			return
-		}
-		if !s.answer(ctx, c) {
-			return
-		}
-	}
-}
-
-func (s *Server) admit(peer wire.Peer) error {
-	rules := s.rules.Load()
-	if rules.Private && peer.UID != 0 && int(peer.UID) != os.Geteuid() {
-		return wire.Errorf(wire.Denied, "this socket serves only uid %d", os.Geteuid())
-	}
-	if !s.connections.take(peer.UID, rules.MaxConnectionsPerUser) {
-		return wire.Errorf(wire.Limit, "uid %d already has %d connections, the limit (max_connections_per_user)", peer.UID, rules.MaxConnectionsPerUser)
-	}
-	return nil
-}
-
-// answer reports whether the conversation can go on.
-func (s *Server) answer(ctx context.Context, c *call) bool {
-	defer func() { c.fds.Close() }()
-	var head wire.Request
-	if err := c.decode(&head); err != nil {
-		s.refuse(c, err)
-		return false
-	}
-	body, err := s.dispatch(ctx, head, c)
-	if err != nil {
-		return s.refuse(c, fmt.Errorf("%.40s: %w", head.Op, err))
-	}
-	return c.reply(body, nil) == nil
-}
-
-func (s *Server) dispatch(ctx context.Context, head wire.Request, c *call) (_ any, err error) {
-	if head.Version != wire.Version {
-		return nil, wire.Errorf(wire.BadVersion, `this daemon speaks "v":%d, not %d`, wire.Version, head.Version)
-	}
-	handle, ok := s.handlers[head.Op]
-	if !ok {
-		return nil, wire.Errorf(wire.UnknownOp, "this daemon has no such op")
-	}
-	defer func() {
-		if cause := recover(); cause != nil { // one user's request must not end everybody's accounting
-			s.log.Error("a request hit a bug", "op", head.Op, "panic", cause, "stack", string(debug.Stack()))
-			err = fmt.Errorf("the daemon hit a bug: %v", cause)
-		}
-	}()
-	return handle(ctx, c)
-}
-
-// refuse reports whether the refusal reached the client. It logs at debug level only, since any user
-// can cause refusals at will.
-func (s *Server) refuse(c *call, cause error) bool {
-	s.refused.Add(1)
-	s.log.Debug("refused a request", "uid", c.peer.UID, "pid", c.peer.PID, "error", cause)
-	return c.reply(nil, cause) == nil
 }

@@ -34,6 +34,7 @@ func Check(read func() (config.Config, error)) (config.Config, error) {
 	return c, nil
 }
 
+// checkCreatable checks that a directory can be written to, or can be made with its missing parents.
 func checkCreatable(dir string) error {
 	err := checkWritable(dir)
 	if errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {

@@ -10,46 +10,53 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/acctd/acctd/internal/base/filelock"
 	"github.com/acctd/acctd/internal/node/wire"
 )
 
-// socket is the daemon's listening socket, and its claim to the path.
+// socket is the daemon's listening socket.
 type socket struct {
 	*net.UnixListener
 	path string
-	lock *os.File
+	lock *os.File // keeps other daemons off the path; nil if the socket has no file
 }
 
 // listen makes a socket that every user can connect to, in place of one that a dead daemon left.
-func listen(path string) (_ *socket, err error) {
+func listen(path string) (*socket, error) {
 	s := &socket{path: path}
-	defer func() {
-		if err != nil {
-			_ = s.lock.Close()
-			err = fmt.Errorf("cannot listen on %s: %w; choose another path with --socket", path, err)
+	if err := s.open(); err != nil {
+		if s.lock != nil {
+			_ = filelock.Close(s.lock)
 		}
-	}()
-	if wire.Abstract(path) {
-		s.UnixListener, err = wire.Listen(path)
-		return s, err
-	}
-	if err := makePublicDir(filepath.Dir(path)); err != nil {
-		return nil, err
-	}
-	if s.lock, err = lockFile(path+".lock", unix.LOCK_EX); err != nil {
-		return nil, err
-	}
-	if err := removeStale(path); err != nil {
-		return nil, err
-	}
-	if s.UnixListener, err = wire.Listen(path); err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(path, 0o666); err != nil {
-		_ = s.Close()
-		return nil, err
+		return nil, fmt.Errorf("cannot listen on %s: %w; choose another path with --socket", path, err)
 	}
 	return s, nil
+}
+
+func (s *socket) open() (err error) {
+	if wire.Abstract(s.path) {
+		s.UnixListener, err = wire.Listen(s.path)
+		return err
+	}
+	if err := makePublicDir(filepath.Dir(s.path)); err != nil {
+		return err
+	}
+	s.lock, err = lockFile(s.path+".lock", filelock.Exclusive)
+	if err != nil {
+		return err
+	}
+	if err := removeStale(s.path); err != nil {
+		return err
+	}
+	s.UnixListener, err = wire.Listen(s.path)
+	if err != nil {
+		return err
+	}
+	if err := os.Chmod(s.path, 0o666); err != nil {
+		_ = s.Close()
+		return err
+	}
+	return nil
 }
 
 // makePublicDir makes dir, if it is missing, such that a strict umask does not shut users out.
@@ -63,6 +70,7 @@ func makePublicDir(dir string) error {
 	return os.Chmod(dir, 0o755)
 }
 
+// removeStale removes a socket on which nobody listens, and nothing else.
 func removeStale(path string) error {
 	info, err := os.Lstat(path)
 	switch {
@@ -88,6 +96,6 @@ func (s *socket) remove() {
 	_ = s.Close()
 	if s.lock != nil {
 		_ = os.Remove(s.path)
-		_ = s.lock.Close()
+		_ = filelock.Close(s.lock)
 	}
 }

@@ -8,22 +8,39 @@ import (
 )
 
 // userNames remembers the names behind uids.
-type userNames struct{ byUID sync.Map }
+type userNames struct {
+	mu    sync.Mutex
+	byUID map[uint32]string
+}
 
+// name returns a user's name, or nothing if the user has none.
 func (u *userNames) name(uid uint32) string {
-	if name, ok := u.byUID.Load(uid); ok {
-		return name.(string)
+	u.mu.Lock()
+	name, known := u.byUID[uid]
+	u.mu.Unlock()
+	if known {
+		return name
 	}
-	name := ""
 	if account, err := user.LookupId(strconv.FormatUint(uint64(uid), 10)); err == nil {
 		name = account.Username
 	}
-	u.byUID.Store(uid, name)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.byUID == nil {
+		u.byUID = map[uint32]string{}
+	}
+	u.byUID[uid] = name
 	return name
 }
 
-// lookupGroup returns the gid that operator_group means, if it is set.
-func lookupGroup(name string) ([]uint32, error) {
+func (u *userNames) forget() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.byUID = nil
+}
+
+// lookUpGroup returns the gid that operator_group means, if it is set.
+func lookUpGroup(name string) ([]uint32, error) {
 	if name == "" {
 		return nil, nil
 	}

@@ -1,4 +1,4 @@
-package daemon
+package slurm
 
 import (
 	"cmp"
@@ -20,24 +20,25 @@ import (
 // maxReportBytes allows for about 100,000 tasks on one node.
 const maxReportBytes = 64 << 20
 
-// stepReport is what the Slurm plugin knows of one step on one node. See docs/internals/protocol.md.
-type stepReport struct {
+// Report is what the plugin knows of one step on one node.
+type Report struct {
 	Version int `json:"v"`
 	record.StepKey
 	record.Request
 	Start      record.Time  `json:"start"`  // of all its tasks too
 	End        record.Time  `json:"end"`    // only in the final report
 	Cause      record.State `json:"cause"`  // why Slurm killed the step, if the controller said
-	Missed     bool         `json:"missed"` // we failed to answer at some time, so the plugin may know more
+	Missed     bool         `json:"missed"` // the daemon once failed to answer, so the plugin may know more
 	Spool      string       `json:"spool"`
 	MemoryDir  string       `json:"memory_dir"`
 	CPUAcctDir string       `json:"cpuacct_dir"`
 	JobDir     string       `json:"job_dir"`
 	Tasks      []taskReport `json:"tasks"`
 
-	anyOOM bool
+	anyOOM bool // the kernel killed a process in some task for lack of memory
 }
 
+// taskReport is what the plugin knows of one task.
 type taskReport struct {
 	Rank       record.Int  `json:"rank"`
 	PID        int         `json:"pid"`
@@ -46,7 +47,7 @@ type taskReport struct {
 	WaitStatus record.Int  `json:"wait_status"`
 	Leftovers  bool        `json:"leftovers"`
 
-	// Of the main process and the children that it waited for.
+	// These figures cover only the main process and the children that it waited for.
 	WaitedUserUS     record.Int `json:"waited_user_us"`
 	WaitedSystemUS   record.Int `json:"waited_system_us"`
 	WaitedReadBytes  record.Int `json:"waited_read_bytes"`
@@ -55,15 +56,16 @@ type taskReport struct {
 	record.Usage // as the plugin read it
 }
 
-func readStepReport(from io.Reader) (*stepReport, error) {
-	text, err := io.ReadAll(io.LimitReader(from, maxReportBytes+1))
+// ReadReport reads and checks a report. It starts at the beginning, wherever the writer left the offset.
+func ReadReport(from io.ReaderAt) (*Report, error) {
+	text, err := io.ReadAll(io.NewSectionReader(from, 0, maxReportBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("reading the report: %w", err)
 	}
 	if len(text) > maxReportBytes {
 		return nil, fmt.Errorf("the report is larger than %d MiB", maxReportBytes>>20)
 	}
-	r := new(stepReport)
+	r := new(Report)
 	if err := json.Unmarshal(text, r); err != nil {
 		return nil, fmt.Errorf("the report is not valid: %.200s", err.Error())
 	}
@@ -84,11 +86,12 @@ func asID(name string) string {
 	return cmp.Or(id[:min(len(id), 64)], "unknown")
 }
 
-func (r *stepReport) check() error {
+func (r *Report) check() error {
 	if r.Version != 1 {
 		return fmt.Errorf(`the report has "v":%d, and this acctd reads only 1`, r.Version)
 	}
-	if err := cmp.Or(record.CheckID("job id", r.Job), record.CheckID("run id", r.Run), record.CheckID("step id", r.Step)); err != nil {
+	err := cmp.Or(record.CheckID("job id", r.Job), record.CheckID("run id", r.Run), record.CheckID("step id", r.Step))
+	if err != nil {
 		return err
 	}
 	if r.Attempt < 1 || !r.Start.Known() || len(r.Tasks) == 0 {
@@ -111,19 +114,28 @@ func (r *stepReport) check() error {
 	return nil
 }
 
-func (r *stepReport) checkFinal() error {
+func (r *Report) checkFinal() error {
 	if !r.End.Known() {
 		return errors.New(`a final report needs "end"`)
 	}
 	return nil
 }
 
-func (r *stepReport) id() string { return r.StepID(r.Start) }
+func (r *Report) id() string { return r.StepID(r.Start) }
 
-func (r *stepReport) taskID(task *taskReport) string { return r.TaskID(task.Rank, r.Start) }
+func (r *Report) taskID(task *taskReport) string { return r.TaskID(task.Rank, r.Start) }
 
-// dirs returns a directory of the step in each hierarchy.
-func (r *stepReport) dirs(name string) []string {
+// stepSpec describes the reported step to the gatherer, given the slurmstepd that runs it.
+func (r *Report) stepSpec(owner gather.Process) gather.StepSpec {
+	watched := &gather.Watched{Step: r.dirs("")}
+	if r.JobDir != "" {
+		watched.Job = []string{r.JobDir}
+	}
+	return gather.StepSpec{StepKey: r.StepKey, Request: r.Request, Start: r.Start, Owner: owner, Watched: watched}
+}
+
+// dirs returns the cgroup of the given name below the step's, in each hierarchy.
+func (r *Report) dirs(name string) []string {
 	dirs := []string{filepath.Join(r.MemoryDir, name)}
 	if r.CPUAcctDir != "" {
 		dirs = append(dirs, filepath.Join(r.CPUAcctDir, name))
@@ -132,7 +144,7 @@ func (r *stepReport) dirs(name string) []string {
 }
 
 // outcome says how a task ended. The step's cause applies only to the tasks that it can have ended.
-func (r *stepReport) outcome(task *taskReport) record.Outcome {
+func (r *Report) outcome(task *taskReport) record.Outcome {
 	outcome := record.Outcome{State: record.Unknown, Start: r.Start, End: cmp.Or(task.End, r.End).Max(r.Start)}
 	if task.Leftovers {
 		outcome.Flags = outcome.Flags.With(record.Leftovers)
@@ -148,12 +160,12 @@ func (r *stepReport) outcome(task *taskReport) record.Outcome {
 		outcome.ExitCode = record.Known(int64(status.ExitStatus() & 0xff))
 	}
 
-	shell := outcome.Status().Or(0)
-	stopped := shell == 128+int64(syscall.SIGTERM) || shell == 128+int64(syscall.SIGKILL)
-	script := r.Step == "batch" || r.Step == "interactive" // its status hides what befell its commands
+	shellStatus := outcome.Status().Or(0)
+	stopped := shellStatus == 128+int64(syscall.SIGTERM) || shellStatus == 128+int64(syscall.SIGKILL)
+	script := r.Step == "batch" || r.Step == "interactive" // a script's status does not show how its commands ended
 	amongTheLast := r.End.Time().Sub(outcome.End.Time()) < 2*time.Second
 	switch {
-	case shell == 0:
+	case shellStatus == 0:
 		outcome.State = record.Completed
 	case status.Signal() == syscall.SIGKILL && task.OOMKills.Or(0) > 0 && (r.Cause == "" || !amongTheLast):
 		outcome.State = record.OutOfMemory
@@ -167,29 +179,40 @@ func (r *stepReport) outcome(task *taskReport) record.Outcome {
 	return outcome
 }
 
-func (r *stepReport) exit(task *taskReport) gather.Exit {
+// exit returns the end of a task that the gatherer watches.
+func (r *Report) exit(task *taskReport) gather.Exit {
 	outcome := r.outcome(task)
 	return gather.Exit{
 		Code: outcome.ExitCode, Signal: outcome.Signal, At: outcome.End, State: outcome.State, Flags: outcome.Flags,
 		Used: sampler.Exit{
-			CPUUserUS: task.WaitedUserUS, CPUSystemUS: task.WaitedSystemUS, ReadBytes: task.WaitedReadBytes, WriteBytes: task.WaitedWriteBytes,
+			CPUUserUS: task.WaitedUserUS, CPUSystemUS: task.WaitedSystemUS,
+			ReadBytes: task.WaitedReadBytes, WriteBytes: task.WaitedWriteBytes,
 		},
 	}
 }
 
 // record returns a task's record from the report alone.
-func (r *stepReport) record(task *taskReport) record.Task {
-	final := record.Task{ID: r.taskID(task), StepKey: r.StepKey, Rank: task.Rank, Request: r.Request, Outcome: r.outcome(task), Usage: task.Usage}
+func (r *Report) record(task *taskReport) record.Task {
+	final := record.Task{
+		ID: r.taskID(task), StepKey: r.StepKey, Rank: task.Rank, Request: r.Request,
+		Outcome: r.outcome(task), Usage: task.Usage,
+	}
 	final.Peak = record.Peak{}
 	if task.MaxRSSBytes.Known() {
 		peak := record.Peak{MaxRSSBytes: task.MaxRSSBytes, MaxRSSHighBytes: task.MaxChargedBytes}
 		final.Peak = atLeast(peak, record.Known(task.MaxRSSLowBytes.Or(0)))
 	}
-	// CPU time that nobody waited for is the trace of processes whose I/O nobody saw either.
-	const slackUS = 5000
-	waited := task.WaitedUserUS.Add(task.WaitedSystemUS).Or(0)
-	if used := task.CPUUS().Or(0); final.ReadBytes.Known() && used > 0 && (used > waited+waited/100+slackUS || !task.WaitedReadBytes.Known()) {
+	if task.ReadBytes.Known() && task.mayLackIO() {
 		final.Flags = final.Flags.With(record.IOPartial)
 	}
 	return final
+}
+
+// mayLackIO reports whether the task had processes whose I/O the plugin did not see. The plugin sees
+// only the I/O of processes that were waited for, while the cgroup counts the CPU time of all.
+func (task *taskReport) mayLackIO() bool {
+	const slackUS = 5000
+	used := task.CPUUS().Or(0)
+	waited := task.WaitedUserUS.Add(task.WaitedSystemUS).Or(0)
+	return used > 0 && (used > waited+waited/100+slackUS || !task.WaitedReadBytes.Known())
 }

@@ -1,7 +1,8 @@
-package daemon
+package slurm
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -13,7 +14,6 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )
@@ -28,7 +28,9 @@ const spooledReport = `{"v":1,"cluster":"test","node":"node1","job":"3_1","job_r
 
 type spoolFixture struct {
 	*testing.T
-	*watcher
+	*Backend
+	*sweeper
+	spool  string
 	logged bytes.Buffer
 }
 
@@ -40,8 +42,10 @@ func newSpoolFixture(t *testing.T) *spoolFixture {
 	gatherer, err := gather.Open(t.Context(), gather.Options{Store: records, Node: "here", Peak: gather.PeakEstimate})
 	f.must(err)
 	t.Cleanup(func() { _ = gatherer.Close() })
-	f.watcher = newWatcher(gatherer, records, slog.New(slog.NewTextHandler(&f.logged, nil)))
-	f.must(os.Mkdir(f.spools[0], 0o700))
+	f.Backend = New(gatherer, records, slog.New(slog.NewTextHandler(&f.logged, nil)))
+	f.sweeper = newSweeper(f.Backend)
+	f.spool = f.spools.all()[0]
+	f.must(os.Mkdir(f.spool, 0o700))
 	return f
 }
 
@@ -53,14 +57,14 @@ func (f *spoolFixture) must(err error) {
 }
 
 func (f *spoolFixture) put(name, text string) string {
-	path := filepath.Join(f.spools[0], name)
+	path := filepath.Join(f.spool, name)
 	f.must(os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
 func (f *spoolFixture) left() string {
-	paths, _ := filepath.Glob(filepath.Join(f.spools[0], "*"))
-	return strings.ReplaceAll(strings.Join(paths, " "), f.spools[0]+"/", "")
+	paths, _ := filepath.Glob(filepath.Join(f.spool, "*"))
+	return strings.ReplaceAll(strings.Join(paths, " "), f.spool+"/", "")
 }
 
 func (f *spoolFixture) records() (tasks []record.Task) {
@@ -124,24 +128,15 @@ func TestSpoolSetsAsideWhatItCannotUse(t *testing.T) {
 func TestSpoolWaitsWhileItIsOpenToOthers(t *testing.T) {
 	f := newSpoolFixture(t)
 	f.put("1.json", spooledReport)
-	f.must(os.Chmod(f.spools[0], 0o777))
+	f.must(os.Chmod(f.spool, 0o777))
 	first, second := f.sweep(t.Context()), f.sweep(t.Context())
 	if first == nil || second == nil || len(f.records()) > 0 || strings.Count(f.logged.String(), "\n") != 1 {
 		t.Errorf("the store has %d records, and the log:\n%s", len(f.records()), &f.logged)
 	}
-	f.must(os.Chmod(f.spools[0], 0o700))
+	f.must(os.Chmod(f.spool, 0o700))
 	f.must(f.sweep(t.Context()))
 	if len(f.records()) != 2 {
 		t.Error("the report was lost")
-	}
-}
-
-func TestOnlyRootMayWatch(t *testing.T) {
-	f := newSpoolFixture(t)
-	for _, handle := range []handler{f.watch, f.poll, f.end} {
-		if _, err := handle(t.Context(), &call{peer: wire.Peer{UID: 1000}, line: []byte("{}")}); wire.CodeOf(err) != wire.Denied {
-			t.Errorf("got %v", err)
-		}
 	}
 }
 
@@ -168,7 +163,7 @@ func TestStateOfAReportedTask(t *testing.T) {
 		{status: 1 << 8, cause: record.Timeout, want: record.Failed},
 		{status: 1 << 8, cause: record.Timeout, step: "batch", want: record.Timeout},
 	} {
-		report := stepReport{Start: record.At(end.Add(-time.Hour)), End: record.At(end), Cause: c.cause, anyOOM: c.nearby || c.kills > 0}
+		report := Report{Start: record.At(end.Add(-time.Hour)), End: record.At(end), Cause: c.cause, anyOOM: c.nearby || c.kills > 0}
 		report.Step = c.step
 		task := taskReport{WaitStatus: record.Known(c.status), Usage: record.Usage{OOMKills: record.Known(c.kills)}}
 		if c.early {
@@ -191,18 +186,64 @@ func TestCombiningTwiceChangesNothing(t *testing.T) {
 	reported := func() record.Task {
 		usage := record.Usage{CPUUserUS: figure(), CPUSystemUS: figure(), MaxChargedBytes: figure(), ReadBytes: figure(), OOMKills: figure()}
 		usage.MaxRSSBytes, usage.MaxRSSLowBytes = figure(), figure()
-		report := stepReport{End: record.AtUnixMilli(record.Known(1 + random.Int64N(2)))}
+		report := Report{End: record.AtUnixMilli(record.Known(1 + random.Int64N(2)))}
 		return report.record(&taskReport{WaitStatus: figure(), Usage: usage})
 	}
+	figures := record.Figures()
 	for range 20000 {
 		ours, theirs := reported(), reported()
 		ours.Flags = []record.Flags{nil, {record.CgroupLost}, {record.Recovered}}[random.IntN(3)]
-		end, usage := combine(ours.Outcome, ours.Usage, theirs.Outcome, theirs.Usage)
-		endAgain, usageAgain := combine(end, usage, theirs.Outcome, theirs.Usage)
-		peak, low := usage.MaxRSSBytes.Or(0), ours.MaxRSSLowBytes.Max(theirs.MaxRSSLowBytes).Or(0)
-		if !reflect.DeepEqual(end, endAgain) || usage != usageAgain || peak < low || peak > usage.MaxRSSHighBytes.Or(peak) {
-			t.Fatalf("ours %+v\ntheirs %+v\nonce %+v %+v\ntwice %+v %+v", ours, theirs, end, usage, endAgain, usageAgain)
+		once := combineTask(figures, ours, theirs)
+		twice := combineTask(figures, once, theirs)
+		peak, low := once.MaxRSSBytes.Or(0), ours.MaxRSSLowBytes.Max(theirs.MaxRSSLowBytes).Or(0)
+		if !reflect.DeepEqual(once, twice) || peak < low || peak > once.MaxRSSHighBytes.Or(peak) {
+			t.Fatalf("ours %+v\ntheirs %+v\nonce %+v\ntwice %+v", ours, theirs, once, twice)
 		}
+	}
+}
+
+func TestEveryFigureIsTheLargerOfTwoReadings(t *testing.T) {
+	figures := record.Figures()
+	reading := func(n int64) (task record.Task) {
+		for i := range figures {
+			if figure := figures[i].InUsage(&task.Usage); figure != nil {
+				*figure = record.Known(n)
+			}
+		}
+		task.MaxRSSLowBytes = record.Known(n)
+		task.Flags = record.Flags{record.PollMissed}
+		return task
+	}
+	for _, pair := range [][2]int64{{1, 2}, {2, 1}} {
+		best := combineTask(figures, reading(pair[0]), reading(pair[1]))
+		for i := range figures {
+			if figure := figures[i].InUsage(&best.Usage); figure != nil && *figure != record.Known(2) {
+				t.Errorf("of the readings %v, %s is %v", pair, figures[i].Key, *figure)
+			}
+		}
+	}
+}
+
+func TestAStepThatIsSlowToBeginDelaysOnlyItsOwnReports(t *testing.T) {
+	f := newSpoolFixture(t)
+	slow, err := ReadReport(strings.NewReader(spooledReport))
+	f.must(err)
+	other := *slow
+	other.Step = "1"
+	slow.MemoryDir = t.TempDir()
+
+	ended := make(chan error, 1)
+	_, err = f.Watch(t.Context(), slow, Sender{GaveUp: func() bool { // Watch asks this with the step's lock held
+		go func() { ended <- f.End(t.Context(), slow) }()
+		f.must(f.End(t.Context(), &other))
+		if tasks := f.records(); len(tasks) != 2 || tasks[0].Step != "1" {
+			t.Errorf("while step 0 is being watched, the store has %+v", tasks)
+		}
+		return true
+	}})
+	f.must(<-ended)
+	if !errors.Is(err, errGaveUp) || len(f.records()) != 4 || len(f.steps.held) != 0 {
+		t.Errorf("Watch gave %v; there are %d records and %d locks", err, len(f.records()), len(f.steps.held))
 	}
 }
 
@@ -211,7 +252,7 @@ func FuzzStepReport(f *testing.F) {
 	f.Add(`{"v":1,"cluster":"c","node":"n","job":"1","run":"1","step":"0","attempt":1,"start":"2026-01-01T00:00:00Z","tasks":[{"rank":0,"wait_status":-1}]}`)
 	f.Add(strings.Replace(spooledReport, "task_1", "..", 1))
 	f.Fuzz(func(t *testing.T, text string) {
-		report, err := readStepReport(strings.NewReader(text))
+		report, err := ReadReport(strings.NewReader(text))
 		if err != nil {
 			return
 		}
@@ -230,15 +271,15 @@ func FuzzStepReport(f *testing.F) {
 // A selector such as "3_1.0" would mean the user's own job of that name.
 func TestReportFindsItsRecordsBesideAJobNamedLikeItsStep(t *testing.T) {
 	f := newSpoolFixture(t)
-	report, err := readStepReport(strings.NewReader(spooledReport))
+	report, err := ReadReport(strings.NewReader(spooledReport))
 	f.must(err)
 	exact := report.record(&report.Tasks[0])
 	exact.MaxRSSSource = record.Exact
-	namesake := exact
-	namesake.ID, namesake.Job, namesake.Origin = "1", "3_1.0", record.OriginExec
-	_, err = f.store.Commit(t.Context(), store.Batch{Tasks: []record.Task{exact, namesake}})
+	other := exact
+	other.ID, other.Job, other.Origin = "1", "3_1.0", record.OriginExec
+	_, err = f.store.Commit(t.Context(), store.Batch{Tasks: []record.Task{exact, other}})
 	f.must(err)
-	f.must(f.finish(t.Context(), report))
+	f.must(f.End(t.Context(), report))
 	if got := f.records()[0]; got.ID != exact.ID || got.Peak != exact.Peak {
 		t.Errorf("the daemon's exact record became %+v", got)
 	}

@@ -1,0 +1,135 @@
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/node/intake"
+	"github.com/acctd/acctd/internal/node/launches"
+	"github.com/acctd/acctd/internal/node/notes"
+	"github.com/acctd/acctd/internal/node/slurm"
+	"github.com/acctd/acctd/internal/node/view"
+	"github.com/acctd/acctd/internal/node/wire"
+	"github.com/acctd/acctd/store"
+)
+
+// resumeTimeout bounds the wait for the store at the start, since ranks may be waiting for the daemon.
+const resumeTimeout = 500 * time.Millisecond
+
+// serviceOptions is what a [service] is made of.
+type serviceOptions struct {
+	gatherer *gather.Gatherer
+	store    *store.Store
+	log      *slog.Logger
+	rules    rules
+
+	// The private socket of "acctd run" has none of these.
+	notes    *notes.Dir
+	hello    wire.Hello
+	describe func(context.Context, *wire.Status) // adds to a status what only the whole daemon knows
+}
+
+// service is everything behind one socket. It only connects its parts, each of which has its own state.
+type service struct {
+	options  serviceOptions
+	access   *access
+	users    *userNames
+	server   *server
+	intake   *intake.Intake
+	launches *launches.Registry
+	slurm    *slurm.Backend
+	records  *view.Records
+}
+
+// newService returns a service, which the caller must close.
+func newService(o serviceOptions) *service {
+	s := &service{options: o, access: new(access), users: new(userNames)}
+	s.access.set(o.rules)
+	s.intake = intake.New(intake.Options{
+		Gatherer: o.gatherer, Notes: o.notes, Log: o.log,
+		MaxPerUser: func() int { return s.access.current().maxTasksPerUser },
+	})
+	s.launches = launches.New(launches.Options{Gatherer: o.gatherer, Intake: s.intake, Store: o.store, Notes: o.notes})
+	s.slurm = slurm.New(o.gatherer, o.store, o.log)
+	s.records = &view.Records{
+		Gatherer: o.gatherer, Store: o.store,
+		OperatorGIDs: func() []uint32 { return s.access.current().operatorGIDs },
+	}
+	s.server = &server{log: o.log, access: s.access, handlers: s.ops()}
+	return s
+}
+
+// ops is the table of what the socket can do.
+func (s *service) ops() map[wire.Op]handler {
+	tasks := &taskOps{gatherer: s.options.gatherer, intake: s.intake, launches: s.launches, users: s.users}
+	reads := &readOps{records: s.records, currentStatus: s.status}
+	plugin := &slurmOps{backend: s.slurm}
+	return map[wire.Op]handler{
+		wire.OpHello: func(context.Context, *call) (any, error) { return s.options.hello, nil },
+
+		wire.OpAdopt: tasks.adopt,
+		wire.OpExit:  tasks.exit,
+
+		wire.OpBegin:  tasks.begin,
+		wire.OpEnter:  tasks.enter,
+		wire.OpImpose: tasks.impose,
+		wire.OpEnd:    tasks.end,
+
+		wire.OpTasks:   reads.limited(reads.tasks),
+		wire.OpSteps:   reads.limited(reads.steps),
+		wire.OpHistory: reads.limited(reads.history),
+		wire.OpLive:    reads.limited(reads.live),
+		wire.OpStatus:  reads.limited(reads.status),
+
+		wire.OpWatch:     plugin.watch,
+		wire.OpWatchPoll: plugin.poll,
+		wire.OpWatchEnd:  plugin.end,
+	}
+}
+
+// resume takes on the clients' steps that an earlier daemon left. It comes before [service.serve].
+func (s *service) resume(ctx context.Context) {
+	steps := s.intake.Resume()
+	s.launches.Resume(ctx, steps, func() { s.records.AwaitCommits(ctx, resumeTimeout) })
+	s.intake.SweepNotes()
+}
+
+// serve answers clients until ctx ends, and closes the listener.
+func (s *service) serve(ctx context.Context, listener *net.UnixListener) {
+	s.server.serve(ctx, listener)
+}
+
+// close ends the service's goroutines, once it has stopped serving. Running tasks are left to the gatherer.
+func (s *service) close() {
+	s.launches.Close()
+	s.intake.Close()
+}
+
+// reconfigure applies new rules, and forgets the users' names, which may have changed too.
+func (s *service) reconfigure(rules rules) {
+	s.access.set(rules)
+	s.users.forget()
+}
+
+// status returns how the collector is doing, with nothing hidden.
+func (s *service) status(ctx context.Context) wire.Status {
+	status := wire.Status{
+		Hello:           s.options.hello,
+		PID:             os.Getpid(),
+		Level:           s.options.gatherer.Level(),
+		Health:          s.options.gatherer.Health(),
+		Connections:     s.server.connections.Total(),
+		AcceptedTasks:   s.intake.Accepted(),
+		RefusedRequests: s.server.refused.Load(),
+		Goroutines:      runtime.NumGoroutine(),
+	}
+	if s.options.describe != nil {
+		s.options.describe(ctx, &status)
+	}
+	return status
+}
