@@ -31,6 +31,14 @@ func as(tb testing.TB, uid int, groups ...int) string {
 	return fmt.Sprintf("%s --reuid=%[2]d --regid=%[2]d %s ", testenv.NeedProgram(tb, "setpriv"), uid, flag)
 }
 
+// awaitDaemonOf waits until a user's own daemon answers on a socket.
+func (n *node) awaitDaemonOf(uid int, socket string) {
+	n.Helper()
+	testenv.Await(n, "the user's daemon", func() bool {
+		return n.try(as(n, uid)+"acctd status --socket "+socket).status == 0
+	})
+}
+
 // TestMain lets the tests run their own binary, as any user, as a client that sends what it is told.
 func TestMain(m *testing.M) {
 	if socket := os.Getenv("RAW_CLIENT"); socket != "" {
@@ -52,7 +60,8 @@ func rawClient(socket string, requests []string) error {
 			return err
 		}
 		defer conn.Close()
-		_ = conn.WriteLine([]byte(strings.ReplaceAll(request, "SELF", fmt.Sprint(os.Getpid())) + "\n")) // a refusal may come first
+		request = strings.ReplaceAll(request, "SELF", fmt.Sprint(os.Getpid()))
+		_ = conn.WriteLine([]byte(request + "\n")) // a refusal may come first
 		line, _, err := conn.ReadLine()
 		if err != nil {
 			return err
@@ -91,7 +100,9 @@ func TestUsersReadOnlyTheirOwn(t *testing.T) {
 	n.run(as(t, bob) + "acctd run --job 42 -- workload anon=16")
 	n.hold("exec " + as(t, ann) + "acctd exec --job 43 --name secret -- sh -c 'echo; read x'")
 
-	for _, command := range []string{"tasks --duplicates", "steps", "jobs --json", "acct -a -o JobName", "report -j 42", "top", "status --json"} {
+	for _, command := range []string{
+		"tasks --duplicates", "steps", "jobs --json", "acct -a -o JobName", "report -j 42", "top", "status --json",
+	} {
 		if got := n.run(as(t, bob) + "acctd " + command); strings.Contains(got, "secret") {
 			t.Errorf("acctd %s shows another user's job:\n%s", command, got)
 		}
@@ -129,18 +140,20 @@ func TestUsersCannotDisturbOneAnother(t *testing.T) {
 		must(t, err)
 		step, task = live.Step.ID, live.Tasks[0].Task.ID
 	}
+	adoptRank := fmt.Sprintf(`"op":"adopt","job":"x","pid":%d`, rank.pid())
+	joinAsAnn := fmt.Sprintf(`"within":%q,"join":true,"uid":%d,"user":"root"`, step, ann)
 	for request, code := range map[string]string{
-		fmt.Sprintf(`"op":"adopt","job":"x","pid":%d`, rank.pid()):                                                            "denied",
-		`"op":"adopt","job":"x","pid":1`:                                                                                      "denied",
-		fmt.Sprintf(`"op":"exit","task_id":%q,"exit_code":1`, task):                                                           "not_found",
-		fmt.Sprintf(`"op":"enter","step_id":%q,"pid":SELF`, step):                                                             "not_found",
-		fmt.Sprintf(`"op":"impose","step_id":%q,"state":"CANCELLED"`, step):                                                   "not_found",
-		fmt.Sprintf(`"op":"end","step_id":%q`, step):                                                                          "not_found",
-		fmt.Sprintf(`"op":"adopt","job":"42","run":"r","within":%q,"join":true,"pid":SELF,"uid":%d,"user":"root"`, step, ann): "ok",
+		adoptRank:                        "denied",
+		`"op":"adopt","job":"x","pid":1`: "denied",
+		fmt.Sprintf(`"op":"exit","task_id":%q,"exit_code":1`, task):         "not_found",
+		fmt.Sprintf(`"op":"enter","step_id":%q,"pid":SELF`, step):           "not_found",
+		fmt.Sprintf(`"op":"impose","step_id":%q,"state":"CANCELLED"`, step): "not_found",
+		fmt.Sprintf(`"op":"end","step_id":%q`, step):                        "not_found",
+		`"op":"adopt","job":"42","run":"r","pid":SELF,` + joinAsAnn:         "ok",
 	} {
 		want(t, request, n.ask(bob, request), code)
 	}
-	want(t, "a process of one's own that is no child", n.ask(ann, fmt.Sprintf(`"op":"adopt","job":"x","pid":%d`, rank.pid())), "denied")
+	want(t, "a process of one's own that is no child", n.ask(ann, adoptRank), "denied")
 
 	want(t, "wait status", rank.finish(), 0)
 	n.wantNothingLeft()
@@ -166,7 +179,9 @@ func TestLimitsBindEachUserApart(t *testing.T) {
 	wantText(t, third.stdout+third.stderr, "ran", "max_tasks_per_user")
 	want(t, "another user's warnings", n.try(as(t, bob)+"acctd exec -- true").stderr, "")
 	first.finish()
-	testenv.Await(t, "room for another task", func() bool { return n.try(as(t, ann)+"acctd exec -- true").stderr == "" })
+	testenv.Await(t, "room for another task", func() bool {
+		return n.try(as(t, ann)+"acctd exec -- true").stderr == ""
+	})
 }
 
 func TestClientsHandNothingToAnotherUsersSocket(t *testing.T) {
@@ -175,7 +190,7 @@ func TestClientsHandNothingToAnotherUsersSocket(t *testing.T) {
 	n := newNode(t)
 	n.run(fmt.Sprintf("mkdir own; chown %d own", ann))
 	n.hold("echo; exec " + as(t, ann) + "acctd serve --socket own/s --state-dir own/state")
-	testenv.Await(t, "the user's daemon", func() bool { return n.try(as(t, ann)+"acctd status --socket own/s").status == 0 })
+	n.awaitDaemonOf(ann, "own/s")
 	for _, prefix := range []string{as(t, bob), ""} {
 		got := n.try(prefix + "acctd exec --socket own/s -- echo ran")
 		wantText(t, got.stdout+got.stderr, "ran", fmt.Sprint("belongs to uid ", ann))
@@ -253,7 +268,8 @@ func TestLateAnswerTakesTheTaskBack(t *testing.T) {
 	child := n.hold("echo $$; read x")
 	conn := n.dial()
 	must(t, conn.CloseRead()) // as a client does whose deadline has passed
-	must(t, conn.WriteLine(fmt.Appendf(nil, `{"v":1,"op":"adopt","job":"j","pid":%d,"launcher_pid":%[1]d}`+"\n", child.pid())))
+	const request = `{"v":1,"op":"adopt","job":"j","pid":%d,"launcher_pid":%[1]d}` + "\n"
+	must(t, conn.WriteLine(fmt.Appendf(nil, request, child.pid())))
 	testenv.Await(t, "the adoption", func() bool {
 		status, _ := n.Status(t.Context())
 		return status.AcceptedTasks == 1 && status.Connections == 1
@@ -302,7 +318,8 @@ func TestPassedDescriptorsStayOutOfThePoller(t *testing.T) {
 	conn := n.dial()
 	must(t, conn.WriteLine([]byte(`{"v":1,`), pipe[0]))
 	holds := func() bool {
-		return strings.Contains(n.try(fmt.Sprintf("ls -l /proc/%d/fd", n.daemon.Process.Pid)).stdout, fmt.Sprintf("pipe:[%d]", stat.Ino))
+		open := n.try(fmt.Sprintf("ls -l /proc/%d/fd", n.daemon.Process.Pid)).stdout
+		return strings.Contains(open, fmt.Sprintf("pipe:[%d]", stat.Ino))
 	}
 	testenv.Await(t, "the descriptor to arrive", holds)
 	polled := n.try(fmt.Sprintf("cat /proc/%d/fdinfo/* | grep ^tfd", n.daemon.Process.Pid)).stdout
@@ -315,18 +332,19 @@ func TestPassedDescriptorsStayOutOfThePoller(t *testing.T) {
 
 func TestOnlyOperatorsSeeWhyThingsFail(t *testing.T) {
 	t.Parallel()
-	dead, err := net.Listen("tcp", "127.0.0.1:0") // takes connections, and never answers
+	silent, err := net.Listen("tcp", "127.0.0.1:0") // takes connections, and never answers
 	must(t, err)
-	defer dead.Close()
-	n := newNode(t, fmt.Sprintf("operator_group = '%d'", operators), "[[sink]]", "type = 'influx'", "database = 'd'", fmt.Sprintf("url = 'http://%s'", dead.Addr())).start()
+	defer silent.Close()
+	n := newNode(t, fmt.Sprintf("operator_group = '%d'", operators),
+		"[[sink]]", "type = 'influx'", "database = 'd'", fmt.Sprintf("url = 'http://%s'", silent.Addr())).start()
 	n.configure("private_key = 1")
 	n.signal(syscall.SIGHUP)
 	status := func(prefix string) string { return n.try(prefix + "acctd status --json --socket s").stdout }
 	testenv.Await(t, "the reload to fail", func() bool { return strings.Contains(status(""), "private_key") })
-	wantText(t, status(as(t, bob, operators)), "private_key", dead.Addr().String())
+	wantText(t, status(as(t, bob, operators)), "private_key", silent.Addr().String())
 	got := status(as(t, bob))
 	wantText(t, got, "an operator can see why")
-	if strings.Contains(got, "private_key") || strings.Contains(got, dead.Addr().String()) {
+	if strings.Contains(got, "private_key") || strings.Contains(got, silent.Addr().String()) {
 		t.Errorf("a user sees:\n%s", got)
 	}
 }

@@ -41,7 +41,9 @@ func TestExecEndsAsTheRankDid(t *testing.T) {
 			want(t, "the record of "+c.command, ending(n.onlyTask(job).Outcome), c.record)
 		}
 	}
-	for _, flags := range []string{"", "--job ../x true", "--job '' true", "--rank -1 true", "--rank x true", "--dance true"} {
+	for _, flags := range []string{
+		"", "--job ../x true", "--job '' true", "--rank -1 true", "--rank x true", "--dance true",
+	} {
 		got := n.try("acctd exec " + flags)
 		want(t, "acctd exec "+flags, fmt.Sprint(got.status.ExitStatus(), strings.Count(got.stderr, "\n")), "125 1")
 	}
@@ -91,13 +93,16 @@ func TestExecPassesOnWhatTheLauncherGave(t *testing.T) {
 	bare := n.run(fmt.Sprintf(script, ""))
 	want(t, "with a daemon", n.run(fmt.Sprintf(script, "acctd exec --")), bare)
 	want(t, "without one", n.run(fmt.Sprintf(script, "acctd exec --socket none --")), bare)
-	want(t, "variables", n.run(`PMI_RANK=5 PMI_SIZE=8 acctd exec --job j --step s sh -c 'echo $ACCTD_JOB $ACCTD_STEP $ACCTD_RANK $ACCTD_NTASKS $ACCTD_ATTEMPT'`), "j s 5 8 1\n")
+	variables := n.run(`PMI_RANK=5 PMI_SIZE=8 acctd exec --job j --step s \
+		sh -c 'echo $ACCTD_JOB $ACCTD_STEP $ACCTD_RANK $ACCTD_NTASKS $ACCTD_ATTEMPT'`)
+	want(t, "variables", variables, "j s 5 8 1\n")
 }
 
 func TestRankGetsEachSignalOnce(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()
-	rank := n.hold(`exec acctd exec -- sh -c 'trap "echo usr1" USR1; trap "echo usr2" USR2; trap "exit 5" TERM; echo $$; while :; do read x; done'`)
+	rank := n.hold(`exec acctd exec -- sh -c 'trap "echo usr1" USR1; trap "echo usr2" USR2; trap "exit 5" TERM
+		echo $$; while :; do read x; done'`)
 	for _, target := range []int{rank.Process.Pid, -rank.Process.Pid, rank.Process.Pid, -rank.Process.Pid} {
 		must(t, syscall.Kill(target, syscall.SIGUSR1))
 		want(t, "the signal", rank.line(), "usr1")
@@ -119,7 +124,9 @@ func TestWrapperStopsAndDiesWithItsRank(t *testing.T) {
 	n := newNode(t).start()
 	rank := n.hold(`exec acctd exec --job j -- sh -c 'echo $$; read x'`)
 	awaitStates := func(states string) {
-		testenv.Await(t, "the states "+states, func() bool { return stateOf(rank.Process.Pid)+stateOf(rank.pid()) == states })
+		testenv.Await(t, "the states "+states, func() bool {
+			return stateOf(rank.Process.Pid)+stateOf(rank.pid()) == states
+		})
 	}
 	must(t, rank.Process.Signal(syscall.SIGTSTP))
 	awaitStates("TT")
@@ -135,10 +142,13 @@ func TestWrapperIsNotInTheFigures(t *testing.T) {
 	n := newExactNode(t)
 	n.run("acctd exec --job j -- workload anon=1 file=5")
 	task := n.onlyTask("j")
-	if task.MaxRSSBytes.Or(1<<30) > 2<<20 || task.WriteBytes != record.Known(5<<20) || task.ReadBytes.Or(1<<30) > 8<<10 {
-		t.Errorf("a peak of %v bytes, %v read and %v written; want 1 MiB, the loader's few KiB and 5 MiB", task.MaxRSSBytes, task.ReadBytes, task.WriteBytes)
+	if task.MaxRSSBytes.Or(1<<30) > 2<<20 || task.WriteBytes != record.Known(5<<20) ||
+		task.ReadBytes.Or(1<<30) > 8<<10 {
+		t.Errorf("a peak of %v bytes, %v read and %v written; want 1 MiB, the loader's few KiB and 5 MiB",
+			task.MaxRSSBytes, task.ReadBytes, task.WriteBytes)
 	}
-	cgroups := n.run(`acctd exec --job k --rank 3 -- sh -c 'grep memory /proc/$$/cgroup; grep memory /proc/$PPID/cgroup'`)
+	cgroups := n.run(`acctd exec --job k --rank 3 -- \
+		sh -c 'grep memory /proc/$$/cgroup; grep memory /proc/$PPID/cgroup'`)
 	rank, wrapper, _ := strings.Cut(strings.TrimSpace(cgroups), "\n")
 	want(t, "the rank's cgroup", rank, wrapper+"/acctd/uid_0/job_k/step_0/task_3")
 	n.wantNothingLeft()
@@ -153,7 +163,7 @@ func TestRankStaysUnderItsLimit(t *testing.T) {
 	want(t, "the record", ending(n.onlyTask("j").Outcome), "OUT_OF_MEMORY signal 9")
 }
 
-func TestSurvivorsAreFlaggedAndLeftAlone(t *testing.T) {
+func TestLeftoversAreFlaggedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	n := newExactNode(t)
 	script := n.hold(`acctd exec --job j -- sh -c 'exec 3<&0; cat <&3 & echo $!'; exec sleep 1000`)
@@ -161,7 +171,7 @@ func TestSurvivorsAreFlaggedAndLeftAlone(t *testing.T) {
 		t.Errorf("the record is %s with the flags %v", task.State, task.Flags)
 	}
 	fmt.Fprintln(script.stdin, "alive")
-	want(t, "the survivor's answer", script.line(), "alive")
+	want(t, "the leftover's answer", script.line(), "alive")
 }
 
 func TestHungDaemonHoldsNoRank(t *testing.T) {
@@ -170,7 +180,8 @@ func TestHungDaemonHoldsNoRank(t *testing.T) {
 	early := n.hold(`exec acctd exec --job early -- sh -c 'echo; read x; exit 3'`)
 	n.hang()
 	want(t, "the status of a rank that ends meanwhile", early.finish().ExitStatus(), 3)
-	late := n.hold(`exec acctd exec --job late -- sh -c 'cat /proc/self/cgroup | cksum; read x; cat /proc/self/cgroup | cksum'`)
+	late := n.hold(`exec acctd exec --job late -- \
+		sh -c 'cat /proc/self/cgroup | cksum; read x; cat /proc/self/cgroup | cksum'`)
 
 	n.signal(syscall.SIGCONT)
 	want(t, "its record", ending(n.onlyTask("early").Outcome), "FAILED 3")

@@ -44,11 +44,13 @@ func TestGuestV2Daemon(t *testing.T) {
 	t.Cleanup(func() { _ = syscall.Unmount("/sys/fs/bpf", syscall.MNT_DETACH) })
 	n.start()
 
+	fill := func() { n.try("cat /dev/zero >state/filler") }
+	free := func() { n.run("rm state/filler") }
 	t.Log("a full disk")
-	n.wantToSurviveAFullDisk(func() { n.try("cat /dev/zero >state/filler") }, func() { n.run("rm state/filler") })
+	n.wantToSurviveAFullDisk(fill, free)
 
 	t.Log("a daemon that is killed on a full disk")
-	n.wantToSurviveAKillOnAFullDisk(func() { n.try("cat /dev/zero >state/filler") }, func() { n.run("rm state/filler") })
+	n.wantToSurviveAKillOnAFullDisk(fill, free)
 
 	t.Log("a task that ends while the daemon is down, with the tracker pinned")
 	rank := n.hold("exec acctd exec --job pinned -- " + twoPhases)
@@ -60,10 +62,12 @@ func TestGuestV2Daemon(t *testing.T) {
 	scope := testenv.NewCgroup(t)
 	n.run(fmt.Sprintf("chown -R %d %s", ann, scope.Unified))
 	n.cgroup = &scope
-	job := n.hold("exec " + as(t, ann) + `acctd run -q --job j -- sh -c 'workload anon=64 burn=200; echo; read x; true'`)
+	job := n.hold("exec " + as(t, ann) +
+		`acctd run -q --job j -- sh -c 'workload anon=64 burn=200; echo; read x; true'`)
 	n.cgroup = nil
 	n.awaitPeak()
-	n.run(fmt.Sprintf(`find %s -depth -name cgroup.subtree_control | awk '{print length, $0}' | sort -rn | while read _ file; do echo -memory >$file; done`, scope.Unified))
+	n.run(fmt.Sprintf(`find %s -depth -name cgroup.subtree_control | awk '{print length, $0}' | sort -rn |
+		while read _ file; do echo -memory >$file; done`, scope.Unified))
 	job.finish()
 	wantEarlierFigures(t, n.onlyTask("j"))
 }
@@ -72,9 +76,10 @@ func (n *node) wantToSurviveAKillOnAFullDisk(fill, free func()) {
 	// Its ranks come after the disk has filled, and are too many for the room left in its journal's page.
 	const ranks = 10
 	early := n.hold(fmt.Sprintf(`exec acctd run -q --job begun -- sh -c '
-		echo; read x; for i in $(seq %d); do acctd exec --rank $i -- workload anon=8; done; : >ran; until [ -e go ]; do sleep 1; done'`, ranks))
+		echo; read x; for i in $(seq %d); do acctd exec --rank $i -- workload anon=8; done
+		: >ran; until [ -e go ]; do sleep 1; done'`, ranks))
 	fill()
-	late := n.hold(`exec acctd exec --job homeless -- sh -c 'workload anon=16; echo; read x; exit 3'`)
+	late := n.hold(`exec acctd exec --job late -- sh -c 'workload anon=16; echo; read x; exit 3'`)
 	_, err := early.stdin.Write([]byte("\n"))
 	must(n, err)
 	n.run("until [ -e ran ]; do sleep 0.2; done")
@@ -84,7 +89,7 @@ func (n *node) wantToSurviveAKillOnAFullDisk(fill, free func()) {
 	n.start().run(": >go")
 	early.finish()
 
-	task := n.onlyTask("homeless")
+	task := n.onlyTask("late")
 	wantPeak(n, task, 16, record.Exact)
 	want(n, "the ending", ending(task.Outcome), "FAILED 3")
 	n.idle()

@@ -14,9 +14,11 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// mpirun is niced, since exec gives up on a daemon that so many ranks starve of an emulated CPU.
+// mpirun returns the start of a command line for Open MPI. It is niced, because in a guest so many ranks
+// would keep the daemon off the CPU until acctd exec gives up on it.
 func mpirun(tb testing.TB, ranks int) string {
-	return fmt.Sprintf("nice -n 19 %s --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca plm isolated -n %d", testenv.NeedProgram(tb, "mpirun.openmpi"), ranks)
+	const flags = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca plm isolated"
+	return fmt.Sprintf("nice -n 19 %s %s -n %d", testenv.NeedProgram(tb, "mpirun.openmpi"), flags, ranks)
 }
 
 // oneHeavyRank gives rank 11 104 MiB and the others 8, for too short a time for any poll.
@@ -28,7 +30,9 @@ func wantOneHeavyRank(tb testing.TB, tasks []record.Task, source record.Source) 
 		tb.Fatalf("%d records, want 16", len(tasks))
 	}
 	for rank, task := range tasks {
-		want(tb, "rank, step and ending", fmt.Sprint(task.Rank, task.StepKey, ending(task.Outcome)), fmt.Sprint(rank, tasks[0].StepKey, "COMPLETED 0"))
+		want(tb, "rank, step and ending",
+			fmt.Sprint(task.Rank, task.StepKey, ending(task.Outcome)),
+			fmt.Sprint(rank, tasks[0].StepKey, "COMPLETED 0"))
 		if mib := map[bool]int64{false: 8, true: 104}[rank == 11]; source == record.Exact {
 			wantPeak(tb, task, mib, source)
 		}
@@ -87,7 +91,8 @@ func TestLaunchesNeverMerge(t *testing.T) {
 	// Two proxies stand for two nodes, which have no process in common. They do share a daemon here, to which a
 	// proxy that comes after the other has ended is the next launch. So ranks wait for each other, as in MPI_Init.
 	const meet = `sh -c ': >$$.here; until set -- *.here; [ $# = 6 ]; do sleep 0.05; done'`
-	mpich := testenv.NeedProgram(t, "mpiexec.hydra") + " -launcher fork -localhost 127.0.0.1 -hosts 127.0.0.2,127.0.0.3 -n 3 acctd exec --job 42 -- " + meet
+	mpich := testenv.NeedProgram(t, "mpiexec.hydra") +
+		" -launcher fork -localhost 127.0.0.1 -hosts 127.0.0.2,127.0.0.3 -n 3 acctd exec --job 42 -- " + meet
 	const byHand = `for i in 0 1 2; do (timeout 600 acctd exec --job 42 --rank $i -- true; true) & done; wait`
 	for name, script := range map[string]string{
 		"Open MPI at once":     "mkdir a b; TMPDIR=$PWD/a " + ompi + " & TMPDIR=$PWD/b " + ompi + "; wait",
@@ -113,7 +118,7 @@ func TestTwoLaunchesInsideOneRun(t *testing.T) {
 	want(t, "the steps' ranks", launchesOf(n.tasks("-j j")), "0 1 | -1 0 1")
 }
 
-func TestLauncherOwesNothingToItsRanks(t *testing.T) {
+func TestLauncherDoesNotCountItsRanksUsage(t *testing.T) {
 	t.Parallel()
 	for name, user := range map[string]string{"with cgroups": "", "without": as(t, ann)} {
 		t.Run(name, func(t *testing.T) {
@@ -124,8 +129,10 @@ func TestLauncherOwesNothingToItsRanks(t *testing.T) {
 			if launchesOf(tasks) != "-1 0 1" {
 				t.Fatalf("ranks: %s", launchesOf(tasks))
 			}
-			if own := tasks[0]; own.MaxRSSBytes.Or(0) > 50<<20 || own.CPUUS().Or(0) > 250_000 || own.WriteBytes.Or(0) > 1<<20 {
-				t.Errorf("the launcher has a peak of %v bytes, %v µs of CPU and %v bytes written", own.MaxRSSBytes, own.CPUUS(), own.WriteBytes)
+			own := tasks[0]
+			if own.MaxRSSBytes.Or(0) > 50<<20 || own.CPUUS().Or(0) > 250_000 || own.WriteBytes.Or(0) > 1<<20 {
+				t.Errorf("the launcher has a peak of %v bytes, %v µs of CPU and %v bytes written",
+					own.MaxRSSBytes, own.CPUUS(), own.WriteBytes)
 			}
 			want(t, "MiB that the step wrote", steps[0].WriteBytes.Or(0)>>20, 6)
 		})
@@ -150,7 +157,8 @@ func TestReusedRendezvousIsAnotherRun(t *testing.T) {
 	n := newNode(t).start()
 	launchThrice := func() {
 		for range 3 {
-			n.run(`for r in 4 5; do TORCHELASTIC_RUN_ID=none RANK=$r LOCAL_RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 MASTER_ADDR=n0 MASTER_PORT=29500 acctd exec -- true; done; true`)
+			n.run(`for r in 4 5; do TORCHELASTIC_RUN_ID=none RANK=$r LOCAL_RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 \
+				MASTER_ADDR=n0 MASTER_PORT=29500 acctd exec -- true; done; true`)
 		}
 	}
 	launchThrice()
@@ -169,10 +177,11 @@ func TestReusedRendezvousIsAnotherRun(t *testing.T) {
 	want(t, "the ranks after a busy store", launchesOf(n.tasks("")), "4 5"+strings.Repeat(" | 4 5", 5))
 }
 
-func TestLastingLauncherKeepsFewStepsOpen(t *testing.T) {
+func TestReusedLauncherKeepsFewStepsOpen(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()
-	shell := n.hold(`for job in $(seq 70); do acctd exec --job $job --rank 0 -- true; done; echo; read x; acctd exec --job 1 --rank 0 -- true; true`)
+	shell := n.hold(`for job in $(seq 70); do acctd exec --job $job --rank 0 -- true; done
+		echo; read x; acctd exec --job 1 --rank 0 -- true; true`)
 	testenv.Await(t, "the oldest steps to end", func() bool {
 		status, err := n.Status(t.Context())
 		return err == nil && status.Steps <= 65 && n.steps("-j 1")[0].State == record.Completed
@@ -183,20 +192,21 @@ func TestLastingLauncherKeepsFewStepsOpen(t *testing.T) {
 }
 
 // Each wrapper is its own launcher here, so many steps with one key begin in the same millisecond.
-func TestTwinLaunchesAllGetRecords(t *testing.T) {
+func TestLaunchesWithOneKeyAllGetRecords(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()
-	const twins = 32
+	const launches = 32
 	n.hang() // so that the requests are all there at once
-	script := n.hold(fmt.Sprintf(`echo; for i in $(seq %d); do acctd exec --job j --run r -- true & done 2>warnings; wait`, twins))
-	testenv.Await(t, "the wrappers' requests", func() bool { return n.waitingClients() >= twins })
+	script := n.hold(fmt.Sprintf(`echo
+		for i in $(seq %d); do acctd exec --job j --run r -- true & done 2>warnings; wait`, launches))
+	testenv.Await(t, "the wrappers' requests", func() bool { return n.waitingClients() >= launches })
 	n.signal(syscall.SIGCONT)
 	script.finish()
 	n.wantNothingLeft()
 	warnings := n.read("warnings")
-	unheard := strings.Count(warnings, client.ErrSilent.Error()) // on a slow machine
-	want(t, "other warnings in\n"+warnings, strings.Count(warnings, "\n"), unheard)
-	want(t, "records", len(n.tasks("-j j")), twins-unheard)
+	timedOut := strings.Count(warnings, client.ErrSilent.Error()) // on a slow machine
+	want(t, "other warnings in\n"+warnings, strings.Count(warnings, "\n"), timedOut)
+	want(t, "records", len(n.tasks("-j j")), launches-timedOut)
 }
 
 // waitingClients counts the connections to the socket, accepted or not.
@@ -209,11 +219,16 @@ func (n *node) waitingClients() int {
 func TestLaunchesInsideRunStayApart(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()
-	for job, rank := range map[string]string{"by-hand": "acctd exec --rank $r", "pmi": "PMI_RANK=$r PMI_JOBID=$$ acctd exec"} {
-		must(t, os.WriteFile(n.dir+"/launch", fmt.Appendf(nil, "r=0; %s -- true; $1; r=1; %[1]s -- true; true", rank), 0o644))
+	for job, rank := range map[string]string{
+		"by-hand": "acctd exec --rank $r",
+		"pmi":     "PMI_RANK=$r PMI_JOBID=$$ acctd exec",
+	} {
+		launch := fmt.Appendf(nil, "r=0; %s -- true; $1; r=1; %[1]s -- true; true", rank)
+		must(t, os.WriteFile(n.dir+"/launch", launch, 0o644))
 		must(t, os.WriteFile(n.dir+"/restart", []byte("echo; read x; true"), 0o644))
 		for i, script := range []string{
-			`sh restart; sh launch; sh launch`, `sh launch "sh restart"; sh launch`, `sh launch; sh restart; sh launch`, `sh launch; sh launch "sh restart"`,
+			`sh restart; sh launch; sh launch`, `sh launch "sh restart"; sh launch`,
+			`sh launch; sh restart; sh launch`, `sh launch; sh launch "sh restart"`,
 		} {
 			run := n.hold(fmt.Sprintf(`exec acctd run -q --job %s%d -- sh -c '%s; true'`, job, i, script))
 			n.stop(syscall.SIGKILL)
@@ -235,7 +250,8 @@ func TestProgramsOfOneTaskStayInItsStep(t *testing.T) {
 func TestTorchVariablesSetByHand(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()
-	const launch = `for r in 0 1; do RANK=$r WORLD_SIZE=4 MASTER_ADDR=n0 MASTER_PORT=29500 acctd exec -- true & done; wait;`
+	const launch = `for r in 0 1; do
+		RANK=$r WORLD_SIZE=4 MASTER_ADDR=n0 MASTER_PORT=29500 acctd exec -- true & done; wait;`
 	n.run(launch + launch)
 	n.wantNothingLeft()
 	want(t, "the runs' ranks", launchesOf(n.tasks("")), "0 1 | 0 1")

@@ -76,13 +76,16 @@ func TestDescriptorsStayFlat(t *testing.T) {
 	if now := n.descriptors(); now > descriptors+live*perLiveTask {
 		t.Errorf("%d descriptors for %d tasks", now, live)
 	}
-	want(t, "inotify instances", n.try(fmt.Sprintf("ls -l /proc/%d/fd | grep -c inotify", n.daemon.Process.Pid)).stdout, "0\n")
+	inotify := n.try(fmt.Sprintf("ls -l /proc/%d/fd | grep -c inotify", n.daemon.Process.Pid)).stdout
+	want(t, "inotify instances", inotify, "0\n")
 
 	must(t, job.Process.Signal(os.Interrupt))
 	job.finish()
 	laterGoroutines, laterDescriptors := n.awaitTasks(0).Goroutines, n.descriptors()
-	t.Logf("descriptors: %d, then %d; goroutines: %d, then %d", descriptors, laterDescriptors, goroutines, laterGoroutines)
-	if laterDescriptors > descriptors+2*slack || laterGoroutines > goroutines+slack { // the short tasks' step is still open
+	t.Logf("descriptors: %d, then %d; goroutines: %d, then %d",
+		descriptors, laterDescriptors, goroutines, laterGoroutines)
+	// The short tasks' step is still open, and holds some descriptors.
+	if laterDescriptors > descriptors+2*slack || laterGoroutines > goroutines+slack {
 		t.Error("they grew")
 	}
 	want(t, "records", len(n.tasks("-j short")), short)
@@ -106,12 +109,14 @@ func BenchmarkExec(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			n := newExactNode(b, metricsOn)
 			run := func(tasks int) {
-				want(b, "warnings", n.try(fmt.Sprintf("seq %d | xargs -P 8 -I{} acctd exec %s -- true", tasks, c.flags)).stderr, "")
+				script := fmt.Sprintf("seq %d | xargs -P 8 -I{} acctd exec %s -- true", tasks, c.flags)
+				want(b, "warnings", n.try(script).stderr, "")
 				n.idle()
 			}
 			gauges := func() [3]float64 {
 				text := n.scrape()
-				return [...]float64{float64(n.descriptors()), metric(text, "go_goroutines"), metric(text, "process_resident_memory_bytes") / (1 << 20)}
+				residentMiB := metric(text, "process_resident_memory_bytes") / (1 << 20)
+				return [...]float64{float64(n.descriptors()), metric(text, "go_goroutines"), residentMiB}
 			}
 			const warmUp = 1000
 			run(min(warmUp, b.N))

@@ -62,7 +62,8 @@ func newExactNode(tb testing.TB, config ...string) *node {
 	tb.Helper()
 	testenv.NeedTracker(tb)
 	cgroup := testenv.NewCgroup(tb)
-	testenv.Need(tb, cgroup.Memory != cgroup.Unified, "memory on cgroup v1, where a cgroup with processes can have children")
+	testenv.Need(tb, cgroup.Memory != cgroup.Unified,
+		"memory on cgroup v1, where a cgroup with processes can have children")
 	n := newNode(tb, config...)
 	n.cgroup = &cgroup
 	return n.start()
@@ -85,8 +86,8 @@ func (n *node) read(name string) string {
 	return string(text)
 }
 
-// launch starts the daemon, and does not wait for it.
-func (n *node) launch(env ...string) {
+// spawn starts the daemon, and does not wait for it.
+func (n *node) spawn(env ...string) {
 	log, err := os.OpenFile(n.dir+"/log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	must(n, err)
 	defer log.Close()
@@ -97,7 +98,7 @@ func (n *node) launch(env ...string) {
 }
 
 func (n *node) start() *node {
-	n.launch()
+	n.spawn()
 	testenv.Await(n, "the daemon", func() bool {
 		_, err := n.Hello(n.Context())
 		return err == nil
@@ -119,7 +120,7 @@ func (n *node) stop(signal syscall.Signal) {
 	n.daemon = nil
 }
 
-// hang returns once the daemon has stopped dead.
+// hang stops the daemon with SIGSTOP, and returns once that has taken effect.
 func (n *node) hang() {
 	n.signal(syscall.SIGSTOP)
 	var status syscall.WaitStatus
@@ -170,7 +171,7 @@ type held struct {
 	tb     testing.TB
 	stdin  io.WriteCloser
 	stdout *bufio.Reader
-	first  string // line of its output
+	first  string // the first line of its output
 }
 
 // hold starts a script in a process group of its own, and waits for its first line.
@@ -303,7 +304,8 @@ func (n *node) wantNothingLeft() {
 func wantPeak(tb testing.TB, task record.Task, mib int64, source record.Source) {
 	tb.Helper()
 	if !testenv.NearPeak(task.MaxRSSBytes.Or(0), mib<<20) || task.MaxRSSSource != source {
-		tb.Errorf("rank %v has a peak of %v bytes (%s), want %d MiB (%s)", task.Rank, task.MaxRSSBytes, task.MaxRSSSource, mib, source)
+		tb.Errorf("rank %v has a peak of %v bytes (%s), want %d MiB (%s)",
+			task.Rank, task.MaxRSSBytes, task.MaxRSSSource, mib, source)
 	}
 }
 

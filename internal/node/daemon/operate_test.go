@@ -18,7 +18,9 @@ import (
 
 func (n *node) awaitLog(file, text string, times int) {
 	n.Helper()
-	testenv.Await(n, fmt.Sprintf("%q in %s", text, file), func() bool { return strings.Count(n.read(file), text) >= times })
+	testenv.Await(n, fmt.Sprintf("%q in %s", text, file), func() bool {
+		return strings.Count(n.read(file), text) >= times
+	})
 }
 
 func TestReloadReachesRunningStepsAndRotationLosesNoLine(t *testing.T) {
@@ -90,7 +92,7 @@ func TestSystemdHearsFromTheDaemon(t *testing.T) {
 			}
 		}
 	}
-	n.launch("NOTIFY_SOCKET="+n.dir+"/notify", "WATCHDOG_USEC=600000")
+	n.spawn("NOTIFY_SOCKET="+n.dir+"/notify", "WATCHDOG_USEC=600000")
 	await("READY=1")
 	_, err = n.Hello(t.Context())
 	must(t, err)
@@ -136,7 +138,8 @@ func TestDaemonOutlastsAStoreThatCannotGrow(t *testing.T) {
 	n := newExactNode(t)
 	limit := func(bytes uint64) func() {
 		return func() {
-			must(t, unix.Prlimit(n.daemon.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil))
+			size := unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}
+			must(t, unix.Prlimit(n.daemon.Process.Pid, unix.RLIMIT_FSIZE, &size, nil))
 		}
 	}
 	n.wantToSurviveAFullDisk(limit(1), limit(unix.RLIM_INFINITY))
@@ -183,8 +186,9 @@ func TestAllThreadsHaveTimerSlackWithoutPrivilege(t *testing.T) {
 	n := newNode(t)
 	n.run(fmt.Sprintf("mkdir own; chown %d own", ann))
 	daemon := n.hold("echo $$; exec " + as(t, ann) + "acctd serve --socket own/s --state-dir own/state")
-	testenv.Await(t, "the user's daemon", func() bool { return n.try(as(t, ann)+"acctd status --socket own/s").status == 0 })
-	want(t, "the threads' slacks", n.run(fmt.Sprintf("for t in $(ls /proc/%d/task); do cat /proc/$t/timerslack_ns; done | sort -u", daemon.pid())), "2000000\n")
+	n.awaitDaemonOf(ann, "own/s")
+	slacks := fmt.Sprintf("for t in $(ls /proc/%d/task); do cat /proc/$t/timerslack_ns; done | sort -u", daemon.pid())
+	want(t, "the threads' slacks", n.run(slacks), "2000000\n")
 	must(t, daemon.Process.Signal(syscall.SIGTERM))
 	daemon.finish()
 }

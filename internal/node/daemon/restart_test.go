@@ -23,7 +23,8 @@ const twoPhases = `sh -c 'workload anon=64 hold=100; echo $$; read x; workload a
 // another acctd on the host happens to hold it.
 func sourceAfterRestart(task record.Task) record.Source {
 	var fs unix.Statfs_t
-	if !task.Flags.Has(record.Recovered) || (unix.Statfs("/sys/fs/bpf", &fs) == nil && uint32(fs.Type) == unix.BPF_FS_MAGIC) {
+	pinned := unix.Statfs("/sys/fs/bpf", &fs) == nil && uint32(fs.Type) == unix.BPF_FS_MAGIC
+	if pinned || !task.Flags.Has(record.Recovered) {
 		return record.Exact
 	}
 	if task.MaxRSSSource == record.Exact {
@@ -37,7 +38,8 @@ func wantTwoPhases(tb testing.TB, task record.Task, source record.Source) {
 	want(tb, "the ending", ending(task.Outcome), "FAILED 3")
 	wantPeak(tb, task, 64, source)
 	if task.CPUUS().Or(0) < 200_000 || task.WriteBytes.Or(0) < 5<<20 || !task.Flags.Has(record.Recovered) {
-		tb.Errorf("%v µs of CPU, %v bytes written, flags %v; want 0.2 s, 5 MiB and recovered", task.CPUUS(), task.WriteBytes, task.Flags)
+		tb.Errorf("%v µs of CPU, %v bytes written, flags %v; want 0.2 s, 5 MiB and recovered",
+			task.CPUUS(), task.WriteBytes, task.Flags)
 	}
 }
 
@@ -66,7 +68,8 @@ func TestTaskOutlivesTheDaemon(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		t.Run(signal.String(), func(t *testing.T) {
 			n := newExactNode(t)
-			launcher := n.hold("acctd exec --job j --rank 0 -- " + twoPhases + "; acctd exec --job j --rank 1 -- true; true")
+			launcher := n.hold("acctd exec --job j --rank 0 -- " + twoPhases +
+				"; acctd exec --job j --rank 1 -- true; true")
 			n.stop(signal)
 			n.start()
 			launcher.finish()
@@ -121,7 +124,8 @@ func TestRebootClosesOpenRecords(t *testing.T) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	must(t, err)
 	journals, _ := filepath.Glob(n.dir + "/state/n1/open/*")
-	n.run(fmt.Sprintf(`rm -r "$(readlink state/n1/notes)"; sed -i s/%s/earlier/ %s`, strings.TrimSpace(string(boot)), strings.Join(journals, " ")))
+	n.run(fmt.Sprintf(`rm -r "$(readlink state/n1/notes)"; sed -i s/%s/earlier/ %s`,
+		strings.TrimSpace(string(boot)), strings.Join(journals, " ")))
 
 	task := n.start().onlyTask("j")
 	want(t, "the ending", ending(task.Outcome), "NODE_FAIL")
@@ -140,15 +144,19 @@ func TestKillsAtRandomLoseNothing(t *testing.T) {
 		if launcher > 0 {
 			rank = "--rank $i"
 		}
-		scripts = append(scripts, n.hold(fmt.Sprintf(`echo; i=0; until [ -e enough ]; do i=$((i+1)); job=l%d; [ -n "%s" ] || job=lone$i
-			acctd exec --job $job %[2]s -- sh -c 'grep -q task_ /proc/self/cgroup && echo $ACCTD_JOB/$ACCTD_RANK >>accepted; exec workload anon=4 exit=7' 2>/dev/null
+		scripts = append(scripts, n.hold(fmt.Sprintf(`echo; i=0
+			until [ -e enough ]; do i=$((i+1)); job=l%d; [ -n "%s" ] || job=lone$i
+			acctd exec --job $job %[2]s -- sh -c '
+				grep -q task_ /proc/self/cgroup && echo $ACCTD_JOB/$ACCTD_RANK >>accepted
+				exec workload anon=4 exit=7' 2>/dev/null
 			status=$?; [ $status = 7 ] || echo $job/$i:$status >>disturbed; done`, launcher, rank)))
 	}
 	random := rand.New(rand.NewPCG(4, 2))
 	for round := range kills {
 		time.Sleep(time.Duration(random.IntN(300_000)) * time.Microsecond)
 		n.stop(syscall.SIGKILL)
-		if n.launch(); round%3 != 0 { // or else the next kill falls in the start or the recovery
+		n.spawn()
+		if round%3 != 0 { // or else the next kill falls in the start or the recovery
 			before := len(n.read("accepted"))
 			testenv.Await(t, "a task to be accepted", func() bool { return len(n.read("accepted")) > before })
 		}
@@ -198,7 +206,9 @@ func TestLostCgroupKeepsEarlierFigures(t *testing.T) {
 
 func wantEarlierFigures(tb testing.TB, task record.Task) {
 	tb.Helper()
-	if !testenv.NearPeak(task.MaxRSSBytes.Or(0), 64<<20) || task.CPUUS().Or(0) == 0 || !task.Flags.Has(record.CgroupLost) || task.State != record.Completed {
-		tb.Errorf("%s with a peak of %v bytes, %v µs of CPU and the flags %v", task.State, task.MaxRSSBytes, task.CPUUS(), task.Flags)
+	if !testenv.NearPeak(task.MaxRSSBytes.Or(0), 64<<20) || task.CPUUS().Or(0) == 0 ||
+		!task.Flags.Has(record.CgroupLost) || task.State != record.Completed {
+		tb.Errorf("%s with a peak of %v bytes, %v µs of CPU and the flags %v",
+			task.State, task.MaxRSSBytes, task.CPUUS(), task.Flags)
 	}
 }

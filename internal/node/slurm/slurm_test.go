@@ -19,11 +19,13 @@ import (
 )
 
 // spooledReport is as the plugin writes it.
-const spooledReport = `{"v":1,"cluster":"test","node":"node1","job":"3_1","job_raw":"4","run":"a47602b8d90fc7f8","attempt":2,"uid":1000,` +
-	`"step":"0","name":"solve","job_name":"a\u0022b\u000a","mem_limit_bytes":262144000,"start":"2026-12-25T07:06:31.322Z",` +
-	`"end":"2026-12-25T07:06:34.748Z","tasks":[{"rank":4,"dir":"task_0","end":"2026-12-25T07:06:34.747Z","wait_status":25600,` +
-	`"waited_user_us":15808,"waited_system_us":0,"waited_read_bytes":27790,"waited_write_bytes":1349,"cpu_user_us":16435,"cpu_system_us":0,` +
-	`"max_rss_bytes":4337664,"max_rss_low_bytes":0,"max_charged_bytes":4800512,"read_bytes":27790,"write_bytes":1349,"major_faults":0,"oom_kills":0},` +
+const spooledReport = `{"v":1,"cluster":"test","node":"node1","job":"3_1","job_raw":"4","run":"a47602b8d90fc7f8",` +
+	`"attempt":2,"uid":1000,"step":"0","name":"solve","job_name":"a\u0022b\u000a","mem_limit_bytes":262144000,` +
+	`"start":"2026-12-25T07:06:31.322Z","end":"2026-12-25T07:06:34.748Z",` +
+	`"tasks":[{"rank":4,"dir":"task_0","end":"2026-12-25T07:06:34.747Z","wait_status":25600,` +
+	`"waited_user_us":15808,"waited_system_us":0,"waited_read_bytes":27790,"waited_write_bytes":1349,` +
+	`"cpu_user_us":16435,"cpu_system_us":0,"max_rss_bytes":4337664,"max_rss_low_bytes":0,` +
+	`"max_charged_bytes":4800512,"read_bytes":27790,"write_bytes":1349,"major_faults":0,"oom_kills":0},` +
 	`{"rank":5,"dir":"task_1"}]}` + "\n"
 
 type spoolFixture struct {
@@ -94,8 +96,12 @@ func TestSpoolIsTakenInOnce(t *testing.T) {
 	if len(tasks) != 2 {
 		t.Fatalf("got %d records", len(tasks))
 	}
-	peak := record.Peak{MaxRSSBytes: record.Known(4337664), MaxRSSLowBytes: record.Known(0), MaxRSSHighBytes: record.Known(4800512), MaxRSSSource: record.Estimate}
-	if got := tasks[0]; got.ExitCode != record.Known(100) || got.Peak != peak || got.Attempt != 2 || got.Node != "node1" || got.JobName != "a\"b\n" || got.Flags != nil {
+	peak := record.Peak{
+		MaxRSSBytes: record.Known(4337664), MaxRSSSource: record.Estimate,
+		MaxRSSLowBytes: record.Known(0), MaxRSSHighBytes: record.Known(4800512),
+	}
+	if got := tasks[0]; got.ExitCode != record.Known(100) || got.Peak != peak || got.Attempt != 2 ||
+		got.Node != "node1" || got.JobName != "a\"b\n" || got.Flags != nil {
 		t.Errorf("rank 4 is %+v", got)
 	}
 	if got := tasks[1]; got.State != record.Unknown || got.Usage != (record.Usage{}) {
@@ -107,7 +113,8 @@ func TestSpoolSetsAsideWhatItCannotUse(t *testing.T) {
 	f := newSpoolFixture(t)
 	for name, text := range map[string]string{
 		"cut": spooledReport[:300], "empty": "", "newer": strings.Replace(spooledReport, `"v":1`, `"v":2`, 1),
-		"path": strings.Replace(spooledReport, "task_1", "../x", 1), "twice": strings.Replace(spooledReport, `"rank":5`, `"rank":4`, 1),
+		"path":    strings.Replace(spooledReport, "task_1", "../x", 1),
+		"twice":   strings.Replace(spooledReport, `"rank":5`, `"rank":4`, 1),
 		"unended": strings.Replace(spooledReport, `"end"`, `"x"`, 1),
 	} {
 		f.put(name+".json", text)
@@ -119,7 +126,8 @@ func TestSpoolSetsAsideWhatItCannotUse(t *testing.T) {
 	for range 2 {
 		f.must(f.sweep(t.Context()))
 	}
-	const want = "cut.json.bad empty.json.bad fresh.partial newer.json.bad path.json.bad shared.json.bad twice.json.bad unended.json.bad"
+	const want = "cut.json.bad empty.json.bad fresh.partial newer.json.bad path.json.bad shared.json.bad " +
+		"twice.json.bad unended.json.bad"
 	if f.left() != want || len(f.records()) != 2 || strings.Count(f.logged.String(), "\n") != 7 {
 		t.Errorf("the spool holds %s, the store %d records, and the log:\n%s", f.left(), len(f.records()), &f.logged)
 	}
@@ -163,7 +171,8 @@ func TestStateOfAReportedTask(t *testing.T) {
 		{status: 1 << 8, cause: record.Timeout, want: record.Failed},
 		{status: 1 << 8, cause: record.Timeout, step: "batch", want: record.Timeout},
 	} {
-		report := Report{Start: record.At(end.Add(-time.Hour)), End: record.At(end), Cause: c.cause, anyOOM: c.nearby || c.kills > 0}
+		report := Report{Start: record.At(end.Add(-time.Hour)), End: record.At(end), Cause: c.cause}
+		report.anyOOM = c.nearby || c.kills > 0
 		report.Step = c.step
 		task := taskReport{WaitStatus: record.Known(c.status), Usage: record.Usage{OOMKills: record.Known(c.kills)}}
 		if c.early {
@@ -184,7 +193,10 @@ func TestCombiningTwiceChangesNothing(t *testing.T) {
 		return record.Int{}
 	}
 	reported := func() record.Task {
-		usage := record.Usage{CPUUserUS: figure(), CPUSystemUS: figure(), MaxChargedBytes: figure(), ReadBytes: figure(), OOMKills: figure()}
+		usage := record.Usage{
+			CPUUserUS: figure(), CPUSystemUS: figure(), MaxChargedBytes: figure(),
+			ReadBytes: figure(), OOMKills: figure(),
+		}
 		usage.MaxRSSBytes, usage.MaxRSSLowBytes = figure(), figure()
 		report := Report{End: record.AtUnixMilli(record.Known(1 + random.Int64N(2)))}
 		return report.record(&taskReport{WaitStatus: figure(), Usage: usage})
@@ -249,7 +261,8 @@ func TestAStepThatIsSlowToBeginDelaysOnlyItsOwnReports(t *testing.T) {
 
 func FuzzStepReport(f *testing.F) {
 	f.Add(spooledReport)
-	f.Add(`{"v":1,"cluster":"c","node":"n","job":"1","run":"1","step":"0","attempt":1,"start":"2026-01-01T00:00:00Z","tasks":[{"rank":0,"wait_status":-1}]}`)
+	f.Add(`{"v":1,"cluster":"c","node":"n","job":"1","run":"1","step":"0","attempt":1,` +
+		`"start":"2026-01-01T00:00:00Z","tasks":[{"rank":0,"wait_status":-1}]}`)
 	f.Add(strings.Replace(spooledReport, "task_1", "..", 1))
 	f.Fuzz(func(t *testing.T, text string) {
 		report, err := ReadReport(strings.NewReader(text))
@@ -260,7 +273,8 @@ func FuzzStepReport(f *testing.F) {
 			task := report.record(&report.Tasks[i])
 			report.MemoryDir = "/m"
 			dir := report.dirs(report.Tasks[i].Dir)[0]
-			if !task.State.Valid() || !task.State.Final() || task.Origin != record.OriginSlurm || task.ExitCode.Known() && task.Signal.Known() ||
+			if !task.State.Valid() || !task.State.Final() || task.Origin != record.OriginSlurm ||
+				task.ExitCode.Known() && task.Signal.Known() ||
 				!strings.HasPrefix(dir, "/m") {
 				t.Error(fmt.Sprint(task), dir)
 			}

@@ -24,7 +24,8 @@ func pair(t testing.TB, maxLine int) (client, server *Conn) {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	if client, err = Dial(dir + "/s"); err != nil {
+	client, err = Dial(dir + "/s")
+	if err != nil {
 		t.Fatal(err)
 	}
 	accepted, err := listener.AcceptUnix()

@@ -18,7 +18,8 @@ import (
 	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
-const twoRanks = `exec acctd run -q --job 42 --name "$(printf 'a\033b')" -n 2 -- sh -c '[ $ACCTD_RANK = 0 ] && echo; exec workload anon=32 rank=1 anon=32 hold=1000000'`
+const twoRanks = `exec acctd run -q --job 42 --name "$(printf 'a\033b')" -n 2 -- \
+	sh -c '[ $ACCTD_RANK = 0 ] && echo; exec workload anon=32 rank=1 anon=32 hold=1000000'`
 
 func (n *node) holdTwoRanks() {
 	job := n.hold(twoRanks)
@@ -28,7 +29,8 @@ func (n *node) holdTwoRanks() {
 	})
 	testenv.Await(n, "a poll of both ranks", func() bool {
 		for live, err := range n.Live(n.Context()) {
-			return err == nil && len(live.Tasks) == 2 && live.Tasks[0].Now.RSSBytes.Or(0) >= 32<<20 && live.Tasks[1].Now.RSSBytes.Or(0) >= 64<<20
+			return err == nil && len(live.Tasks) == 2 &&
+				live.Tasks[0].Now.RSSBytes.Or(0) >= 32<<20 && live.Tasks[1].Now.RSSBytes.Or(0) >= 64<<20
 		}
 		return false
 	})
@@ -38,7 +40,8 @@ func (n *node) holdTwoRanks() {
 func (n *node) scrape() string {
 	n.Helper()
 	address := regexp.MustCompile(`address=(\S+)`).FindStringSubmatch(n.read("log"))[1]
-	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get("http://" + address + "/metrics")
+	scraper := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := scraper.Get("http://" + address + "/metrics")
 	must(n, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
@@ -66,7 +69,10 @@ func TestMetrics(t *testing.T) {
 	if rss := metric(text, `acctd_step_rss_bytes\{.*job_id="42".*\}`); rss < 94<<20 || rss > 104<<20 {
 		t.Errorf("the step holds %v bytes, want 96 MiB", rss)
 	}
-	for name, value := range map[string]float64{"acctd_tasks": 2, "acctd_missed_final_polls_total": 0, "acctd_stuck_steps": 0, "acctd_store_failing": 0, `acctd_task_.*`: -1} {
+	for name, value := range map[string]float64{
+		"acctd_tasks": 2, "acctd_missed_final_polls_total": 0, "acctd_stuck_steps": 0, "acctd_store_failing": 0,
+		`acctd_task_.*`: -1,
+	} {
 		want(t, name, metric(text, name), value)
 	}
 
@@ -90,7 +96,8 @@ func TestTopPrintsOnceWhenPiped(t *testing.T) {
 	wantText(t, n.try("acctd top").stderr, "start it with 'acctd serve'")
 	n.start().holdTwoRanks()
 	table := n.run("acctd top --sort rss -j 42.0")
-	if !regexp.MustCompile(`^JOB .*\n42 +0 +all .*\n42 +0 +1 .* a\\x1bb .* 6[45]\.. MiB .*\n42 +0 +0 .* 3[23]\.. MiB .*\n$`).MatchString(table) {
+	const rows = `^JOB .*\n42 +0 +all .*\n42 +0 +1 .* a\\x1bb .* 6[45]\.. MiB .*\n42 +0 +0 .* 3[23]\.. MiB .*\n$`
+	if !regexp.MustCompile(rows).MatchString(table) {
 		t.Errorf("got:\n%s", table)
 	}
 	want(t, "lines for another job", strings.Count(n.run("acctd top -j 4"), "\n"), 1)
