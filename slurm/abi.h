@@ -10,7 +10,7 @@
 
 #include <slurm/slurm.h>
 
-// 2205 for 22.05.
+// SLURM_RELEASE is 2205 for Slurm 22.05.
 #define SLURM_RELEASE (SLURM_VERSION_MAJOR(SLURM_VERSION_NUMBER) * 100 + SLURM_VERSION_MINOR(SLURM_VERSION_NUMBER))
 
 #if SLURM_RELEASE != 2205 && SLURM_RELEASE != 2302 && SLURM_RELEASE != 2311 && SLURM_RELEASE != 2405 && \
@@ -18,7 +18,8 @@
 #error "acctd does not know the plugin interface of this Slurm release; it knows 22.05 to 26.05"
 #endif
 
-// task/cgroup attaches each task again, to a directory named after this id.
+// Slurm's task/cgroup plugin attaches each task again, to the directory task_N. From 23.11.1 on, N is
+// the task's global rank, and before that its index on the node.
 #define TASK_DIR_IS_GLOBAL (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(23, 11, 1))
 #define HAVE_GPU_USAGE (SLURM_RELEASE >= 2302)
 #define HAVE_JOB_USAGE (SLURM_RELEASE >= 2605)
@@ -31,14 +32,15 @@ struct task_origin {
 	struct stepd *stepd;
 };
 
-// One direction of a task's usage, each array indexed by TRES. INFINITE64 is unknown.
+// These arrays hold one direction (in or out) of a task's usage. They are indexed by TRES, which is
+// Slurm's word for a resource that it tracks. INFINITE64 means unknown.
 struct tres_arrays {
 	uint64_t *max, *max_node, *max_task;
 	uint64_t *min, *min_node, *min_task;
 	uint64_t *total;
 };
 
-// The start of Slurm's struct jobacctinfo: one entry of the list that a poll fills in.
+// This is the start of Slurm's struct jobacctinfo. A poll fills in a list of them, one for each task.
 struct entry {
 	pid_t pid;
 	uint64_t system_s;
@@ -74,18 +76,18 @@ struct job_usage *cgroup_g_job_get_acct_data(void);
 void slurm_xfree(void **pointer);
 #endif
 
-// What another plugin reports for one TRES.
-struct traffic {
+// Slurm's filesystem, interconnect and GPU plugins fill in one of these for each TRES.
+struct tres_counters {
 #if SLURM_RELEASE >= 2302
 	uint64_t last_time;
 #endif
 	uint64_t reads, writes, in, out;
 };
-int acct_gather_filesystem_g_get_data(struct traffic *by_tres);
-int acct_gather_interconnect_g_get_data(struct traffic *by_tres);
+int acct_gather_filesystem_g_get_data(struct tres_counters *by_tres);
+int acct_gather_interconnect_g_get_data(struct tres_counters *by_tres);
 int acct_gather_energy_g_get_sum(enum acct_energy_type kind, acct_gather_energy_t *energy);
 #if HAVE_GPU_USAGE
-int gpu_g_usage_read(pid_t pid, struct traffic *by_tres);
+int gpu_g_usage_read(pid_t pid, struct tres_counters *by_tres);
 void gpu_get_tres_pos(int *memory, int *utilization);
 #endif
 
@@ -103,5 +105,6 @@ void jobacct_gather_handle_mem_limit(uint64_t rss, uint64_t vmem);
 
 extern slurm_conf_t slurm_conf;
 
-// This goes only to slurmd's log. An error would also reach the job's stderr.
+// The plugin logs at the level info, which goes only to slurmd's log. A message at the level error
+// would also reach the job's stderr.
 void slurm_info(const char *format, ...) __attribute__((format(printf, 1, 2)));

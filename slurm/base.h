@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// Numbers, clocks and small files.
+// This file has the helpers for figures, clocks and small files that all other files use.
 #pragma once
 
 #include <stdbool.h>

@@ -21,7 +21,7 @@ static const char *next_line(const char *text, char *line, size_t size) {
 	return text + length + (text[length] == '\n');
 }
 
-// A NULL controller is cgroup v2.
+// Finds a controller's cgroup in the text of /proc/PID/cgroup. A NULL controller asks for cgroup v2.
 static bool find_membership(const char *text, const char *controller, char path[PATH_MAX]) {
 	for (char line[PATH_MAX]; (text = next_line(text, line, sizeof line));) {
 		char *controllers = strchr(line, ':'), *end = controllers ? strchr(++controllers, ':') : NULL;
@@ -50,7 +50,8 @@ static bool find_parent(const char *membership, const char *mounts, const char *
 	for (char line[PATH_MAX]; (mounts = next_line(mounts, line, sizeof line));) {
 		const char *tail = strstr(line, " - ");
 		if (!tail || sscanf(tail, " - %15s %*s %255s", type, options) != 2) continue;
-		if (controller ? strcmp(type, "cgroup") != 0 || !in_list(options, controller) : strcmp(type, "cgroup2") != 0) continue;
+		if (controller ? strcmp(type, "cgroup") != 0 || !in_list(options, controller) : strcmp(type, "cgroup2") != 0)
+			continue;
 		if (sscanf(line, "%*s %*s %*s %1023s %1023s", root, point) != 2) continue;
 		size_t hidden = strcmp(root, "/") == 0 ? 0 : strlen(root);
 		if (strncmp(path, root, hidden) != 0 || path[hidden] != '/') continue;
@@ -135,7 +136,7 @@ static struct counters read_v2(const struct tree *tree, struct reader *reader) {
 
 static struct counters read_v1(const struct tree *tree, struct reader *reader, bool with_kernel) {
 	struct counters counters = {.user_us = UNKNOWN, .system_us = UNKNOWN, .kernel = UNKNOWN};
-	// The split is sampled at ticks, so it only says how to share out the exact total.
+	// The kernel samples user and system time at ticks. They are used only to divide the exact total.
 	int64_t total_ns = parse_figure(load(reader, tree->cpu, "cpuacct.usage"));
 	const char *text = load(reader, tree->cpu, "cpuacct.stat");
 	double user = (double)or_zero(keyed_figure(text, "user")), system = (double)or_zero(keyed_figure(text, "system"));
@@ -144,7 +145,8 @@ static struct counters read_v1(const struct tree *tree, struct reader *reader, b
 		counters.user_us = or_zero(total_ns / 1000 - counters.system_us);
 	}
 	text = load(reader, tree->memory, "memory.stat");
-	take_memory(&counters, keyed_figure(text, "total_rss"), keyed_figure(text, "total_shmem"), keyed_figure(text, "total_cache"));
+	take_memory(&counters, keyed_figure(text, "total_rss"), keyed_figure(text, "total_shmem"),
+		keyed_figure(text, "total_cache"));
 	counters.major_faults = keyed_figure(text, "total_pgmajfault");
 	counters.swap = keyed_figure(text, "total_swap");
 	counters.charged_peak = parse_figure(load(reader, tree->memory, "memory.max_usage_in_bytes"));

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// Finds and reads the cgroups that Slurm made. It creates and moves nothing.
+// Finds and reads the cgroups that Slurm made. It creates and moves nothing. The comment in plugin.c
+// says why the plugin reads them itself, and why new figures do not belong here.
 #pragma once
 
 #include <limits.h>
 
 #include "base.h"
 
-// The directories that hold a step's task_N. On cgroup v2 there is only the first.
+// A tree is the directories that hold a step's task_N cgroups, as paths and as open descriptors. On
+// cgroup v2 (unified), the memory directory also has the CPU counters, and the cpu one is unused.
 struct tree {
 	bool unified;
 	char memory_path[PATH_MAX], cpu_path[PATH_MAX], job_path[PATH_MAX];
@@ -15,7 +17,7 @@ struct tree {
 
 struct counters {
 	int64_t user_us, system_us;
-	int64_t rss, cache, swap; // now; shared memory counts as rss
+	int64_t rss, cache, swap; // These are current values. Shared memory counts as rss.
 	int64_t charged_peak, kernel, major_faults, oom_kills;
 };
 

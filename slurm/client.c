@@ -39,7 +39,7 @@ static enum outcome await(struct call *call, short event) {
 	return TIMED_OUT;
 }
 
-// A full listen queue gives EAGAIN rather than a wait.
+// The socket does not block, so a daemon whose queue of connections is full makes this fail at once.
 static enum outcome dial(struct call *call) {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	if (strlen(call->exchange->socket) >= sizeof address.sun_path) return fail(call, "the socket's path is too long");
@@ -51,7 +51,7 @@ static enum outcome dial(struct call *call) {
 	if (call->fd < 0 || connect(call->fd, (struct sockaddr *)&address, sizeof address) != 0 ||
 		getsockopt(call->fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
 		return fail_errno(call);
-	// Its figures go into the cluster's accounts.
+	// The listener's figures go into the cluster's accounts, so an ordinary user must not be able to supply them.
 	if (peer.uid != 0 && peer.uid != geteuid()) return fail(call, "the listener is not root");
 	return ANSWERED;
 }
@@ -91,7 +91,8 @@ static enum outcome send_with_attachment(struct call *call) {
 	if (!attachment) return send_request(call, -1);
 	int file = memfd_create("acctd-step", MFD_CLOEXEC);
 	if (file < 0) return fail_errno(call);
-	enum outcome outcome = write_all(file, attachment->text, attachment->length) ? send_request(call, file) : fail_errno(call);
+	enum outcome outcome =
+		write_all(file, attachment->text, attachment->length) ? send_request(call, file) : fail_errno(call);
 	close(file);
 	return outcome;
 }
@@ -108,7 +109,7 @@ static enum outcome take_reply(struct call *call, const char *line) {
 	char code[32];
 	json_get_text(line, "code", code, sizeof code);
 	json_get_text(line, "error", exchange->why, sizeof exchange->why);
-	return strcmp(code, "not_found") == 0 ? FORGOTTEN : FAILED;
+	return strcmp(code, "not_found") == 0 ? UNKNOWN_STEP : FAILED;
 }
 
 static enum outcome receive(struct call *call) {

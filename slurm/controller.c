@@ -10,8 +10,8 @@
 #include "abi.h"
 #include "isolate.h"
 
-// Slurm's client calls retry for a long time and may exit the process, so each runs isolated, and
-// nothing that they return is freed.
+// Slurm's client calls retry for a long time and may exit the process, so each runs in a child
+// process (see isolate.h). That child exits at once, so nothing that they return is freed.
 
 #if SLURM_RELEASE >= 2511
 static slurm_step_id_t step_id(uint32_t job, uint32_t step) {
@@ -47,8 +47,9 @@ static const job_step_info_t *load_step(uint32_t job, uint32_t step) {
 
 static const char *or_empty(const char *text) { return text ? text : ""; }
 
-// A requeue resets the time of submission, so a batch job is known by where it was submitted from.
-static void name_run(const slurm_job_info_t *info, struct job *job) {
+// The run id tells apart the jobs that have had the same job id. It must survive a requeue, which resets
+// the time of submission, so for a batch job it depends only on where the job was submitted from.
+static void compute_run_id(const slurm_job_info_t *info, struct job *job) {
 	char source[2048];
 	snprintf(source, sizeof source, "%s\n%" PRIu32 "\n%lld\n%s\n%s", or_empty(info->alloc_node), info->alloc_sid,
 		info->batch_flag ? 0 : (long long)info->submit_time, or_empty(info->work_dir), or_empty(info->command));
@@ -72,7 +73,7 @@ static void describe(void *state) {
 		snprintf(job->id, sizeof job->id, "%" PRIu32 "_%" PRIu32, info->array_job_id, info->array_task_id);
 	else if (info->het_job_id != 0 && info->het_job_id != NO_VAL)
 		snprintf(job->id, sizeof job->id, "%" PRIu32 "+%" PRIu32, info->het_job_id, info->het_job_offset);
-	name_run(info, job);
+	compute_run_id(info, job);
 	job->attempt = 1 + info->restart_cnt;
 	job->uid = info->user_id;
 	job->time_limit_ms = info->time_limit < NO_VAL ? (int64_t)info->time_limit * 60000 : UNKNOWN;
@@ -82,25 +83,27 @@ static void describe(void *state) {
 	COPY_TEXT(job->partition, info->partition);
 	__atomic_store_n(&description->answered_ms, monotonic_ms(), __ATOMIC_SEQ_CST);
 
-	// Last, since a name service can hang.
+	// This comes last because a name service can hang. The fields above then still reach the parent.
 	const struct passwd *user = job->user[0] ? NULL : getpwuid(info->user_id);
 	if (user) COPY_TEXT(job->user, user->pw_name);
 }
 
-// An attribute goes away with the directory, and only root can read or set a trusted one.
+// The cache is an extended attribute of the job's cgroup. It goes away with the cgroup, and only root can
+// read or set an attribute whose name starts with "trusted".
 static const char attribute[] = "trusted.acctd.job.1";
 
-// Batch and extern steps begin an attempt, so they always ask.
-static bool recall(const struct identity *identity, const char *job_cgroup, struct description *kept) {
+// Only numbered steps use the cache. A batch or extern step begins an attempt, so it always asks slurmctld.
+static bool read_cache(const struct identity *identity, const char *job_cgroup, struct description *cached) {
 	enum { FRESH_MS = 10 * 60 * 1000 };
-	return identity_is_numbered(identity) && getxattr(job_cgroup, attribute, kept, sizeof *kept) == sizeof *kept &&
-		kept->number == identity->job_number && monotonic_ms() - kept->answered_ms < FRESH_MS &&
-		kept->job.attempt >= identity->facts.job.attempt;
+	return identity_is_numbered(identity) &&
+		getxattr(job_cgroup, attribute, cached, sizeof *cached) == sizeof *cached &&
+		cached->number == identity->job_number && monotonic_ms() - cached->answered_ms < FRESH_MS &&
+		cached->job.attempt >= identity->facts.job.attempt;
 }
 
 bool controller_describe_job(struct identity *identity, const char *job_cgroup, int timeout_ms) {
 	struct description description;
-	if (!recall(identity, job_cgroup, &description)) {
+	if (!read_cache(identity, job_cgroup, &description)) {
 		description = (struct description){.number = identity->job_number};
 		isolate(describe, &description, sizeof description, timeout_ms);
 		if (!description.answered_ms) return false;
@@ -110,9 +113,9 @@ bool controller_describe_job(struct identity *identity, const char *job_cgroup, 
 	return true;
 }
 
-struct inquest {
+struct cause_query {
 	const struct identity *identity;
-	const char *cause; // a literal, which has the same address in both processes
+	const char *cause; // This points to a literal, which has the same address in parent and child.
 };
 
 static const char *cause_of(const slurm_job_info_t *job, int64_t attempt) {
@@ -124,20 +127,21 @@ static const char *cause_of(const slurm_job_info_t *job, int64_t attempt) {
 	return NULL;
 }
 
-static void inquire(void *state) {
-	struct inquest *inquest = state;
-	const struct identity *identity = inquest->identity;
+static void query_cause(void *state) {
+	struct cause_query *query = state;
+	const struct identity *identity = query->identity;
 	const slurm_job_info_t *job = load_job(identity->job_number);
-	if (job) inquest->cause = cause_of(job, identity->facts.job.attempt);
+	if (job) query->cause = cause_of(job, identity->facts.job.attempt);
 
-	// A step's own limit is a minute or more.
-	if (!job || inquest->cause || !identity_is_numbered(identity) || wall_ms() - identity->start_ms < 50000) return;
+	// A step's own time limit is at least a minute, so a much younger step cannot have reached it.
+	if (!job || query->cause || !identity_is_numbered(identity) || wall_ms() - identity->start_ms < 50000) return;
 	const job_step_info_t *step = load_step(identity->job_number, (uint32_t)parse_figure(identity->step));
-	if (step && step->time_limit < NO_VAL && step->run_time >= (time_t)step->time_limit * 60) inquest->cause = "TIMEOUT";
+	if (step && step->time_limit < NO_VAL && step->run_time >= (time_t)step->time_limit * 60)
+		query->cause = "TIMEOUT";
 }
 
 const char *controller_why_killed(const struct identity *identity, int timeout_ms) {
-	struct inquest inquest = {.identity = identity};
-	isolate(inquire, &inquest, sizeof inquest, timeout_ms);
-	return inquest.cause;
+	struct cause_query query = {.identity = identity};
+	isolate(query_cause, &query, sizeof query, timeout_ms);
+	return query.cause;
 }

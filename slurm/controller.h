@@ -5,7 +5,8 @@
 
 #include "identity.h"
 
-// Replaces identity->facts.job. The answer is kept on the job's cgroup, if there is one, for the next steps.
+// Replaces identity->facts.job with slurmctld's description, and returns whether there was one. It is
+// cached on the job's cgroup, if there is one, so that the job's next steps need not ask.
 bool controller_describe_job(struct identity *, const char *job_cgroup, int timeout_ms);
 
 // Returns CANCELLED, TIMEOUT, REQUEUED or NODE_FAIL, or NULL if the job goes on or nobody answered.

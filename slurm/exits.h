@@ -1,18 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// Tells which tasks have ended, and what they took with them. Slurm polls at each exit without saying
-// whose it was, and only after it has reaped the task.
+// Tells which tasks have ended, and what their processes used.
+//
+// Slurm polls at each exit without saying whose it was, and only after it has reaped the task, when the
+// task's files in /proc are gone. But the kernel adds a reaped child's CPU time and I/O to its parent's
+// totals. So a task's usage is the amount by which slurmstepd's totals have grown since the last count.
+// A task that has ended and is still a zombie is read directly.
 #pragma once
 
 #include "task.h"
 
 struct exits {
 	int epoll;
-	bool scan;            // some task has no pidfd, as before Linux 5.3
-	struct bill reaped;   // of all slurmstepd's children, at the last count
-	struct task *zombies; // billed, but perhaps not yet in that count
+	bool scan;                  // Some task has no pidfd, as before Linux 5.3, so each task is asked in turn.
+	struct reaped_usage reaped; // This is the total of all slurmstepd's reaped children at the last count.
+	struct task *zombies;       // These were read directly, and may not be in that total yet.
 };
 
-// Call it while the tasks still wait to start.
+// Call exits_open and exits_follow while the tasks still wait to start.
 void exits_open(struct exits *);
 void exits_follow(struct exits *, struct task *);
 void exits_close(struct exits *, struct task *tasks, size_t count);
@@ -21,10 +25,10 @@ void exits_close(struct exits *, struct task *tasks, size_t count);
 // Only the thread that reaps may call it.
 struct task *exits_collect(struct exits *, struct task *tasks, size_t count);
 
-// Both write off what belongs to no task: an epilog, and threads of slurmstepd that have ended.
-// Any thread may call the second.
+// These two count the totals again, so that the next task is not charged with what belongs to no task:
+// an epilog, or a thread of slurmstepd that has ended. Any thread may call exits_recount.
 void exits_after_epilog(struct exits *, struct task *);
 void exits_recount(struct exits *);
 
-// Adds the I/O of a live process to the struct bill at context.
+// Adds the I/O of a live process to the struct reaped_usage at context.
 void exits_add_io(void *context, pid_t pid);

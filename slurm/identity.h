@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// Which step this slurmstepd runs, and for whom.
+// Says which step this slurmstepd runs, and for whom.
 #pragma once
 
 #include "hooks.h"
 
 struct identity {
 	uint32_t job_number;
-	char step[32]; // 0, 0+1, batch, extern or interactive
+	char step[32]; // Examples are 0, 0+1, batch, extern and interactive.
 	char cluster[128], node[128];
-	int64_t start_ms; // of all its tasks, which are released together
+	int64_t start_ms; // All tasks have this start, because Slurm releases them together.
 	struct step_facts facts;
 };
 

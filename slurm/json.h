@@ -4,7 +4,7 @@
 
 #include "base.h"
 
-// A growing text. After a failed allocation it is broken, and takes no more.
+// This is a text that grows. After a failed allocation it is broken, and nothing more is appended.
 struct json {
 	char *text;
 	size_t length, capacity;

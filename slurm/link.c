@@ -4,10 +4,10 @@
 #include "client.h"
 
 enum {
-	QUIET_MS = 20000,
-	RANKS_PER_POLL = 2048,  // keeps the request within the daemon's limit for a line
-	TASKS_PER_TIMEOUT = 256,
-	COMMIT_TIMEOUTS = 2,    // the last call waits for a disk
+	SKIP_MS = 20000,         // A daemon that has timed out is not asked again for this long.
+	RANKS_PER_POLL = 2048,   // This keeps a request within the daemon's limit for a line.
+	TASKS_PER_TIMEOUT = 256, // A request may take one more timeout for each this many tasks.
+	COMMIT_TIMEOUTS = 2,     // The final report gets more time, because the daemon writes it to disk.
 };
 
 static struct json request_for(const char *op) {
@@ -19,15 +19,15 @@ static struct json request_for(const char *op) {
 }
 
 static bool call(struct link *link, struct exchange *exchange, size_t timeouts) {
-	if (monotonic_ms() < link->quiet_until_ms) return false;
+	if (monotonic_ms() < link->skip_until_ms) return false;
 	exchange->socket = link->settings->socket;
 	exchange->timeout_ms = link->settings->timeout_ms * (int)timeouts;
 	enum outcome outcome = client_call(exchange);
 	if (outcome == ANSWERED) return true;
-	if (outcome == TIMED_OUT) link->quiet_until_ms = monotonic_ms() + QUIET_MS;
-	if (outcome == FORGOTTEN) link->id[0] = '\0';
-	if (!link->complained) link->complain(exchange->why);
-	link->complained = true;
+	if (outcome == TIMED_OUT) link->skip_until_ms = monotonic_ms() + SKIP_MS;
+	if (outcome == UNKNOWN_STEP) link->id[0] = '\0';
+	if (!link->has_failed) link->log_failure(exchange->why);
+	link->has_failed = true;
 	return false;
 }
 
@@ -36,7 +36,7 @@ static bool send_report(struct link *link, const char *op, const struct report *
 	json_raw(&request, "}\n");
 	struct exchange exchange = {.request = &request, .attachment = &document};
 	bool answered = call(link, &exchange, timeouts + report->count / TASKS_PER_TIMEOUT);
-	COPY_TEXT(link->id, exchange.id); // or nothing, so that a later poll tries again
+	COPY_TEXT(link->id, exchange.id); // After a failure the id is empty, so a later poll tries again.
 	json_free(&request);
 	json_free(&document);
 	return answered;
@@ -44,7 +44,9 @@ static bool send_report(struct link *link, const char *op, const struct report *
 
 bool link_is_watched(const struct link *link) { return link->id[0] != '\0'; }
 void link_watch(struct link *link, const struct report *report) { send_report(link, "watch", report, 1); }
-bool link_end(struct link *link, const struct report *report) { return send_report(link, "watch_end", report, COMMIT_TIMEOUTS); }
+bool link_end(struct link *link, const struct report *report) {
+	return send_report(link, "watch_end", report, COMMIT_TIMEOUTS);
+}
 
 // Rows come in the order of the request, and leave out the ranks that the daemon does not know.
 static void take_row(void *context, const char *line) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// The step's dealings with the daemon: it has the step watched, asks for figures, and hands in the
-// final report. Whatever the daemon does, the step goes on.
+// Makes the step's three requests to the daemon: to watch the step, to give its figures, and to store
+// its final report. Whatever the daemon does, the step goes on.
 #pragma once
 
 #include "report.h"
@@ -8,16 +8,16 @@
 
 struct link {
 	const struct settings *settings;
-	void (*complain)(const char *why); // called for the first failure only
-	char id[65];                       // of the step, while the daemon watches it
-	int64_t quiet_until_ms;            // a daemon that hangs is not waited for again and again
-	bool complained;
+	void (*log_failure)(const char *why); // This is called for the first failure only.
+	char id[65];                          // This is the step's id while the daemon watches it, and else empty.
+	int64_t skip_until_ms;                // After a timeout, requests fail without a wait until this time.
+	bool has_failed;
 };
 
 bool link_is_watched(const struct link *);
 void link_watch(struct link *, const struct report *);
 
-// Takes the daemon's figures into the tasks that are linked by next_due, as far as it answers.
+// Asks the daemon for the figures of the tasks that are linked by next_due, and stores those that it gives.
 void link_poll(struct link *, struct task *due);
 
 // Returns whether the daemon has the records on disk.

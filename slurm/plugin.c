@@ -1,13 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // jobacct_gather/acctd: the entry points that Slurm calls. slurmctld, slurmd and sstat load the
 // plugin too, but only slurmstepd calls anything besides init and fini.
+//
+// The daemon measures the tasks, and the plugin passes its figures on to Slurm. But sacct must get
+// figures even while the daemon is down, and the spool must get a record. For that case alone the
+// plugin has its own small copies of three things that the Go package sampler does: a parser of cgroup
+// files (cgroup.c), an estimate of peak memory (usage.c), and a way to find the I/O of a task that has
+// been reaped (exits.c).
+//
+// Do not add new figures here. The daemon reads them from the same cgroups, and a record that was made
+// without the daemon has them as unknown. Code in this plugin runs as root inside slurmstepd, where a
+// fault ends the job, and sites must rebuild it for each release of Slurm.
 #include "step.h"
 
 EXPORT const char plugin_name[] = "Job accounting gather acctd plugin";
 EXPORT const char plugin_type[] = "jobacct_gather/acctd";
 EXPORT const uint32_t plugin_version = SLURM_VERSION_NUMBER;
 
-// Slurm gives a plugin no context. Its own lock covers neither fini nor the SPANK hooks.
+// The state is global because Slurm passes a plugin no context. It needs a lock of its own because
+// Slurm's lock covers neither fini nor the SPANK hooks.
 static struct step step;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -28,7 +39,8 @@ EXPORT void jobacct_gather_p_poll_data(struct xlist *list, uint64_t container, b
 }
 
 #if HAVE_JOB_USAGE
-// Slurm resizes a job's memory limit by this answer, so it gets its own figures, cache included.
+// Slurm uses this answer to resize a job's memory limit. It therefore gets the figures that its own
+// cgroup plugin would give, which include the page cache.
 EXPORT void jobacct_gather_p_stat_job(struct entry *entry) {
 	struct job_usage *job = entry ? cgroup_g_job_get_acct_data() : NULL;
 	if (!job) return;

@@ -32,7 +32,8 @@ static void add_gpu(struct row *row, const struct entry *entry) {
 	int memory = -1, utilization = -1;
 	gpu_get_tres_pos(&memory, &utilization);
 	add_whole(row, "GPUMemMB", (uint32_t)memory < entry->tres_count ? (int64_t)entry->in.total[memory] / MIB : 0);
-	add_real(row, "GPUUtilization", (uint32_t)utilization < entry->tres_count ? (int64_t)entry->in.total[utilization] : 0, 1);
+	add_real(row, "GPUUtilization",
+		(uint32_t)utilization < entry->tres_count ? (int64_t)entry->in.total[utilization] : 0, 1);
 #else
 	(void)row, (void)entry;
 #endif

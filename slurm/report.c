@@ -33,10 +33,10 @@ static void write_ending(struct json *json, const struct task *task) {
 	json_time(json, "end", task->end_ms);
 	json_figure(json, "wait_status", task->wait_status);
 	json_flag(json, "leftovers", task->leftovers);
-	json_figure(json, "waited_user_us", task->bill.user_us);
-	json_figure(json, "waited_system_us", task->bill.system_us);
-	json_figure(json, "waited_read_bytes", task->bill.read_bytes);
-	json_figure(json, "waited_write_bytes", task->bill.write_bytes);
+	json_figure(json, "waited_user_us", task->reaped_usage.user_us);
+	json_figure(json, "waited_system_us", task->reaped_usage.system_us);
+	json_figure(json, "waited_read_bytes", task->reaped_usage.read_bytes);
+	json_figure(json, "waited_write_bytes", task->reaped_usage.write_bytes);
 	json_figure(json, "cpu_user_us", usage->last.user_us);
 	json_figure(json, "cpu_system_us", usage->last.system_us);
 	json_figure(json, "max_rss_bytes", usage_max_rss(usage));

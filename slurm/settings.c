@@ -24,10 +24,12 @@ static const char *after(const char *option, const char *prefix) {
 }
 
 static bool apply(struct settings *settings, const char *option) {
-	const char *value;
-	if ((value = after(option, "acctd_socket="))) return set_path(settings->socket, value);
-	if ((value = after(option, "acctd_spool="))) return set_path(settings->spool, value);
-	if ((value = after(option, "acctd_timeout_ms="))) {
+	const char *value = after(option, "acctd_socket=");
+	if (value) return set_path(settings->socket, value);
+	value = after(option, "acctd_spool=");
+	if (value) return set_path(settings->spool, value);
+	value = after(option, "acctd_timeout_ms=");
+	if (value) {
 		int64_t ms = parse_figure(value);
 		if (ms < 1 || ms > MAX_TIMEOUT_MS || value[strspn(value, "0123456789")]) return false;
 		settings->timeout_ms = (int)ms;
@@ -37,7 +39,7 @@ static bool apply(struct settings *settings, const char *option) {
 		settings->ask_controller = false;
 		return true;
 	}
-	return !after(option, "acctd"); // the others are Slurm's
+	return !after(option, "acctd"); // Options with other names are Slurm's own.
 }
 
 void settings_read(struct settings *settings, const char *params) {

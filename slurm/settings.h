@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// The plugin's options, from JobAcctGatherParams and slurmd's environment.
+// Reads the plugin's options, from JobAcctGatherParams and slurmd's environment.
 #pragma once
 
 #include <limits.h>
@@ -10,7 +10,7 @@ struct settings {
 	char socket[PATH_MAX], spool[PATH_MAX];
 	int timeout_ms;
 	bool ask_controller;
-	char rejected[128]; // the first option that made no sense; its default stands
+	char rejected[128]; // This is the first option that was not valid. Its default is used.
 };
 
 void settings_read(struct settings *, const char *params);

@@ -16,7 +16,7 @@ SPANK_PLUGIN(acctd, 1)
 
 static const struct hooks *hooks;
 
-// The gather plugin is linked so that it is never unloaded.
+// The result stays valid, because the gather plugin is linked so that it is never unloaded.
 static const struct hooks *find_hooks(void) {
 	void *plugin = dlopen("jobacct_gather_acctd.so", RTLD_LAZY | RTLD_NOLOAD);
 	return plugin ? dlsym(plugin, HOOKS_NAME) : NULL;
@@ -53,7 +53,9 @@ static int64_t positive_or_unknown(int64_t figure) { return figure > 0 ? figure 
 
 EXPORT int slurm_spank_init(spank_t spank, int argc, char *argv[]) {
 	(void)argc, (void)argv;
-	if (spank_context() != S_CTX_REMOTE || !(hooks = find_hooks())) return 0;
+	if (spank_context() != S_CTX_REMOTE) return 0;
+	hooks = find_hooks();
+	if (!hooks) return 0;
 	struct step_facts facts = {.job = job_from_environment(spank)};
 
 	int words = 0;

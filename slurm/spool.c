@@ -12,10 +12,11 @@
 
 #include "isolate.h"
 
-// A daemon that never comes back must not cost the node its last free space.
+// No report is written once this little space is left, so that a daemon that never comes back does not
+// fill the disk.
 enum { RESERVE_BYTES = 16 << 20 };
 
-struct deposit {
+struct spool_job {
 	const char *dir, *name;
 	const struct json *report;
 	int error;
@@ -41,19 +42,21 @@ static int open_private_dir(const char *path) {
 }
 
 // Runs in a child, whose exit closes the descriptors.
-static void deposit(void *state) {
-	struct deposit *job = state;
+static void write_report_file(void *state) {
+	struct spool_job *job = state;
 	char partial[NAME_MAX], whole[NAME_MAX];
 	snprintf(partial, sizeof partial, "%s.partial", job->name);
 	snprintf(whole, sizeof whole, "%s.json", job->name);
 	int dir = open_private_dir(job->dir);
 	int file = dir < 0 ? -1 : openat(dir, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (file < 0 || !write_all(file, job->report->text, job->report->length) || renameat(dir, partial, dir, whole) != 0) {
+	if (file < 0 || !write_all(file, job->report->text, job->report->length) ||
+		renameat(dir, partial, dir, whole) != 0) {
 		job->error = errno;
 		if (file >= 0) unlinkat(dir, partial, 0);
 		return;
 	}
-	// The rename comes first, so that a disk too slow for the deadline costs only the guarantee.
+	// The file is renamed before it is synced. If the disk is too slow for the deadline, the report is then
+	// still in place, although it may not survive a power failure.
 	job->error = 0;
 	fsync(file);
 	fsync(dir);
@@ -61,7 +64,7 @@ static void deposit(void *state) {
 
 int spool_write(const char *dir, const char *name, const struct json *report, int timeout_ms) {
 	if (report->broken) return ENOMEM;
-	struct deposit job = {.dir = dir, .name = name, .report = report, .error = ETIMEDOUT};
-	isolate(deposit, &job, sizeof job, timeout_ms);
+	struct spool_job job = {.dir = dir, .name = name, .report = report, .error = ETIMEDOUT};
+	isolate(write_report_file, &job, sizeof job, timeout_ms);
 	return job.error;
 }

@@ -15,23 +15,26 @@
 #include "spool.h"
 
 enum {
-	CONTROLLER_TIMEOUTS = 4, // it serves the whole cluster
+	// These are multiples of the timeout in the settings. slurmctld gets more because it serves the whole cluster.
+	CONTROLLER_TIMEOUTS = 4,
 	SPOOL_TIMEOUTS = 4,
-	FRESH_MS = 200, // before 23.02 one sstat polls once for each task
+	// A poll is skipped if the last one is this recent. Before 23.02, one sstat polls once for each task.
+	FRESH_MS = 200,
 };
 
-static void complain_of_daemon(const char *why) {
+static void log_daemon_failure(const char *why) {
 	slurm_info("acctd: no figures from the daemon (%s); using the cgroup's own counters", why);
 }
 
-static void begin(struct step *step) {
+static void init_step(struct step *step) {
 	step->begun = true;
 	step->pid = getpid();
 	step->main_thread = pthread_self();
 	step->tree.memory = step->tree.cpu = step->exits.epoll = -1;
-	step->link = (struct link){.settings = &step->settings, .complain = complain_of_daemon};
+	step->link = (struct link){.settings = &step->settings, .log_failure = log_daemon_failure};
 	settings_read(&step->settings, slurm_conf.job_acct_gather_params);
-	if (step->settings.rejected[0]) slurm_info("acctd: ignoring \"%s\" in JobAcctGatherParams", step->settings.rejected);
+	if (step->settings.rejected[0])
+		slurm_info("acctd: ignoring \"%s\" in JobAcctGatherParams", step->settings.rejected);
 
 	struct identity *identity = &step->identity;
 	if (!step->have_facts)
@@ -52,35 +55,40 @@ static struct task *append_task(struct step *step, pid_t pid, uint32_t rank) {
 		step->capacity = 2 * step->capacity + 1;
 	}
 	step->tasks[step->count] = (struct task){.rank = rank, .pid = pid, .pidfd = -1,
-		.wait_status = UNKNOWN, .bill = {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN}, .usage = usage_unknown(), .series.dataset = -1};
+		.wait_status = UNKNOWN, .reaped_usage = {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN},
+		.usage = usage_unknown(), .series.dataset = -1};
 	return &step->tasks[step->count++];
 }
 
-static bool join(int controller, bool *created, struct stepd *stepd, pid_t pid, uint32_t directory_id) {
+static bool join_cgroup(int controller, bool *created, struct stepd *stepd, pid_t pid, uint32_t directory_id) {
 	if (!*created) *created = cgroup_g_initialize(controller) == 0 && cgroup_g_step_create(controller, stepd) == 0;
 	return *created && cgroup_g_task_addto(controller, stepd, pid, directory_id) == 0;
 }
 
-// Any other directory than task/cgroup's own would be left again, or hide OOM kills from Slurm.
-static bool place(struct step *step, struct task *task, pid_t pid, struct stepd *stepd) {
+// Puts a process in the directory that Slurm's task/cgroup plugin uses for its task. That plugin would move
+// it out of any other directory, or would not see its OOM kills there.
+static bool place_task(struct step *step, struct task *task, pid_t pid, struct stepd *stepd) {
 	bool by_rank = TASK_DIR_IS_GLOBAL || identity_is_extern(&step->identity);
 	uint32_t id = by_rank ? task->rank : (uint32_t)(task - step->tasks);
-	if (!join(CONTROLLER_MEMORY, &step->have_memory, stepd, pid, id)) return false;
+	if (!join_cgroup(CONTROLLER_MEMORY, &step->have_memory, stepd, pid, id)) return false;
 	snprintf(task->dir, sizeof task->dir, "task_%" PRIu32, id);
 	// On v2 there is one directory for both.
-	if (!step->tree.unified && !join(CONTROLLER_CPUACCT, &step->have_cpu, stepd, pid, id)) return false;
+	if (!step->tree.unified && !join_cgroup(CONTROLLER_CPUACCT, &step->have_cpu, stepd, pid, id)) return false;
 	return step->tree.memory >= 0 || tree_open(&step->tree, pid, task->dir);
 }
 
 bool step_add_task(struct step *step, pid_t pid, const struct task_origin *origin) {
-	if (!step->begun) begin(step);
-	// All that an extern step adopts is one task.
-	struct task *task = step->started ? (identity_is_extern(&step->identity) ? step->tasks : NULL) : append_task(step, pid, origin->rank);
-	return task && (pid == 0 || place(step, task, pid, origin->stepd));
+	if (!step->begun) init_step(step);
+	// All the processes that an extern step adopts count as one task.
+	struct task *task = NULL;
+	if (!step->started) task = append_task(step, pid, origin->rank);
+	else if (identity_is_extern(&step->identity)) task = step->tasks;
+	return task && (pid == 0 || place_task(step, task, pid, origin->stepd));
 }
 
 static struct report report_of(const struct step *step) {
-	return (struct report){&step->identity, &step->tree, step->tasks, step->count, step->settings.spool, 0, false, NULL};
+	return (struct report){.identity = &step->identity, .tree = &step->tree, .tasks = step->tasks,
+		.count = step->count, .spool = step->settings.spool};
 }
 
 static void watch(struct step *step) {
@@ -89,14 +97,16 @@ static void watch(struct step *step) {
 }
 
 // Slurm polls for the first time once all tasks are placed, and before it releases them.
-static void start(struct step *step) {
+static void on_first_poll(struct step *step) {
 	step->started = true;
 	if (step->recordable && step->settings.ask_controller &&
 		!controller_describe_job(&step->identity, step->tree.job_path, CONTROLLER_TIMEOUTS * step->settings.timeout_ms))
 		slurm_info("acctd: slurmctld did not describe the job in time; taking its identity from the environment");
 	step->recordable = step->recordable && step->identity.facts.job.uid >= 0;
-	if (!step->recordable) slurm_info("acctd: cannot tell whose step this is; only Slurm gets its figures. Is spank_acctd.so loaded?");
-	if (step->tree.memory < 0 && step->tasks[0].pid) slurm_info("acctd: cannot find the tasks' cgroups; their figures are unknown");
+	if (!step->recordable)
+		slurm_info("acctd: cannot tell whose step this is; only Slurm gets its figures. Is spank_acctd.so loaded?");
+	if (step->tree.memory < 0 && step->tasks[0].pid)
+		slurm_info("acctd: cannot find the tasks' cgroups; their figures are unknown");
 	step->identity.start_ms = wall_ms();
 	if (identity_is_extern(&step->identity)) return;
 
@@ -112,12 +122,13 @@ static bool is_populated(const struct step *step, const struct task *task) {
 static void measure(struct step *step, struct task *task) {
 	if (!task->dir[0]) return;
 	struct usage *usage = &task->usage;
-	bool alone = usage->rss_peak < 0;
-	struct counters counters = tree_read(&step->tree, task->dir, alone);
+	bool without_daemon = usage->rss_peak < 0;
+	struct counters counters = tree_read(&step->tree, task->dir, without_daemon);
 	usage_take_counters(usage, &counters);
 
-	struct bill io = task->bill;
-	if (alone && (!task->ended || task->leftovers)) tree_processes(&step->tree, task->dir, exits_add_io, &io);
+	struct reaped_usage io = task->reaped_usage;
+	if (without_daemon && (!task->ended || task->leftovers))
+		tree_processes(&step->tree, task->dir, exits_add_io, &io);
 	usage->read_bytes = larger(usage->read_bytes, io.read_bytes);
 	usage->write_bytes = larger(usage->write_bytes, io.write_bytes);
 }
@@ -137,28 +148,29 @@ static void update(struct step *step, struct xlist *list, struct task *due, bool
 
 // With srun --wait-for-children a task goes on after its first process.
 static struct task *with_lingering(struct step *step, struct xlist *list, struct task *due) {
-	for (struct task **link = &step->lingering; *link;) {
-		struct task *task = *link;
+	for (struct task **slot = &step->lingering; *slot;) {
+		struct task *task = *slot;
 		if (!entry_find(list, task->pid)) {
-			*link = task->next_lingering;
+			*slot = task->next_lingering;
 			continue;
 		}
 		task->next_due = due;
 		due = task;
-		link = &task->next_lingering;
+		slot = &task->next_lingering;
 	}
 	return due;
 }
 
 static int any_entry(void *entry, void *unused) { return (void)entry, (void)unused, true; }
 
-// Touches only the tasks that have ended, however many remain.
+// Reads only the tasks that have ended, so the cost of an exit does not grow with the number of tasks.
 static void poll_at_exit(struct step *step, struct xlist *list) {
-	struct task *lingering = with_lingering(step, list, NULL), *due = exits_collect(&step->exits, step->tasks, step->count);
+	struct task *lingering = with_lingering(step, list, NULL);
+	struct task *due = exits_collect(&step->exits, step->tasks, step->count);
 	struct task **tail = &due;
-	bool carrier_ended = false;
+	bool holder_ended = false;
 	for (struct task *task = due; task; tail = &task->next_due, task = task->next_due) {
-		carrier_ended |= task->pid == step->energy.carrier;
+		holder_ended |= task->pid == step->energy.holder;
 		task->leftovers = is_populated(step, task);
 		if (!task->leftovers) continue;
 		task->next_lingering = step->lingering;
@@ -167,7 +179,7 @@ static void poll_at_exit(struct step *step, struct xlist *list) {
 	*tail = lingering;
 	update(step, list, due, true);
 	if (list_count(list) == 1) energy_move(&step->energy, list, list_find_first(list, any_entry, NULL));
-	else if (carrier_ended) energy_move(&step->energy, list, NULL);
+	else if (holder_ended) energy_move(&step->energy, list, NULL);
 }
 
 static void enforce_limits(const struct task *tasks) {
@@ -188,7 +200,7 @@ static void poll_all(struct step *step, struct xlist *list, bool profile) {
 	}
 	if (due) energy_move(&step->energy, list, entry_find(list, due->pid));
 	due = with_lingering(step, list, due);
-	watch(step); // the daemon may be back
+	watch(step); // A daemon that was down may be back.
 	update(step, list, due, profile);
 	enforce_limits(due);
 	if (identity_is_extern(&step->identity)) shared_cpu_assign(&step->shared_cpu, list, &step->tasks[0].usage);
@@ -200,7 +212,7 @@ void step_poll(struct step *step, struct xlist *list, bool profile) {
 	bool on_main_thread = pthread_equal(pthread_self(), step->main_thread);
 	bool first = !step->started;
 	if (first && !on_main_thread) return;
-	if (first) start(step);
+	if (first) on_first_poll(step);
 
 	if (!profile && monotonic_ms() - step->polled_ms < FRESH_MS) return;
 	if (identity_is_extern(&step->identity) || !on_main_thread) {
@@ -209,7 +221,7 @@ void step_poll(struct step *step, struct xlist *list, bool profile) {
 	} else if (!first) {
 		poll_at_exit(step, list);
 	} else if (acct_gather_profile_g_is_active(ACCT_GATHER_PROFILE_TASK) || entry_has_site_tres(list)) {
-		poll_all(step, list, profile); // series and other plugins' counters start from a first reading
+		poll_all(step, list, profile); // Series and the counters of other plugins need a first reading.
 	} else {
 		energy_move(&step->energy, list, entry_find(list, step->tasks[0].pid));
 	}
@@ -225,13 +237,14 @@ void step_task_exited(struct step *step, int local_id, int wait_status) {
 void step_end_polling(struct step *step) {
 	for (size_t i = 0; i < step->count; i++) {
 		struct task *task = &step->tasks[i];
-		if (task->leftovers) measure(step, task); // their memory goes with them
+		if (task->leftovers) measure(step, task); // Their memory cannot be read once they are killed.
 		task->stale = task->leftovers || !task->ended;
 		task->leftovers = task->leftovers && is_populated(step, task);
 	}
 }
 
-// A script's status says little about a signal that reached its commands, so any failure of one counts.
+// Returns whether it is worth asking slurmctld why the step ended. A script's status does not show a signal
+// that reached only its commands, so any failure of a script counts.
 static bool may_have_been_killed(const struct step *step, const struct task *task) {
 	int status = task->wait_status;
 	if (status <= 0 || identity_is_extern(&step->identity)) return false;
@@ -251,10 +264,10 @@ static void close_task(struct step *step, struct task *task, int64_t now) {
 	if (!task->pid && !task->dir[0]) task->usage = usage_none();
 }
 
-static void hand_in(struct step *step) {
+static void send_final_report(struct step *step) {
 	struct report report = report_of(step);
 	report.end_ms = wall_ms();
-	report.missed = step->link.complained;
+	report.missed = step->link.has_failed;
 	bool killed = false;
 	for (size_t i = 0; i < step->count; i++) {
 		close_task(step, &step->tasks[i], report.end_ms);
@@ -266,16 +279,19 @@ static void hand_in(struct step *step) {
 
 	char name[128], text[128];
 	const struct identity *identity = &step->identity;
-	snprintf(name, sizeof name, "%" PRId64 "-%" PRIu32 ".%s-%d", identity->start_ms, identity->job_number, identity->step, step->pid);
+	snprintf(name, sizeof name, "%" PRId64 "-%" PRIu32 ".%s-%d", identity->start_ms, identity->job_number,
+		identity->step, step->pid);
 	struct json document = report_write(&report);
 	int error = spool_write(step->settings.spool, name, &document, SPOOL_TIMEOUTS * step->settings.timeout_ms);
-	if (error) slurm_info("acctd: this step's records are lost: %s: %s", step->settings.spool, strerror_r(error, text, sizeof text));
+	if (error)
+		slurm_info("acctd: this step's records are lost: %s: %s", step->settings.spool,
+			strerror_r(error, text, sizeof text));
 	json_free(&document);
 }
 
 void step_finish(struct step *step) {
 	if (!step->begun) return;
-	if (step->started && step->recordable) hand_in(step);
+	if (step->started && step->recordable) send_final_report(step);
 	exits_close(&step->exits, step->tasks, step->count);
 	tree_close(&step->tree);
 	if (step->have_memory) cgroup_g_step_destroy(CONTROLLER_MEMORY);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// The life of the one step that a slurmstepd runs, in the order of these calls.
+// Follows the one step that a slurmstepd runs. Slurm calls the functions in the order in which they are
+// declared here.
 #pragma once
 
 #include <pthread.h>
@@ -17,19 +18,19 @@ struct step {
 	struct energy energy;
 	struct shared_cpu shared_cpu;
 
-	struct task *tasks; // in the order of their local ids; fixed from the first poll on
+	struct task *tasks; // They are in the order of their local ids, and none is added after the first poll.
 	size_t count, capacity;
-	struct task *lingering; // ended, yet with live processes and still in Slurm's list
+	struct task *lingering; // These have ended, but still have processes and an entry in Slurm's list.
 
 	pid_t pid;
 	pthread_t main_thread;
 	bool have_facts, begun, started, recordable;
-	bool have_cpu, have_memory; // the step's cgroups that we must give back
+	bool have_cpu, have_memory; // These say which of the step's cgroups the plugin must have removed.
 	int64_t polled_ms, cpu_short_us;
 };
 
 bool step_add_task(struct step *, pid_t pid, const struct task_origin *);
 void step_poll(struct step *, struct xlist *list, bool profile);
 void step_task_exited(struct step *, int local_id, int wait_status);
-void step_end_polling(struct step *); // Slurm kills the leftovers next
-void step_finish(struct step *);      // Slurm removes the cgroups next
+void step_end_polling(struct step *); // Slurm kills the leftover processes next.
+void step_finish(struct step *);      // Slurm removes the cgroups next.

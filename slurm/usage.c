@@ -17,7 +17,8 @@ void usage_take_counters(struct usage *usage, const struct counters *now) {
 	// The kernel's peak includes cache and kernel memory. If it rose since the last poll, the cache
 	// at that instant was probably no larger than at either end.
 	if (now->charged_peak > last->charged_peak && now->cache >= 0)
-		raise_to(&usage->rss_estimate, or_zero(now->charged_peak - larger(now->cache, last->cache) - or_zero(now->kernel)));
+		raise_to(&usage->rss_estimate,
+			or_zero(now->charged_peak - larger(now->cache, last->cache) - or_zero(now->kernel)));
 	raise_to(&usage->rss_low, now->rss);
 
 	// The split between user and system time can shift, but not their sum.

@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// What a task has used, put together from its cgroup, its exit and the daemon's answers.
+// Puts together what a task has used, from its cgroup, its exit and the daemon's answers. The comment in
+// plugin.c says why the plugin has its own estimate of peak memory.
 #pragma once
 
 #include "cgroup.h"
 
 struct usage {
-	struct counters last; // each as last known
+	struct counters last; // Each counter has its last known value.
 	int64_t read_bytes, write_bytes;
 	int64_t vmem_peak;
-	int64_t rss_low, rss_estimate; // the largest seen, and the best guess without the daemon
-	int64_t rss_peak;              // the daemon's, if it answered the last poll
+	int64_t rss_low;      // This is the largest RSS that was seen, so the peak is no lower.
+	int64_t rss_estimate; // This is the plugin's own estimate of the peak.
+	int64_t rss_peak;     // This is the daemon's peak, if it answered the last poll.
 };
 
 struct usage usage_unknown(void);
-struct usage usage_none(void); // of a task in which nothing ever ran
+struct usage usage_none(void); // Returns the usage of a task in which nothing ever ran.
 void usage_take_counters(struct usage *, const struct counters *);
 
 // Takes in a row of the daemon's reply to watch_poll.

@@ -10,7 +10,8 @@ TEST(an_empty_reading_keeps_the_last_figures) {
 	struct usage usage = usage_unknown();
 	struct counters none = usage.last;
 	CHECK(usage_max_rss(&usage) == UNKNOWN && usage_cpu_us(&usage) == UNKNOWN && usage_vmem(&usage) == UNKNOWN);
-	usage_take_counters(&usage, &(struct counters){.user_us = 5, .system_us = 2, .rss = 60, .cache = 10, .charged_peak = 103, .kernel = 3});
+	usage_take_counters(&usage,
+		&(struct counters){.user_us = 5, .system_us = 2, .rss = 60, .cache = 10, .charged_peak = 103, .kernel = 3});
 	CHECK(usage_max_rss(&usage) == 90 && usage.rss_low == 60);
 	usage_take_counters(&usage, &none);
 	usage_take_counters(&usage, &(struct counters){0});
@@ -23,14 +24,15 @@ TEST(an_empty_reading_keeps_the_last_figures) {
 TEST(orphans_cpu_time_is_rounded_over_the_step) {
 	int64_t short_us = 0, slurms_sum = 0;
 	for (int rank = 0; rank < 100; rank++) {
-		struct task task = {.bill = {999000, 1000, 0, 0}, .usage.last = {.user_us = 1399000, .system_us = 1000}};
+		struct task task = {.reaped_usage = {999000, 1000, 0, 0},
+			.usage.last = {.user_us = 1399000, .system_us = 1000}};
 		task_round_cpu(&task, &short_us);
-		task_round_cpu(&task, &short_us); // polled again, it must not count twice
+		task_round_cpu(&task, &short_us); // A task that is polled again must not count twice.
 		slurms_sum += (task.seconds.user + task.seconds.system) * 1000000 + 999000 + 1000;
 	}
 	CHECK(slurms_sum == 140000000);
 
-	struct task just_over = {.bill = {999000, 0, 0, 0}, .usage.last = {.user_us = 1001000}};
+	struct task just_over = {.reaped_usage = {999000, 0, 0, 0}, .usage.last = {.user_us = 1001000}};
 	task_round_cpu(&just_over, &short_us);
 	CHECK(just_over.seconds.user == 0);
 }
@@ -57,7 +59,7 @@ static void finish(struct child child, int options) {
 	close(child.gate);
 }
 
-static void check_bills(bool scan) {
+static void check_reaped_usage(bool scan) {
 	struct exits exits;
 	struct task tasks[3] = {0};
 	struct child children[3];
@@ -74,18 +76,18 @@ static void check_bills(bool scan) {
 	finish(children[1], WNOWAIT);
 	struct task *ended = exits_collect(&exits, tasks, 3);
 	CHECK(ended && ended->next_due && !ended->next_due->next_due && !tasks[2].ended);
-	CHECK(tasks[0].bill.write_bytes == 1000 && tasks[0].bill.read_bytes == 1);
-	CHECK(tasks[1].bill.write_bytes == 2000 && tasks[1].wait_status == W_EXITCODE(2, 0));
+	CHECK(tasks[0].reaped_usage.write_bytes == 1000 && tasks[0].reaped_usage.read_bytes == 1);
+	CHECK(tasks[1].reaped_usage.write_bytes == 2000 && tasks[1].wait_status == W_EXITCODE(2, 0));
 
 	CHECK(waitpid(children[1].pid, NULL, 0) > 0 && exits_collect(&exits, tasks, 3) == NULL);
-	finish(fork_writer(4096, 0), 0); // an epilog
+	finish(fork_writer(4096, 0), 0); // This stands for an epilog.
 	if (scan) exits_after_epilog(&exits, &tasks[1]);
 	else exits_recount(&exits);
 	finish(children[2], 0);
 	CHECK(exits_collect(&exits, tasks, 3) == &tasks[2]);
-	CHECK(tasks[2].bill.write_bytes == 3000);
+	CHECK(tasks[2].reaped_usage.write_bytes == 3000);
 	exits_close(&exits, tasks, 3);
 }
 
-TEST(reaped_tasks_get_their_own_io) { check_bills(false); }
-TEST(exits_are_found_without_pidfds) { check_bills(true); }
+TEST(reaped_tasks_get_their_own_io) { check_reaped_usage(false); }
+TEST(exits_are_found_without_pidfds) { check_reaped_usage(true); }

@@ -13,12 +13,14 @@ TEST(settings_take_what_is_theirs) {
 	CHECK_TEXT(settings.socket, "/run/acctd/acctd.sock");
 	CHECK_TEXT(settings.spool, "/state/slurm-spool");
 
-	settings_read(&settings, "OverMemoryKill, ACCTD_Socket=/A/b,acctd_spool=/s,acctd_no_controller,acctd_timeout_ms=70\r");
+	settings_read(&settings,
+		"OverMemoryKill, ACCTD_Socket=/A/b,acctd_spool=/s,acctd_no_controller,acctd_timeout_ms=70\r");
 	CHECK_TEXT(settings.socket, "/A/b");
 	CHECK_TEXT(settings.spool, "/s");
 	CHECK(settings.timeout_ms == 70 && !settings.ask_controller && !settings.rejected[0]);
 
-	const char *wrong[] = {"acctd_timeout_ms=0", "acctd_timeout_ms=2s", "acctd_timeout_ms=60001", "acctd_socket=here", "acctd_sokcet=/a"};
+	const char *wrong[] = {"acctd_timeout_ms=0", "acctd_timeout_ms=2s", "acctd_timeout_ms=60001", "acctd_socket=here",
+		"acctd_sokcet=/a"};
 	for (size_t i = 0; i < COUNT(wrong); i++) {
 		settings_read(&settings, wrong[i]);
 		CHECK_TEXT(settings.rejected, wrong[i]);
@@ -27,13 +29,15 @@ TEST(settings_take_what_is_theirs) {
 }
 
 TEST(titles_name_the_step) {
-	const char *titles[][2] = {{"slurmstepd: [12.batch]", "batch"}, {"slurmstepd: [12.3+1]", "3+1"}, {"slurmstepd: [12.extern stepmgr]", "extern"}};
+	const char *titles[][2] = {{"slurmstepd: [12.batch]", "batch"}, {"slurmstepd: [12.3+1]", "3+1"},
+		{"slurmstepd: [12.extern stepmgr]", "extern"}};
 	struct identity identity;
 	for (size_t i = 0; i < COUNT(titles); i++) {
 		CHECK(identity_parse_title(&identity, titles[i][0]) && identity.job_number == 12);
 		CHECK_TEXT(identity.step, titles[i][1]);
 	}
-	CHECK(!identity_parse_title(&identity, "/usr/sbin/slurmstepd") && !identity_parse_title(&identity, "[4294967296.0]"));
+	CHECK(!identity_parse_title(&identity, "/usr/sbin/slurmstepd") &&
+		!identity_parse_title(&identity, "[4294967296.0]"));
 }
 
 static const char mounts[] =
@@ -57,20 +61,25 @@ TEST(trees_are_found_in_each_layout) {
 }
 
 TEST(figures_need_their_whole_key) {
-	const char *stat = "oom_kill_disable 1\ntotal_rss_huge 2\nrss 3\ntotal_rss 4\noom_kill 9223372036854775807\nbig 9223372036854775808";
-	CHECK(keyed_figure(stat, "total_rss") == 4 && keyed_figure(stat, "rss") == 3 && keyed_figure(stat, "oom_kill") == INT64_MAX);
-	CHECK(keyed_figure(stat, "big") == UNKNOWN && keyed_figure(stat, "huge") == UNKNOWN && parse_figure("max") == UNKNOWN);
+	const char *stat = "oom_kill_disable 1\ntotal_rss_huge 2\nrss 3\ntotal_rss 4\n"
+		"oom_kill 9223372036854775807\nbig 9223372036854775808";
+	CHECK(keyed_figure(stat, "total_rss") == 4 && keyed_figure(stat, "rss") == 3 &&
+		keyed_figure(stat, "oom_kill") == INT64_MAX);
+	CHECK(keyed_figure(stat, "big") == UNKNOWN && keyed_figure(stat, "huge") == UNKNOWN &&
+		parse_figure("max") == UNKNOWN);
 }
 
 TEST(damaged_text_stays_in_bounds) {
 	for (unsigned round = 0, seed = 2; round < 20000; round++) {
 		char *texts[] = {mutated(hybrid, &seed), mutated(mounts, &seed), mutated("slurmstepd: [12.3+1]", &seed),
-			mutated("acctd_socket=/a,acctd_timeout_ms=20", &seed), mutated("{\"a\":1,\"error\":\"x\\\\y\\\"\"}", &seed)};
+			mutated("acctd_socket=/a,acctd_timeout_ms=20", &seed),
+				mutated("{\"a\":1,\"error\":\"x\\\\y\\\"\"}", &seed)};
 		struct tree tree;
 		struct identity identity;
 		struct settings settings;
 		char error[4];
-		if (tree_locate(&tree, texts[0], texts[1], "task_2")) CHECK(strstr(tree.memory_path, tree.job_path) == tree.memory_path);
+		if (tree_locate(&tree, texts[0], texts[1], "task_2"))
+			CHECK(strstr(tree.memory_path, tree.job_path) == tree.memory_path);
 		if (identity_parse_title(&identity, texts[2])) CHECK(identity.job_number > 0 && identity.step[0]);
 		settings_read(&settings, texts[3]);
 		CHECK(settings.timeout_ms > 0 && settings.socket[0] == '/');

@@ -8,10 +8,10 @@
 #include "client.h"
 #include "link.h"
 
-// A daemon that takes one request and answers as it is told to.
+// A mock is a daemon that takes one request and answers as it is told to.
 struct mock {
 	const char *reply;
-	size_t piece; // bytes per write; 0 is all at once
+	size_t piece; // This is the number of bytes in each write, or 0 to write all at once.
 	int listener;
 	pthread_t thread;
 	char request[65536];
@@ -42,7 +42,8 @@ static void *serve(void *argument) {
 	for (size_t held = 0; !strchr(mock->request, '\n');) {
 		_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 		struct iovec part = {mock->request + held, sizeof mock->request - held - 1};
-		struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+		struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = control,
+			.msg_controllen = sizeof control};
 		ssize_t got = recvmsg(client, &message, 0);
 		CHECK(got > 0);
 		held += (size_t)got;
@@ -67,9 +68,9 @@ static void stop_mock(struct mock *mock) {
 	close(mock->listener);
 }
 
-enum { PATIENT_MS = 60000 };
+enum { LONG_TIMEOUT_MS = 60000 };
 
-static enum outcome greet(struct exchange *exchange, int timeout_ms) {
+static enum outcome send_hello(struct exchange *exchange, int timeout_ms) {
 	struct json request = {0};
 	json_raw(&request, "{\"v\":1,\"op\":\"hello\"}\n");
 	*exchange = (struct exchange){.socket = "socket", .timeout_ms = timeout_ms, .request = &request};
@@ -87,7 +88,8 @@ TEST(replies_are_told_apart) {
 		const char *why;
 	} cases[] = {
 		{"{\"ok\":true}\n", ANSWERED, ""},
-		{"{\"ok\":false,\"code\":\"not_found\",\"error\":\"no \\\"such\\\" step\"}\n", FORGOTTEN, "no \"such\" step"},
+		{"{\"ok\":false,\"code\":\"not_found\",\"error\":\"no \\\"such\\\" step\"}\n", UNKNOWN_STEP,
+			"no \"such\" step"},
 		{"{\"ok\":false,\"code\":\"failed\",\"error\":\"\x1b[2J\"}\n", FAILED, "?[2J"},
 		{"HTTP/1.1 400 Bad Request\r\n", FAILED, "the reply is not acctd's protocol"},
 		{"{\"row\":{}}\n{\"ok\":true", FAILED, "it hung up"},
@@ -98,27 +100,27 @@ TEST(replies_are_told_apart) {
 		struct mock mock;
 		struct exchange exchange;
 		start_mock(&mock, cases[i / 2].reply, i % 2);
-		CHECK(greet(&exchange, PATIENT_MS) == cases[i / 2].outcome);
+		CHECK(send_hello(&exchange, LONG_TIMEOUT_MS) == cases[i / 2].outcome);
 		CHECK_TEXT(exchange.why, cases[i / 2].why);
 		stop_mock(&mock);
 	}
 }
 
-TEST(a_dead_or_swamped_daemon_fails_at_once) {
+TEST(a_dead_or_overloaded_daemon_fails_at_once) {
 	struct exchange exchange;
 	unlink("socket");
-	CHECK(greet(&exchange, PATIENT_MS) == FAILED);
+	CHECK(send_hello(&exchange, LONG_TIMEOUT_MS) == FAILED);
 	close(listen_here(0));
-	CHECK(greet(&exchange, PATIENT_MS) == FAILED);
+	CHECK(send_hello(&exchange, LONG_TIMEOUT_MS) == FAILED);
 
 	int listener = listen_here(0);
-	CHECK(greet(&exchange, 10) == TIMED_OUT); // this fills its queue
-	CHECK(greet(&exchange, PATIENT_MS) == FAILED);
+	CHECK(send_hello(&exchange, 10) == TIMED_OUT); // This fills its queue.
+	CHECK(send_hello(&exchange, LONG_TIMEOUT_MS) == FAILED);
 	close(listener);
 }
 
-static int complaints;
-static void count_complaint(const char *why) { complaints += *why != '\0'; }
+static int logged_failures;
+static void count_failure(const char *why) { logged_failures += *why != '\0'; }
 
 struct fixture {
 	struct settings settings;
@@ -132,7 +134,7 @@ struct fixture {
 static struct fixture *new_fixture(size_t count, int timeout_ms) {
 	struct fixture *f = calloc(1, sizeof *f);
 	f->settings = (struct settings){.socket = "socket", .timeout_ms = timeout_ms};
-	f->link = (struct link){.settings = &f->settings, .complain = count_complaint};
+	f->link = (struct link){.settings = &f->settings, .log_failure = count_failure};
 	f->identity = (struct identity){7, "0", "c", "n1", 1798182389461,
 		{.job = {.attempt = 2, .uid = 1000, .time_limit_ms = UNKNOWN, .name = "a\"b\\\n"}, "solve", UNKNOWN, 8, 4}};
 	f->tree.memory = -1;
@@ -140,20 +142,21 @@ static struct fixture *new_fixture(size_t count, int timeout_ms) {
 		f->tasks[i] = (struct task){.rank = (uint32_t)(2 * i), .pid = 99, .dir = "task_0",
 			.usage = usage_unknown(), .next_due = i + 1 < count ? &f->tasks[i + 1] : NULL};
 	f->report = (struct report){&f->identity, &f->tree, f->tasks, count, NULL, 0, false, NULL};
-	complaints = 0;
+	logged_failures = 0;
 	return f;
 }
 
 TEST(the_report_travels_as_a_descriptor) {
 	struct mock mock;
-	struct fixture *f = new_fixture(1, PATIENT_MS);
+	struct fixture *f = new_fixture(1, LONG_TIMEOUT_MS);
 	start_mock(&mock, "{\"ok\":true,\"id\":\"abc\"}\n", 0);
 	link_watch(&f->link, &f->report);
 	stop_mock(&mock);
 	CHECK_TEXT(f->link.id, "abc");
 	CHECK_TEXT(mock.request, "{\"v\":1,\"op\":\"watch\"}\n");
 	CHECK_TEXT(mock.attachment.text,
-		"{\"v\":1,\"cluster\":\"c\",\"node\":\"n1\",\"job\":\"7\",\"job_raw\":\"7\",\"run\":\"unconfirmed\",\"attempt\":2,"
+		"{\"v\":1,\"cluster\":\"c\",\"node\":\"n1\",\"job\":\"7\",\"job_raw\":\"7\","
+		"\"run\":\"unconfirmed\",\"attempt\":2,"
 		"\"uid\":1000,\"step\":\"0\",\"name\":\"solve\",\"job_name\":\"a\\u0022b\\u005c\\u000a\",\"cpus\":4,"
 		"\"start\":\"2026-12-25T07:06:29.461Z\",\"tasks\":[{\"rank\":0,\"pid\":99,\"dir\":\"task_0\"}]}\n");
 	json_free(&mock.attachment);
@@ -162,7 +165,7 @@ TEST(the_report_travels_as_a_descriptor) {
 
 TEST(a_report_may_exceed_any_line_limit) {
 	struct mock mock;
-	struct fixture *f = new_fixture(3000, PATIENT_MS);
+	struct fixture *f = new_fixture(3000, LONG_TIMEOUT_MS);
 	f->report.end_ms = 1;
 	start_mock(&mock, "{\"ok\":true}\n", 0);
 	CHECK(link_end(&f->link, &f->report));
@@ -174,11 +177,12 @@ TEST(a_report_may_exceed_any_line_limit) {
 
 static const char rows[] = "{\"row\":{\"rank\":0,\"max_rss_bytes\":10,\"max_rss_low_bytes\":9,\"read_bytes\":null}}\n"
 	"{\"row\":{\"rank\":1,\"max_rss_bytes\":77}}\n"
-	"{\"row\":{\"new\":\",\\\"rank\\\":2\",\"rank\":4,\"max_rss_bytes\":99999999999999999999,\"write_bytes\":5}}\n{\"ok\":true}\n";
+	"{\"row\":{\"new\":\",\\\"rank\\\":2\",\"rank\":4,\"max_rss_bytes\":99999999999999999999,\"write_bytes\":5}}\n"
+	"{\"ok\":true}\n";
 
 TEST(rows_reach_their_tasks) {
 	struct mock mock;
-	struct fixture *f = new_fixture(3, PATIENT_MS);
+	struct fixture *f = new_fixture(3, LONG_TIMEOUT_MS);
 	COPY_TEXT(f->link.id, "abc");
 	start_mock(&mock, rows, 7);
 	link_poll(&f->link, f->tasks);
@@ -188,10 +192,10 @@ TEST(rows_reach_their_tasks) {
 	CHECK(usage_max_rss(&f->tasks[1].usage) == UNKNOWN);
 	CHECK(usage_max_rss(&f->tasks[2].usage) == UNKNOWN && f->tasks[2].usage.write_bytes == 5);
 
-	// Once the daemon is gone, only what it had proved still stands.
+	// Once the daemon is gone, only the lower bound that it gave is kept.
 	link_poll(&f->link, f->tasks);
 	link_poll(&f->link, f->tasks);
-	CHECK(usage_max_rss(&f->tasks[0].usage) == 9 && complaints == 1);
+	CHECK(usage_max_rss(&f->tasks[0].usage) == 9 && logged_failures == 1);
 	free(f);
 }
 
@@ -199,16 +203,16 @@ TEST(a_hung_daemon_is_waited_for_once) {
 	struct fixture *f = new_fixture(1, 10);
 	int listener = listen_here(8);
 	link_watch(&f->link, &f->report);
-	f->settings.timeout_ms = PATIENT_MS;
+	f->settings.timeout_ms = LONG_TIMEOUT_MS;
 	int64_t start = monotonic_ms();
 	link_watch(&f->link, &f->report);
-	CHECK(!link_end(&f->link, &f->report) && monotonic_ms() - start < PATIENT_MS && complaints == 1);
+	CHECK(!link_end(&f->link, &f->report) && monotonic_ms() - start < LONG_TIMEOUT_MS && logged_failures == 1);
 	close(listener);
 	free(f);
 }
 
 TEST(damaged_replies_do_no_harm) {
-	struct fixture *f = new_fixture(3, PATIENT_MS);
+	struct fixture *f = new_fixture(3, LONG_TIMEOUT_MS);
 	for (unsigned round = 0, seed = 1; round < 1000; round++) {
 		struct mock mock;
 		char *reply = mutated(round % 2 ? rows : "{\"ok\":false,\"code\":\"not_found\",\"error\":\"a\\\\b\"}\n", &seed);
@@ -219,6 +223,6 @@ TEST(damaged_replies_do_no_harm) {
 		for (size_t i = 0; i < 3; i++) CHECK(usage_max_rss(&f->tasks[i].usage) >= UNKNOWN);
 		free(reply);
 	}
-	CHECK(complaints == 1);
+	CHECK(logged_failures == 1);
 	free(f);
 }

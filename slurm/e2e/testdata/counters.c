@@ -10,15 +10,17 @@ const uint32_t plugin_version = SLURM_VERSION_NUMBER;
 
 int assoc_mgr_find_tres_pos(slurmdb_tres_rec_t *tres, bool locked);
 
-static int report(struct traffic *by_tres, char *type, char *name, uint64_t in, uint64_t out) {
+static int report(struct tres_counters *by_tres, char *type, char *name, uint64_t in, uint64_t out) {
 	int at = assoc_mgr_find_tres_pos(&(slurmdb_tres_rec_t){.type = type, .name = name}, false);
-	if (at >= 0) by_tres[at] = (struct traffic){.in = in, .out = out};
+	if (at >= 0) by_tres[at] = (struct tres_counters){.in = in, .out = out};
 	return 0;
 }
 
-int acct_gather_filesystem_p_get_data(struct traffic *by_tres) { return report(by_tres, "fs", "lustre", 3 << 20, 5 << 20); }
+int acct_gather_filesystem_p_get_data(struct tres_counters *by_tres) {
+	return report(by_tres, "fs", "lustre", 3 << 20, 5 << 20);
+}
 
-int gpu_p_usage_read(pid_t pid, struct traffic *by_tres) {
+int gpu_p_usage_read(pid_t pid, struct tres_counters *by_tres) {
 	return pid > 0 ? report(by_tres, "gres", "gpumem", 7 << 20, INFINITE64) : -1;
 }
 
