@@ -79,7 +79,7 @@ func (n *node) wantToSurviveAKillOnAFullDisk(fill, free func()) {
 		echo; read x; for i in $(seq %d); do acctd exec --rank $i -- workload anon=8; done
 		: >ran; until [ -e go ]; do sleep 1; done'`, ranks))
 	fill()
-	late := n.hold(`exec acctd exec --job late -- sh -c 'workload anon=16; echo; read x; exit 3'`)
+	late := n.hold(`exec acctd exec --job begun-when-full -- sh -c 'workload anon=16; echo; read x; exit 3'`)
 	_, err := early.stdin.Write([]byte("\n"))
 	must(n, err)
 	n.run("until [ -e ran ]; do sleep 0.2; done")
@@ -89,7 +89,7 @@ func (n *node) wantToSurviveAKillOnAFullDisk(fill, free func()) {
 	n.start().run(": >go")
 	early.finish()
 
-	task := n.onlyTask("late")
+	task := n.onlyTask("begun-when-full")
 	wantPeak(n, task, 16, record.Exact)
 	want(n, "the ending", ending(task.Outcome), "FAILED 3")
 	n.idle()
