@@ -111,6 +111,7 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 
 func TestErrorsSayWhereTheFaultIs(t *testing.T) {
 	const bucket = influxSink + "bucket = \"b\"\n"
+	const advice = `write key = "value", with quotes around all but whole numbers, true and false`
 	var manyKeys strings.Builder
 	for i := range maxKeys + 1 {
 		fmt.Fprintf(&manyKeys, "k%d = 1\n", i)
@@ -121,11 +122,11 @@ func TestErrorsSayWhereTheFaultIs(t *testing.T) {
 		{"url = \"a\"", ` line 1: unknown key "url"; did you mean "sink.url"?`},
 		{bucket + "token = \"hunter2\"", ` line 5: unknown key "sink.token"; secrets go in token_file or token_env`},
 		{bucket + "node = \"n1\"", ` line 5: unknown key "sink.node"; move it above the first [table]`},
-		{manyKeys.String(), `: a file can have at most 2000 keys`},
+		{manyKeys.String(), ` line 2001: a file can have at most 2000 keys`},
 
-		{"node = n1", ` line 1: column 8: `},
-		{"node = “n1”", ` line 1: column 8: `},
-		{"\u00a0node = \"n1\"", ` line 1: column 1: `},
+		{"node = n1", ` line 1: column 8: ` + advice},
+		{"node = “n1”", ` line 1: column 8: ` + advice + ` (unexpected character U+201C '“')`},
+		{"\u00a0node = \"n1\"", ` line 1: column 1: ` + advice + ` (unexpected character U+00A0)`},
 		{strings.Replace(sqlSink, "acct\"", "acct", 1), ` line 3: column 40: `},
 		{"node = \"a\"\n# caf\xe9", ` line 2: this is not UTF-8`},
 		{"node = \"a\"\nnode = \"b\"", ` line 2: toml: key node is already defined`},
@@ -135,6 +136,8 @@ func TestErrorsSayWhereTheFaultIs(t *testing.T) {
 
 		{"node = 7", ` line 1: node: write text in quotes`},
 		{"max_tasks_per_user = \"7\"", ` line 1: max_tasks_per_user: write a whole number`},
+		{"interval = [1]", ` line 1: interval: "[1]" is not a span`},
+		{"node.x = 1", ` line 1: node.x: this kind of value does not belong here`},
 		{"sink = 7", ` line 1: sink: start each sink with the line [[sink]]`},
 		{bucket + "gzip = \"yes\"", ` line 5: sink.gzip: write true or false`},
 		{bucket + "timeout = \"soon\"", ` line 5: sink.timeout: "soon" is not a span`},

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// maxKeys is far above any real file. The decoder's time grows with the square of unknown keys.
+// maxKeys is far above any real file. The decoder's time grows with the square of the keys.
 const maxKeys = 2000
 
 // givenKey is a key or a table that a file has.
@@ -36,7 +36,7 @@ func appendKeys(keys []givenKey, table map[string]any, prefix string) ([]givenKe
 			elements = []any{value}
 		}
 		for _, element := range elements {
-			if inner, isTable := element.(map[string]any); isTable {
+			if inner, isTable := element.(map[string]any); isTable && prefix == "" { // no known key lies deeper
 				var err error
 				if keys, err = appendKeys(keys, inner, name+"."); err != nil {
 					return nil, err
@@ -73,9 +73,10 @@ func knownKeys() map[string]reflect.Type {
 	return known
 }
 
-// adviseValue says what to write for a key whose value the decoder refused with err.
-func adviseValue(name string, err error) string {
-	switch knownKeys()[name] {
+// adviseValue says what to write for a key whose value the decoder refused.
+func adviseValue(name string, keys []givenKey) string {
+	known := knownKeys()
+	switch known[name] {
 	case reflect.TypeFor[string]():
 		return "write text in quotes"
 	case reflect.TypeFor[bool](), reflect.TypeFor[*bool]():
@@ -85,7 +86,12 @@ func adviseValue(name string, err error) string {
 	case reflect.TypeFor[[]Sink]():
 		return "start each sink with the line [[sink]]"
 	}
-	return strings.TrimPrefix(err.Error(), "toml: ") // a Duration or a Size says what it wants
+	for _, key := range keys {
+		if err := key.tryUnmarshalText(known); err != nil && key.prefix+key.name == name {
+			return err.Error()
+		}
+	}
+	return "this kind of value does not belong here"
 }
 
 // suggest returns what to say after an unknown key, if anything.

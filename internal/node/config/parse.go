@@ -39,20 +39,17 @@ func parse(path string, text []byte) (Config, error) {
 }
 
 func decode(text []byte) (Config, error) {
-	if err := checkUTF8(text); err != nil {
+	if err := checkLines(text); err != nil {
 		return Config{}, err
 	}
 	// Only a map shows how the keys are spelled. See [appendKeys].
 	var document map[string]any
 	if err := toml.Unmarshal(text, &document); err != nil {
-		return Config{}, syntaxError(err)
+		return Config{}, syntaxError(err, text)
 	}
 	keys, err := appendKeys(nil, document, "")
 	if err != nil {
 		return Config{}, err
-	}
-	if len(keys) > maxKeys {
-		return Config{}, fmt.Errorf("a file can have at most %d keys", maxKeys)
 	}
 	c := defaults()
 	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&c); err != nil {
@@ -61,19 +58,26 @@ func decode(text []byte) (Config, error) {
 	return c, nil
 }
 
-func checkUTF8(text []byte) error {
-	number := 1
+// checkLines refuses, before the decoder sees it, text that is not UTF-8 or has too many keys.
+func checkLines(text []byte) error {
+	var number, keys int
 	for line := range bytes.Lines(text) {
+		number++
 		if !utf8.Valid(line) {
 			return lineError{number, "this is not UTF-8 text; save the file as UTF-8"}
 		}
-		number++
+		if content := bytes.TrimSpace(line); len(content) > 0 && content[0] != '#' {
+			keys++
+		}
+		if keys > maxKeys {
+			return lineError{number, fmt.Sprintf("a file can have at most %d keys", maxKeys)}
+		}
 	}
 	return nil
 }
 
 // syntaxError words the error for a file that is not TOML.
-func syntaxError(err error) error {
+func syntaxError(err error, text []byte) error {
 	located, ok := errors.AsType[*toml.DecodeError](err)
 	if !ok {
 		return err
@@ -82,8 +86,13 @@ func syntaxError(err error) error {
 	if len(located.Key()) > 0 {
 		return lineError{line, err.Error()} // a key that comes twice, which the error names
 	}
-	return lineError{line, fmt.Sprintf(`column %d: %v; write key = "value", with quotes around all but `+
-		"whole numbers, true and false", column, err)}
+	cause := err.Error()
+	// Of a character outside ASCII the decoder shows the first byte alone, which looks like another letter.
+	if c, size := utf8.DecodeRune(bytes.Split(text, []byte("\n"))[line-1][column-1:]); size > 1 {
+		cause = fmt.Sprintf("unexpected character %#U", c)
+	}
+	const advice = `write key = "value", with quotes around all but whole numbers, true and false`
+	return lineError{line, fmt.Sprintf("column %d: %s (%s)", column, advice, cause)}
 }
 
 // keyError words the error for valid TOML that has an unknown key, or a value of the wrong kind.
@@ -97,7 +106,7 @@ func keyError(err error, keys []givenKey) error {
 	if located, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := located.Position()
 		name := strings.ToLower(strings.Join(located.Key(), "."))
-		return lineError{line, fmt.Sprintf("%.80s: %s", name, adviseValue(name, err))}
+		return lineError{line, fmt.Sprintf("%.80s: %s", name, adviseValue(name, keys))}
 	}
 	// The decoder gives neither line nor key when a Duration or a Size refuses a bare number.
 	known := knownKeys()
