@@ -46,6 +46,7 @@ func openCapture(t *testing.T, name string, target Target) *capture {
 	}
 	s := New(Options{})
 	s.host = newHost(c.root + "/proc")
+	s.oomKills.host = s.host
 	s.host.self = 1
 	s.host.pageBytes = 4096
 	s.host.cpus = func() int64 { return 2 }

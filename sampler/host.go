@@ -18,6 +18,7 @@ import (
 // host is what meters need to know about the machine.
 type host struct {
 	procRoot      string
+	vmstatPath    string
 	procfs        func() (procfs.FS, error)
 	self          int
 	pageBytes     int64
@@ -35,6 +36,7 @@ func newHost(procRoot string) *host {
 	page := int64(os.Getpagesize())
 	return &host{
 		procRoot:      procRoot,
+		vmstatPath:    filepath.Join(procRoot, "vmstat"),
 		procfs:        sync.OnceValues(func() (procfs.FS, error) { return procfs.NewFS(procRoot) }),
 		self:          os.Getpid(),
 		pageBytes:     page,
@@ -58,14 +60,21 @@ func (h *host) hugeFaultCount(maxAge time.Duration) record.Int {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	if time.Since(h.hugeReadAt) >= maxAge {
-		h.hugeFaults, h.hugeReadAt = record.Int{}, time.Now()
-		if fd, err := openAt(unix.AT_FDCWD, filepath.Join(h.procRoot, "vmstat"), unix.O_RDONLY); err == nil {
-			text, _ := readList(fd, new(buffer))
-			_ = unix.Close(fd)
-			h.hugeFaults = valueOf(text, "thp_fault_alloc")
-		}
+		h.hugeReadAt = time.Now()
+		h.hugeFaults = h.readVMStat("thp_fault_alloc", new(buffer))
 	}
 	return h.hugeFaults
+}
+
+// readVMStat returns one of the host's counters of memory events.
+func (h *host) readVMStat(key string, into *buffer) record.Int {
+	fd, err := openAt(unix.AT_FDCWD, h.vmstatPath, unix.O_RDONLY)
+	if err != nil {
+		return record.Int{}
+	}
+	defer unix.Close(fd)
+	text, _ := readList(fd, into)
+	return valueOf(text, key)
 }
 
 // onlineCPUs differs from runtime.NumCPU, which counts only those that this process may use.

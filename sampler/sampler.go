@@ -50,11 +50,12 @@ type Options struct {
 
 // Sampler gives out meters. It is safe for concurrent use.
 type Sampler struct {
-	host    *host
-	tracker *Tracker
-	budget  descriptorBudget
-	tree    processTree
-	buffers sync.Pool
+	host     *host
+	tracker  *Tracker
+	budget   descriptorBudget
+	tree     processTree
+	oomKills hostOOMKills
+	buffers  sync.Pool
 
 	sourceTypes []sourceType
 	cumulative  []record.Figure // the counters and peaks
@@ -64,6 +65,7 @@ type Sampler struct {
 func New(options Options) *Sampler {
 	s := &Sampler{host: newHost("/proc"), tracker: options.Tracker, sourceTypes: sourceTypes()}
 	s.cumulative = slices.DeleteFunc(record.Figures(), func(f record.Figure) bool { return f.Kind == record.KindGauge })
+	s.oomKills.host = s.host
 	s.budget.limit = int64(options.MaxHeld)
 	s.buffers.New = func() any { return new(buffer) }
 	return s

@@ -121,3 +121,35 @@ func TestSourceReadsTheZombieBeforeItIsReaped(t *testing.T) {
 		t.Errorf("the exit is %+v", exit)
 	}
 }
+
+func TestOOMKillsOfManyTasksAreReadWhenTheHostHasOne(t *testing.T) {
+	c := openCapture(t, "v2-6.1", Target{})
+	var others []*task
+	for range 16 {
+		others = append(others, newTask(t, c.sampler, c.paths, Target{}))
+	}
+	pollAll := func(hostKills, ownKills int) (first, last record.Int) {
+		c.now = c.now.Add(time.Second)
+		c.write("unified/cpu.stat", fmt.Sprintf("usage_usec %d\n", c.now.Unix()))
+		c.write("proc/vmstat", fmt.Sprintf("oom_kill %d\n", hostKills))
+		c.write("unified/memory.events", fmt.Sprintf("oom_kill %d\n", ownKills))
+		for _, other := range others {
+			other.Poll(c.now)
+		}
+		c.Poll(c.now)
+		return others[0].usage.OOMKills, c.usage.OOMKills
+	}
+	for range 3 {
+		pollAll(5, 0)
+	}
+	first, last := pollAll(5, 1)
+	within(t, "the kills of the first task, which reads its own file", first, 1, 0)
+	within(t, "the kills while the host's count stands still", last, 0, 0)
+	_, last = pollAll(6, 1)
+	within(t, "the kills once the host has counted one", last, 1, 0)
+	_, last = pollAll(6, 2)
+	within(t, "a kill that the host counted first", last, 2, 0)
+	pollAll(6, 3)
+	usage, _ := c.final()
+	within(t, "the kills at the final poll", usage.OOMKills, 3, 0)
+}
