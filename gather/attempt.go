@@ -23,30 +23,32 @@ import (
 type attempt struct {
 	plan     *plan
 	ledger   Ledger
+	starter  starter
 	info     StepInfo
 	env      []string
-	nothing  *os.File      // the standard input of all ranks but 0
+	devNull  *os.File      // the standard input of all ranks but 0
 	hooks    chan struct{} // bounds the prologs that run at once
 	stopping chan struct{} // closed when stopped is set
 
 	mu            sync.Mutex
 	children      map[*launch.Process]bool // true for one that shares our terminal
 	starting      int                      // children that may be running, and are not listed yet
-	missed        []syscall.Signal         // what has been forwarded while there were any
-	stopped       record.State
+	missed        []syscall.Signal         // the signals that were forwarded while any child was starting
+	stopped       record.State             // why the attempt is being ended early; empty if it is not
 	stopSignal    syscall.Signal
 	highestCode   record.Int
 	highestStatus record.Int
 	failure       error // why a task could not start
 }
 
-func newAttempt(p *plan, ledger Ledger) *attempt {
+func newAttempt(p *plan, ledger Ledger, starter starter) *attempt {
 	a := &attempt{
-		plan: p, ledger: ledger, info: ledger.Info(), children: map[*launch.Process]bool{},
+		plan: p, ledger: ledger, starter: starter, info: ledger.Info(), children: map[*launch.Process]bool{},
 		hooks: make(chan struct{}, maxHooks), stopping: make(chan struct{}),
 	}
 	a.env = withVariables(p.Env, "ACCTD_RANK",
-		"ACCTD_JOB="+p.ID, "ACCTD_STEP="+p.Step, "ACCTD_NTASKS="+strconv.Itoa(p.Tasks), "ACCTD_ATTEMPT="+strconv.Itoa(a.info.Attempt))
+		"ACCTD_JOB="+p.ID, "ACCTD_STEP="+p.Step,
+		"ACCTD_NTASKS="+strconv.Itoa(p.Tasks), "ACCTD_ATTEMPT="+strconv.Itoa(a.info.Attempt))
 	if p.Begun != nil {
 		a.env = withVariables(a.env, p.Begun(a.info)...)
 	}
@@ -69,36 +71,46 @@ func withVariables(env []string, changes ...string) []string {
 // runTasks starts the ranks in order, and returns when they and their epilogs have exited.
 func (a *attempt) runTasks(ctx context.Context) {
 	var err error
-	if a.nothing, err = os.Open(os.DevNull); err != nil {
+	if a.devNull, err = os.Open(os.DevNull); err != nil {
 		a.fail(ctx, err)
 		return
 	}
-	defer a.nothing.Close()
+	defer a.devNull.Close()
 	var tasks errgroup.Group
 	for rank := a.plan.FirstRank; rank < a.plan.FirstRank+a.plan.Tasks && !a.isStopped(); rank++ {
 		if a.plan.prolog == "" {
-			if child, id := a.startTask(ctx, rank, a.envOf(rank)); child != nil {
-				tasks.Go(func() error {
-					_ = child.Await(ctx) // here, where the smallest stack will do
-					a.awaitTask(ctx, rank, child, id)
-					return nil
-				})
+			child, id := a.startTask(ctx, rank, a.envOf(rank))
+			if child == nil {
+				continue
 			}
+			tasks.Go(func() error {
+				// Waiting here, and not deeper down, lets each rank's goroutine keep the smallest stack.
+				_ = child.Await(ctx)
+				a.awaitTask(ctx, rank, child, id)
+				return nil
+			})
 			continue
 		}
 		a.hooks <- struct{}{}
 		tasks.Go(func() error {
-			env, exit := a.runProlog(ctx, a.envOf(rank))
-			<-a.hooks
-			if exit.Status() != record.Known(0) || a.isStopped() {
-				a.recordUnstarted(ctx, rank, exit)
-			} else if child, id := a.startTask(ctx, rank, env); child != nil {
-				a.awaitTask(ctx, rank, child, id)
-			}
+			a.runWithProlog(ctx, rank)
 			return nil
 		})
 	}
 	_ = tasks.Wait()
+}
+
+// runWithProlog runs a rank's prolog, in the place in a.hooks that the caller took, and then the rank.
+func (a *attempt) runWithProlog(ctx context.Context, rank int) {
+	env, exit := a.runProlog(ctx, a.envOf(rank))
+	<-a.hooks
+	if exit.Status() != record.Known(0) || a.isStopped() {
+		a.recordUnstarted(ctx, rank, exit)
+		return
+	}
+	if child, id := a.startTask(ctx, rank, env); child != nil {
+		a.awaitTask(ctx, rank, child, id)
+	}
 }
 
 func (a *attempt) envOf(rank int) []string {
@@ -116,7 +128,7 @@ func (a *attempt) taskSpec(rank int) TaskSpec {
 func (a *attempt) startTask(ctx context.Context, rank int, env []string) (*launch.Process, string) {
 	command := launch.Command{
 		Path: a.plan.path, Args: a.plan.Command, Env: env, Dir: a.plan.Dir,
-		Stdio: [3]*os.File{a.nothing, a.plan.Stdout, a.plan.Stderr}, OwnGroup: true,
+		Stdio: [3]*os.File{a.devNull, a.plan.Stdout, a.plan.Stderr}, OwnGroup: true,
 	}
 	if rank == 0 {
 		// Only the foreground process group may read a terminal, so rank 0 then stays in ours.
@@ -133,21 +145,13 @@ func (a *attempt) startTask(ctx context.Context, rank int, env []string) (*launc
 	return child, id
 }
 
-// start starts a task, or a prolog or epilog if spec is nil. A child that comes with an error is
-// about to exit, and must be collected all the same.
-func (a *attempt) start(ctx context.Context, spec *TaskSpec, command launch.Command) (child *launch.Process, id string, err error) {
+// start is [starter.start], and also passes on to the new child the signals that came meanwhile.
+func (a *attempt) start(ctx context.Context, spec *TaskSpec, command launch.Command) (*launch.Process, string, error) {
 	a.mu.Lock()
 	a.starting++
 	since := len(a.missed)
 	a.mu.Unlock()
-	if own, ok := a.ledger.(ownLedger); ok && own.step.canFork() {
-		var task *Task
-		if task, child, err = own.step.fork(spec, command); task != nil {
-			id = task.id
-		}
-	} else {
-		child, id, err = a.startAtGate(ctx, spec, command)
-	}
+	child, id, err := a.starter.start(ctx, spec, command)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if child != nil {
@@ -159,45 +163,20 @@ func (a *attempt) start(ctx context.Context, spec *TaskSpec, command launch.Comm
 			child.Signal(signal)
 		}
 	}
-	if a.starting--; a.starting == 0 {
+	a.starting--
+	if a.starting == 0 {
 		a.missed = nil
 	}
 	return child, id, err
 }
 
-func (a *attempt) startAtGate(ctx context.Context, spec *TaskSpec, command launch.Command) (*launch.Process, string, error) {
-	for {
-		child, err := a.orphans().startGated(command)
-		if err != nil {
-			return nil, "", err
-		}
-		var id string
-		if spec == nil {
-			err = a.ledger.AdoptAux(ctx, ProcessNow(child.PID))
-		} else {
-			spec.Process, spec.Reporter = ProcessNow(child.PID), ProcessNow(os.Getpid())
-			id, err = a.ledger.Adopt(ctx, *spec)
-		}
-		if !errors.Is(err, ErrStartAgain) {
-			return child.Process, id, child.Open()
-		}
-		_ = child.Discard()
-	}
-}
-
-func (a *attempt) orphans() *orphanage {
-	if own, ok := a.ledger.(ownLedger); ok {
-		return own.step.g.orphans
-	}
-	return nil
-}
-
-func (a *attempt) collect(ctx context.Context, child *launch.Process) (Exit, error) {
-	exit, err := collect(ctx, child)
+// reap waits for a child to exit, and forgets it. It fails only if ctx ends first.
+func (a *attempt) reap(ctx context.Context, child *launch.Process) (Exit, error) {
+	exit, err := awaitExit(ctx, child)
 	if err != nil {
 		child.Close()
 	}
-	a.orphans().forget(child.PID)
+	a.starter.forget(child.PID)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.children, child)
@@ -205,7 +184,7 @@ func (a *attempt) collect(ctx context.Context, child *launch.Process) (Exit, err
 }
 
 func (a *attempt) awaitTask(ctx context.Context, rank int, child *launch.Process, id string) {
-	exit, err := a.collect(ctx, child)
+	exit, err := a.reap(ctx, child)
 	if err != nil {
 		return
 	}
@@ -237,7 +216,8 @@ func (a *attempt) recordUnstarted(ctx context.Context, rank int, exit Exit) {
 func (a *attempt) report(ctx context.Context, id string, exit Exit) {
 	a.mu.Lock()
 	exit.State = a.stopped
-	a.highestCode, a.highestStatus = a.highestCode.Max(exit.Code), a.highestStatus.Max(exit.Status())
+	a.highestCode = a.highestCode.Max(exit.Code)
+	a.highestStatus = a.highestStatus.Max(exit.Status())
 	a.mu.Unlock()
 	if id != "" {
 		_ = a.ledger.Exited(ctx, id, exit)
@@ -277,7 +257,7 @@ func (a *attempt) stop(ctx context.Context, state record.State, signal syscall.S
 	_ = a.ledger.Impose(ctx, state)
 }
 
-// forward signals every child, but for one that the terminal has just signalled along with us.
+// forward signals every child, except one that the terminal has just signalled along with us.
 func (a *attempt) forward(signal syscall.Signal) {
 	fromKeyboard := false
 	if signal == syscall.SIGINT || signal == syscall.SIGQUIT || signal == syscall.SIGTSTP {
@@ -285,7 +265,7 @@ func (a *attempt) forward(signal syscall.Signal) {
 		fromKeyboard = err == nil && int(int32(foreground)) == unix.Getpgrp()
 	}
 	a.mu.Lock()
-	if a.starting > 0 && !cancels(signal) { // a cancel follows from stopped
+	if a.starting > 0 && !cancels(signal) { // start sends a cancel by itself, once a.stopped is set
 		a.missed = append(a.missed, signal)
 	}
 	for child, sharesTerminal := range a.children {

@@ -10,35 +10,37 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// signallingBooks has a signal forwarded while rank 1 is starting.
-type signallingBooks struct {
-	ownBooks
-	Ledger
+// signallingLedger has a signal forwarded while rank 1 is starting.
+type signallingLedger struct {
+	localStep
+	g       *Gatherer
 	signals chan os.Signal
 	exits   chan struct{}
 }
 
-func (b *signallingBooks) Begin(ctx context.Context, spec StepSpec) (_ Ledger, err error) {
-	b.Ledger, err = b.ownBooks.Begin(ctx, spec)
-	return b, err
+func (l *signallingLedger) Begin(ctx context.Context, spec StepSpec) (_ Ledger, err error) {
+	l.step, err = l.g.Begin(ctx, spec)
+	return l, err
 }
 
-func (b *signallingBooks) Adopt(ctx context.Context, spec TaskSpec) (string, error) {
+func (l *signallingLedger) Adopt(ctx context.Context, spec TaskSpec) (string, error) {
 	if spec.Rank == record.Known(1) {
-		b.signals <- syscall.SIGUSR1
-		<-b.exits
+		l.signals <- syscall.SIGUSR1
+		<-l.exits
 	}
-	return b.Ledger.Adopt(ctx, spec)
+	return l.localStep.Adopt(ctx, spec)
 }
 
-func (b *signallingBooks) Exited(ctx context.Context, id string, exit Exit) error {
-	b.exits <- struct{}{}
-	return b.Ledger.Exited(ctx, id, exit)
+func (l *signallingLedger) Exited(ctx context.Context, id string, exit Exit) error {
+	l.exits <- struct{}{}
+	return l.localStep.Exited(ctx, id, exit)
 }
 
 func TestSignalReachesARankThatIsStarting(t *testing.T) {
-	books := &signallingBooks{ownBooks: ownBooks{newNode(t, Options{}).Gatherer}, signals: make(chan os.Signal), exits: make(chan struct{}, 2)}
-	result, err := RunWith(t.Context(), Job{Tasks: 2, Signals: books.signals, TimeLimit: time.Minute, Command: []string{"sleep", "600"}}, books)
+	ledger := &signallingLedger{
+		g: newNode(t, Options{}).Gatherer, signals: make(chan os.Signal), exits: make(chan struct{}, 2),
+	}
+	result, err := RunWith(t.Context(), Job{Tasks: 2, Signals: ledger.signals, TimeLimit: time.Minute, Command: []string{"sleep", "600"}}, ledger)
 	if err != nil || len(result.Tasks) != 2 {
 		t.Fatalf("got %+v, %v", result, err)
 	}

@@ -1,77 +1,92 @@
 package gather
 
+// A task that runs for a while gets a RUNNING row in the store, so that listings and the cluster's
+// database show it, and so that it gets a record even if the node fails.
+
 import (
 	"time"
 
-	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/gather/internal/commit"
 )
 
 const (
-	// announceAfter is the age at which a task gets a RUNNING row. Most short tasks never need one.
-	announceAfter = time.Second
+	// firstRowAge is the age at which a task gets a RUNNING row. Most short tasks never need one.
+	firstRowAge = time.Second
 	// A RUNNING row lags behind a task that uses its CPU by at most earlyRefresh, or else a tenth of
 	// the step's age up to maxRefresh. Every refresh is also an update in the cluster's database.
 	earlyRefresh = 30 * time.Second
 	maxRefresh   = 10 * time.Minute
 )
 
+// rowState is the state of a task's RUNNING row in the store.
+type rowState uint8
+
+const (
+	noRow rowState = iota
+	rowCurrent
+	rowOutdated // the task's usage has changed since
+)
+
+// checkpointSchedule says when a step's RUNNING rows are next written.
+type checkpointSchedule struct {
+	firstRowAt time.Time // for the tasks that have none; zero if all have one
+	refreshAt  time.Time // for those that are outdated; zero before the first checkpoint
+}
+
+// refreshAfter returns the time to the next refresh for a step of the given age.
 func refreshAfter(age time.Duration) time.Duration {
 	return min(4*age, max(earlyRefresh, age/10), maxRefresh)
 }
 
-// journalPeak saves a peak that has grown by a hundredth. An estimate is built up from poll to
-// poll, and the tracker may not outlive us, so this is all that a successor is sure to have.
-// A successor finds samples through the RUNNING row, so until there is one each poll is saved.
-func (s *Step) journalPeak(id string, usage *record.Usage, journaled *record.Int, rowless bool) {
-	if peak, last := usage.MaxRSSBytes.Or(0), journaled.Or(0); rowless || peak > last+last/100+1<<20 {
-		*journaled = usage.MaxRSSBytes
-		s.journal.note(entry{Peak: &peakEntry{id, *usage}})
+// checkpoint stores the RUNNING rows that are due. It returns when a task next needs its first row.
+func (r *stepRecords) checkpoint(now time.Time) time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	next := &r.schedule
+	// Being a little early lets the first poll and the first row share one wake of the poller.
+	firstRows := !next.firstRowAt.IsZero() && now.Add(firstRowAge/4).After(next.firstRowAt)
+	refresh := !next.refreshAt.IsZero() && now.After(next.refreshAt)
+	if firstRows || refresh {
+		r.storeRows(now, refresh, func(t *Task) bool { return now.Sub(t.start.Time()) < firstRowAge/4 })
 	}
+	return next.firstRowAt
 }
 
-// checkpoint stores RUNNING rows for tasks that have come of age, and refreshes them ever less
-// often. It returns when it next has a task to announce.
-func (s *Step) checkpoint(now time.Time, force bool) time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// The slack lets the first poll and the announcement share one wake.
-	announce := !s.polling.announceAt.IsZero() && now.Add(announceAfter/4).After(s.polling.announceAt)
-	refresh := force || (!s.polling.refreshAt.IsZero() && now.After(s.polling.refreshAt))
-	if s.previous != nil || !announce && !refresh {
-		return s.polling.announceAt
+// checkpointAll brings all RUNNING rows up to date, before the gatherer lets go of the step.
+func (r *stepRecords) checkpointAll(now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.storeRows(now, true, func(*Task) bool { return false })
+}
+
+// storeRows gives a row to each task that has none and is not too young. With refresh, it also replaces
+// the rows that are outdated. The caller holds r.mu.
+func (r *stepRecords) storeRows(now time.Time, refresh bool, tooYoung func(*Task) bool) {
+	s := r.step
+	r.schedule.firstRowAt = time.Time{}
+	if s.history == takenOverStored {
+		return
 	}
-	s.polling.announceAt = time.Time{}
-	if refresh || s.polling.refreshAt.IsZero() {
-		s.polling.refreshAt = now.Add(refreshAfter(now.Sub(s.spec.Start.Time())))
+	if refresh || r.schedule.refreshAt.IsZero() {
+		r.schedule.refreshAt = now.Add(refreshAfter(now.Sub(s.spec.Start.Time())))
 	}
 	var due []*Task
-	for _, t := range s.tasks {
-		switch {
-		case !t.polling.announced && !force && now.Sub(t.entry.Start.Time()) < announceAfter/4:
-			s.polling.announceAt = now.Add(announceAfter)
-		case !t.polling.announced, refresh && t.polling.stale:
+	for _, t := range r.polledTasks() {
+		switch row := t.published.row; {
+		case row == noRow && tooYoung(t):
+			r.schedule.firstRowAt = now.Add(firstRowAge)
+		case row == noRow, row == rowOutdated && refresh:
 			due = append(due, t)
 		}
 	}
-	if len(due) > 0 {
-		s.spawn(s.journal.syncOnce)
-		s.g.commits.expectTasks(len(due))
-		for _, t := range due {
-			t.polling.announced, t.polling.stale = true, false
-			s.g.commits.addTask(t.record(t.gauge.read()))
-		}
-		s.g.commits.addStep(s.runningRecord(), finalLinger)
+	if len(due) == 0 {
+		return
 	}
-	return s.polling.announceAt
-}
-
-// runningRecord returns the step's record so far. The caller holds s.mu.
-func (s *Step) runningRecord() record.Step {
-	running := make([]record.Task, len(s.tasks))
-	for i, t := range s.tasks {
-		running[i] = t.record(t.gauge.read())
+	s.workers.spawn(s.journal.SyncOnce)
+	s.g.commits.ExpectTasks(len(due))
+	for _, t := range due {
+		t.published.row = rowCurrent
+		s.g.commits.AddTask(t.runningRecord(t.meter.latestReading()))
 	}
-	step := s.record(running)
-	step.Outcome = record.Outcome{State: record.Running, Start: step.Start, Flags: step.Flags}
-	return step
+	s.g.commits.AddStep(r.runningRecord(), commit.RecordDelay)
 }

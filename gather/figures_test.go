@@ -153,14 +153,14 @@ func TestBlockedReadStallsNoOtherTask(t *testing.T) {
 	healthy, second := adoptInto(t, blocked.step, 1, []string{"true"})
 	hang := blockedMeter{entered: new(atomic.Int64), unblock: make(chan struct{})}
 	defer close(hang.unblock)
-	blocked.gauge.use(time.Minute, func(m meter) {
+	blocked.meter.use(time.Minute, func(m meter) {
 		hang.meter = m
-		blocked.gauge.meter = hang
+		blocked.meter.meter = hang
 	})
 	testenv.Await(t, "the read to block", func() bool { return hang.entered.Load() > 0 })
 	for range 20 {
-		last := healthy.gauge.read().sample.At
-		testenv.Await(t, "another poll of the healthy task", func() bool { return healthy.gauge.read().sample.At != last })
+		last := healthy.meter.latestSample().At
+		testenv.Await(t, "another poll of the healthy task", func() bool { return healthy.meter.latestSample().At != last })
 	}
 	blocked.Exited(runToEnd(t, first))
 	healthy.Exited(runToEnd(t, second))

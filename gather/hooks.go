@@ -43,7 +43,8 @@ func readProlog(output string) (changes []string, printed string) {
 	for line := range strings.Lines(output) {
 		verb, argument, _ := strings.Cut(strings.TrimRight(line, "\r\n"), " ")
 		name, value, assigns := strings.Cut(argument, "=")
-		switch name = strings.TrimSpace(name); {
+		name = strings.TrimSpace(name)
+		switch {
 		case verb == "export" && assigns && name != "" && !strings.Contains(argument, "\x00"):
 			changes = append(changes, name+"="+value)
 		case verb == "unset" && !assigns && name != "":
@@ -65,11 +66,11 @@ func (a *attempt) runEpilog(ctx context.Context, env []string) {
 func (a *attempt) runHook(ctx context.Context, kind, path string, env []string, stdout *os.File) Exit {
 	child, _, err := a.start(ctx, nil, launch.Command{
 		Path: path, Args: []string{path}, Env: env, Dir: a.plan.Dir,
-		Stdio: [3]*os.File{a.nothing, stdout, a.plan.Stderr}, OwnGroup: true,
+		Stdio: [3]*os.File{a.devNull, stdout, a.plan.Stderr}, OwnGroup: true,
 	})
 	exit := Exit{Code: record.Known(int64(StartStatus(err)))}
 	if child != nil {
-		exit, _ = a.collect(ctx, child)
+		exit, _ = a.reap(ctx, child)
 	}
 	if err != nil {
 		fmt.Fprintf(a.plan.Stderr, "acctd: %s: %v\n", kind, err)

@@ -15,25 +15,47 @@ import (
 // host is what a gatherer learns about its surroundings when it opens.
 type host struct {
 	layout hierarchy.Layout
-	site   hierarchy.Site
+	parent hierarchy.Parent // where the cgroups of the gatherer's own launches are made
+	// moveBack undoes the move of this process to another cgroup, if there was one.
+	moveBack func()
 	// Inodes mean something within one boot, and pids within one namespace.
 	boot, pidSpace string
-	store          string // the identity of the store's directory, whatever path leads to it
-	// whyNoTracker says why peaks are estimated.
-	whyNoTracker error
+	storeID        string // the identity of the store's directory, whatever path leads to it
 }
 
-func identifyHost(storeDir string) host {
-	var h host
+// openHost looks at the host. With mayMove, it moves this process if that lets tasks have memory cgroups.
+func openHost(ctx context.Context, storeDir string, mayMove bool) host {
+	h := host{moveBack: func() {}}
 	var dir unix.Stat_t
 	_ = unix.Stat(storeDir, &dir) // the journals' directory has just been made in it
-	h.store = fmt.Sprint(dir.Dev, ":", dir.Ino)
-	h.layout, _ = hierarchy.Detect() // without a mount table there are no cgroups to use
+	h.storeID = fmt.Sprint(dir.Dev, ":", dir.Ino)
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	h.boot = strings.TrimSpace(string(boot))
 	h.pidSpace, _ = os.Readlink("/proc/self/ns/pid")
+	h.layout, _ = hierarchy.Detect() // without a mount table there are no cgroups to use
+	if mayMove {
+		h.parent, h.moveBack = h.layout.PlaceCollector(ctx)
+	} else {
+		h.parent = h.layout.Locate(os.Getpid())
+	}
 	return h
 }
+
+// parentFor returns where cgroups for a process's tasks can be made. Pid 0 is this process.
+func (h *host) parentFor(pid int) hierarchy.Parent {
+	if pid == 0 {
+		return h.parent
+	}
+	parent := h.layout.Locate(pid)
+	if !parent.HasMemory() {
+		// Moving another launcher's process is not worth it for CPU time alone.
+		return hierarchy.Parent{Reason: parent.Reason, Fix: parent.Fix}
+	}
+	return parent
+}
+
+// whyNoMemoryCgroup says what keeps the gatherer from making memory cgroups, and what would help.
+func (h *host) whyNoMemoryCgroup() error { return fmt.Errorf("%s; %s", h.parent.Reason, h.parent.Fix) }
 
 // Level says how well a gatherer can measure the tasks that it launches.
 type Level struct {
@@ -48,51 +70,25 @@ type Level struct {
 
 // Level returns the level in force.
 func (g *Gatherer) Level() Level {
-	level := Level{Source: record.Exact, Layout: g.host.layout.String(), Under: g.host.site.Paths()}
+	parent := g.host.parent
+	level := Level{Source: record.Exact, Layout: g.host.layout.String(), Under: parent.Paths()}
 	switch {
-	case !g.host.site.HasMemory():
-		level.Source, level.Reason, level.Fix = record.Procfs, g.host.site.Lack, g.host.site.Fix
-	case g.tracker == nil:
-		level.Source, level.Reason = record.Estimate, g.host.whyNoTracker.Error()
+	case !parent.HasMemory():
+		level.Source = record.Procfs
+		level.Reason, level.Fix = parent.Reason, parent.Fix
+	case !g.tracker.loaded():
+		level.Source = record.Estimate
+		level.Reason = g.tracker.whyNot.Error()
 	default:
 		level.Hook, level.Pinned = g.tracker.Hook(), g.tracker.Pinned()
 	}
 	return level
 }
 
-// ownDescriptors is what the store, the steps and the program around us may need.
-const ownDescriptors = 64
-
-func descriptorLimit() int {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		return 1024
-	}
-	return int(min(limit.Cur, 1<<24))
-}
-
-// launchDescriptors is what launching needs: a pidfd for each task, and the output of each prolog.
-func launchDescriptors(tasks int) int { return ownDescriptors + tasks + min(tasks, maxHooks) }
-
-// heldDescriptors is the sampler's share of the limit. Past it, the sampler reopens files at each poll.
-func heldDescriptors(tasks int) int {
-	if tasks == 0 {
-		return max(descriptorLimit()/2-ownDescriptors, 1)
-	}
-	return max(descriptorLimit()-launchDescriptors(tasks), 1)
-}
-
-func checkDescriptors(tasks int) error {
-	if need, limit := launchDescriptors(tasks), descriptorLimit(); need > limit {
-		return fmt.Errorf("%d tasks need %d descriptors, and the limit is %d; raise it with ulimit -n, or run fewer", tasks, need, limit)
-	}
-	return nil
-}
-
 // StepAside does for a process that will call [RunWith] what [Options.Dedicated] does for a gatherer:
 // on cgroup v2 it moves the process, if that lets its tasks have memory cgroups.
 func StepAside(ctx context.Context) (stepBack func()) {
 	layout, _ := hierarchy.Detect()
-	_, stepBack = layout.Settle(ctx)
+	_, stepBack = layout.PlaceCollector(ctx)
 	return stepBack
 }

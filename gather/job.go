@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/launch"
+	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/record"
 )
 
@@ -79,11 +80,16 @@ func (j Job) plan() (*plan, error) {
 		return nil, errors.New("there is no command to run")
 	}
 	p := &plan{Job: j}
-	p.Tasks, p.Step, p.Grace = cmp.Or(j.Tasks, 1), cmp.Or(j.Step, "0"), cmp.Or(j.Grace, defaultGrace)
+	p.Tasks = cmp.Or(j.Tasks, 1)
+	p.Step = cmp.Or(j.Step, "0")
+	p.Grace = cmp.Or(j.Grace, defaultGrace)
 	p.Name = cmp.Or(j.Name, filepath.Base(j.Command[0]))
-	p.Stdin, p.Stdout, p.Stderr = cmp.Or(j.Stdin, os.Stdin), cmp.Or(j.Stdout, os.Stdout), cmp.Or(j.Stderr, os.Stderr)
+	p.Stdin = cmp.Or(j.Stdin, os.Stdin)
+	p.Stdout = cmp.Or(j.Stdout, os.Stdout)
+	p.Stderr = cmp.Or(j.Stderr, os.Stderr)
 	if j.ID == "" {
-		p.ID, p.Run = NewJobID(), cmp.Or(j.Run, nextRun("", record.At(time.Now())))
+		p.ID = NewJobID()
+		p.Run = cmp.Or(j.Run, firstRun())
 	}
 	if j.Env == nil {
 		p.Env = os.Environ()
@@ -116,8 +122,9 @@ func (p *plan) checkValues() error {
 		return errors.New("the time limit and the number of requeues cannot be negative")
 	}
 	return cmp.Or(
-		record.CheckID("job id", p.ID), record.CheckID("step id", p.Step), record.CheckID("run id", cmp.Or(p.Run, "1")),
-		checkInterval(cmp.Or(p.Interval, MinInterval)), checkDescriptors(p.Tasks),
+		record.CheckID("job id", p.ID), record.CheckID("step id", p.Step),
+		record.CheckID("run id", cmp.Or(p.Run, "1")),
+		units.CheckInterval(cmp.Or(p.Interval, MinInterval)), checkDescriptors(p.Tasks),
 	)
 }
 
@@ -139,7 +146,8 @@ func (p *plan) findHook(kind, program string) (string, error) {
 	}
 	path, err := p.find(program)
 	if err != nil {
-		return "", fmt.Errorf("%s: %s", kind, err.Error()) // acctd's failure, and not the command's
+		// The error is not wrapped, so that [StartStatus] does not take it for a failure of the command.
+		return "", fmt.Errorf("%s: %s", kind, err.Error())
 	}
 	return path, nil
 }
@@ -149,7 +157,9 @@ func (p *plan) stepSpec(attempt int) StepSpec {
 		FirstRank: p.FirstRank, Tasks: p.Tasks, Interval: p.Interval,
 		Owner: ProcessNow(os.Getpid()), KillLeftovers: true, Limit: true,
 	}
-	spec.JobKey = record.JobKey{Job: p.ID, Run: p.Run, Attempt: attempt, UID: uint32(os.Geteuid()), Origin: record.OriginRun}
+	spec.JobKey = record.JobKey{
+		Job: p.ID, Run: p.Run, Attempt: attempt, UID: uint32(os.Geteuid()), Origin: record.OriginRun,
+	}
 	spec.Step, spec.Name = p.Step, p.Name
 	if account, err := user.LookupId(strconv.Itoa(os.Geteuid())); err == nil {
 		spec.User = account.Username

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/acctd/acctd/gather/internal/commit"
 	"github.com/acctd/acctd/record"
 )
 
@@ -15,7 +16,7 @@ type Accountant interface {
 	Begin(ctx context.Context, spec StepSpec) (Ledger, error)
 }
 
-// Ledger is an accountant's side of one step. Its methods are those of [Step] and [Task], and are
+// Ledger is an [Accountant]'s side of one step. Its methods are those of [Step] and [Task], and are
 // called from several goroutines. No error but that of End is reported, and none stops a task.
 // After [ErrStartAgain] the call is made again, so a ledger must not give that answer for ever.
 type Ledger interface {
@@ -27,26 +28,20 @@ type Ledger interface {
 	End(ctx context.Context, state record.State) (Result, error)
 }
 
-// How long a launcher waits for a store that is busy, and for one that fails.
+// How long a launcher waits for its records if the store is busy, and if it fails in another way.
 const (
-	busyPatience  = 2 * time.Minute
-	errorPatience = 3 * time.Second
+	busyStoreLimit    = 2 * time.Minute
+	failingStoreLimit = 3 * time.Second
 )
 
-// ownBooks is a gatherer as the accountant of its own launches.
-type ownBooks struct{ g *Gatherer }
+// localStep is the [Ledger] of a step that a gatherer launches itself.
+type localStep struct{ step *Step }
 
-func (b ownBooks) Begin(ctx context.Context, spec StepSpec) (Ledger, error) {
-	step, err := b.g.Begin(ctx, spec)
-	return ownLedger{step}, err
-}
+func (l localStep) Info() StepInfo { return l.step.Info() }
 
-type ownLedger struct{ step *Step }
-
-func (l ownLedger) Info() StepInfo { return l.step.Info() }
-
-func (l ownLedger) Adopt(_ context.Context, spec TaskSpec) (string, error) {
-	spec.Reporter = Process{} // this process, whose death nobody here would see
+func (l localStep) Adopt(_ context.Context, spec TaskSpec) (string, error) {
+	// The reporter is the gatherer's own process, so there is no point in watching for its exit.
+	spec.Reporter = Process{}
 	task, err := l.step.Adopt(spec)
 	if err != nil {
 		return "", err
@@ -54,39 +49,45 @@ func (l ownLedger) Adopt(_ context.Context, spec TaskSpec) (string, error) {
 	return task.id, nil
 }
 
-func (l ownLedger) AdoptAux(_ context.Context, process Process) error {
+func (l localStep) AdoptAux(_ context.Context, process Process) error {
 	return l.step.AdoptAux(process)
 }
 
-func (l ownLedger) Exited(_ context.Context, taskID string, exit Exit) error {
+func (l localStep) Exited(_ context.Context, taskID string, exit Exit) error {
 	if task := l.step.Task(taskID); task != nil {
 		task.Exited(exit)
 	}
 	return nil
 }
 
-func (l ownLedger) Impose(_ context.Context, state record.State) error {
+func (l localStep) Impose(_ context.Context, state record.State) error {
 	l.step.Impose(state)
 	return nil
 }
 
 // End gives up on a store that keeps refusing. The cgroups and the journal then wait for recovery.
-func (l ownLedger) End(ctx context.Context, state record.State) (Result, error) {
-	for begun := time.Now(); ; {
-		slice, cancel := context.WithTimeout(ctx, time.Second)
-		result, err := l.step.End(slice, state)
+func (l localStep) End(ctx context.Context, state record.State) (Result, error) {
+	begun := time.Now()
+	l.step.Impose(state)
+	for {
+		second, cancel := context.WithTimeout(ctx, time.Second)
+		result, err := l.step.End(second, "")
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 			return result, err
 		}
-		state = ""
-		since, trouble := l.step.g.commits.failing()
-		patience := errorPatience
-		if errors.Is(trouble, errBusy) {
-			patience = busyPatience
-		}
-		if ctx.Err() != nil || (trouble != nil && min(time.Since(since), time.Since(begun)) > patience) {
-			return result, fmt.Errorf("the records are not stored yet, and 'acctd flush' will finish them: %w", l.step.g.whyLate(context.Cause(ctx)))
+		if ctx.Err() != nil || hasFailedTooLong(l.step.g.commits.Status(), begun) {
+			return result, fmt.Errorf("the records are not stored yet, and 'acctd flush' will finish them: %w",
+				l.step.g.whyLate(context.Cause(ctx)))
 		}
 	}
+}
+
+// hasFailedTooLong reports whether a launcher that has waited since begun should give up on its commits.
+func hasFailedTooLong(status commit.Status, begun time.Time) bool {
+	limit := failingStoreLimit
+	if errors.Is(status.Err, commit.ErrBusy) {
+		limit = busyStoreLimit
+	}
+	return status.Err != nil && min(time.Since(status.Since), time.Since(begun)) > limit
 }

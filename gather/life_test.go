@@ -184,7 +184,7 @@ func TestCancelWinsOverRequeue(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		stored := gatherAll(t, n.store.Steps(t.Context(), record.Query{Jobs: []record.Selector{record.Selector(result.Steps[0].Job)}}))
+		stored := collectRows(t, n.store.Steps(t.Context(), record.Query{Jobs: []record.Selector{record.Selector(result.Steps[0].Job)}}))
 		if len(stored) != len(result.Steps) {
 			t.Fatalf("%d attempts are stored, of %d", len(stored), len(result.Steps))
 		}
@@ -239,7 +239,7 @@ func TestRunningTaskHasARowAndAHistory(t *testing.T) {
 		return err
 	})
 	testenv.Await(t, "a RUNNING row and samples", func() bool {
-		histories := gatherAll(t, n.store.History(t.Context(), record.Query{Running: true}))
+		histories := collectRows(t, n.store.History(t.Context(), record.Query{Running: true}))
 		return len(histories) == 1 && len(histories[0].Samples) > 3 &&
 			testenv.NearPeak(histories[0].Samples[len(histories[0].Samples)-1].RSSBytes.Or(0), 32*oneMiB)
 	})

@@ -96,13 +96,13 @@ func (n *node) assertClean(job string) {
 	if left := n.cgroupsOf(job); len(left) > 0 {
 		n.t.Errorf("cgroups are left: %v", left)
 	}
-	if left := n.journals(); len(left) > 0 {
+	if left := n.journalFiles(); len(left) > 0 {
 		n.t.Errorf("journals are left: %v", left)
 	}
 }
 
-func (n *node) journals() []string {
-	found, _ := filepath.Glob(filepath.Join(n.journalDir(), "*"))
+func (n *node) journalFiles() []string {
+	found, _ := filepath.Glob(filepath.Join(n.journals.Main, "*"))
 	return found
 }
 
@@ -123,14 +123,14 @@ func (n *node) cgroupsOf(job string) (found []string) {
 }
 
 func (n *node) storedTasks() []record.Task {
-	return gatherAll(n.t, n.store.Tasks(n.t.Context(), record.Query{}))
+	return collectRows(n.t, n.store.Tasks(n.t.Context(), record.Query{}))
 }
 
 func (n *node) storedSteps() []record.Step {
-	return gatherAll(n.t, n.store.Steps(n.t.Context(), record.Query{}))
+	return collectRows(n.t, n.store.Steps(n.t.Context(), record.Query{}))
 }
 
-func gatherAll[T any](t *testing.T, rows iter.Seq2[T, error]) (all []T) {
+func collectRows[T any](t *testing.T, rows iter.Seq2[T, error]) (all []T) {
 	t.Helper()
 	for row, err := range rows {
 		if err != nil {

@@ -12,7 +12,7 @@ func (n *node) recoverAll() {
 		if _, err := n.Recover(n.t.Context()); err != nil {
 			n.t.Fatal(err)
 		}
-		return len(n.journals()) == 0 && n.Health().Steps == 0
+		return len(n.journalFiles()) == 0 && n.Health().Steps == 0
 	})
 }
 
@@ -26,8 +26,8 @@ func TestResidentRemovesWhatASelfTestLeft(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if loan.Return() == nil || len(n.journals()) != 1 {
-		t.Errorf("an occupied cgroup was returned; the journals are %v", n.journals())
+	if loan.Return() == nil || len(n.journalFiles()) != 1 {
+		t.Errorf("an occupied cgroup was returned; the journals are %v", n.journalFiles())
 	}
 	if err := release(); err != nil {
 		t.Fatal(err)

@@ -3,212 +3,206 @@ package gather
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler"
 )
 
-// stored is what the store has of a step.
-type stored struct {
-	step  *record.Step
-	tasks map[string]record.Task
-	last  map[string]record.Sample // of the tasks that are RUNNING
+// rebuiltStep is a step that has been put together again, and has yet to be set going.
+type rebuiltStep struct {
+	step       *Step
+	exits      map[*Task]Exit // of the tasks that are known to have ended
+	unreleased []unreleasedTask
 }
 
-func (g *Gatherer) readStored(ctx context.Context, key record.StepKey, id string, p *past) (stored, error) {
-	found := stored{tasks: map[string]record.Task{}, last: map[string]record.Sample{}}
-	query := record.Query{Jobs: []record.Selector{record.Selector(key.Job)}, Duplicates: true, UIDs: []uint32{key.UID}, Since: p.begin.Spec.Start}
-	for step, err := range g.options.Store.Steps(ctx, query) {
-		if err != nil {
-			return found, err
-		} else if step.ID == id {
-			found.step = &step
-		}
-	}
-	for task, err := range g.options.Store.Tasks(ctx, query) {
-		if err != nil {
-			return found, err
-		} else if _, ours := p.tasks[task.ID]; ours {
-			found.tasks[task.ID] = task
-		} else if task.StepKey == key && !task.State.Final() && p.begin.Boot != g.host.boot { // its line fell to a power cut
-			p.apply(entry{Task: &taskEntry{ID: task.ID, Rank: task.Rank, Start: task.Start, Placed: true}})
-			found.tasks[task.ID] = task
-		}
-	}
-	query.Running = true
-	for history, err := range g.options.Store.History(ctx, query) {
-		if err != nil {
-			return found, err
-		} else if n := len(history.Samples); n > 0 {
-			found.last[history.ID] = history.Samples[n-1]
-		}
-	}
-	return found, nil
+// unreleasedTask is a task whose final record is in the store, and whose cgroup is still there.
+type unreleasedTask struct {
+	task  *Task
+	final record.Task
 }
 
-// rebuild puts a step together again from its journal, the store and whatever cgroups remain.
-func (g *Gatherer) rebuild(ctx context.Context, j *journal, p *past) (*Step, error) {
-	spec := p.begin.Spec
-	rebooted := p.begin.Boot != g.host.boot
-	pidsHold := !rebooted && p.begin.PIDSpace == g.host.pidSpace
-	endDiedWithIt := spec.Owner.PID == 0 && !p.begin.Resident // only the dead process would have called End
-	if !pidsHold || endDiedWithIt {
-		spec.Owner = gonePID
-	}
-	found, err := g.readStored(ctx, spec.StepKey, spec.StepID(spec.Start), p)
-	if err != nil {
+// stepRemains is what is left of a step whose process died, apart from its cgroups.
+type stepRemains struct {
+	replay   *journal.Replay
+	stored   storedStep
+	rebooted bool // its cgroups and its processes are gone
+	samePIDs bool // the journal's pids mean to us what they meant to its writer
+}
+
+// rebuildStep puts a step together again from its journal, the store and whatever cgroups remain.
+func rebuildStep(ctx context.Context, g *Gatherer, j *journal.Journal, replay *journal.Replay) (*rebuiltStep, error) {
+	begin := replay.Begin
+	from := &stepRemains{replay: replay, rebooted: begin.Boot != g.host.boot}
+	from.samePIDs = !from.rebooted && begin.PIDSpace == g.host.pidSpace
+	var err error
+	if from.stored, err = readStoredStep(ctx, g.options.Store, replay, from.rebooted); err != nil {
 		return nil, err
 	}
-	s := g.newStep(spec, j)
-	s.flags, s.imposed = s.flags.With(record.Recovered), p.state
-	var prior record.Usage
-	if found.step != nil && found.step.State.Final() {
-		s.previous = found.step
-	} else if found.step != nil {
-		prior = found.step.Usage
-		s.imposed = s.imposed.Over(record.Completed) // its RUNNING row needs an end, come what may
+
+	spec := specFromJournal(&begin.Spec)
+	onlyWriterCouldEnd := spec.Owner.PID == 0 && !begin.Resident
+	if !from.samePIDs || onlyWriterCouldEnd {
+		spec.Owner = goneProcess() // so the step ends with its last task
 	}
-	if p.ending || s.previous != nil {
-		nudge(s.endCalled)
+	s := newStep(g, spec, j)
+	s.history = takenOver
+	s.life.impose(replay.State)
+	var rowUsage record.Usage
+	switch row := from.stored.step; {
+	case row == nil:
+	case row.State.Final():
+		s.history = takenOverStored
+		s.records.stored = *row
+	default:
+		rowUsage = row.Usage
+		s.life.impose(record.Completed) // its RUNNING row needs an end, even if no task gives it a state
 	}
-	prior = p.prior(s.id, prior, record.Sample{})
-	s.tally.sampled = prior.MaxRSSBytes
-	if p.cgroups != nil && !rebooted {
-		s.cgroup = hierarchy.Reopen(*p.cgroups, s.id)
-		s.openMeters(true, prior)
+	if replay.Ending || s.history == takenOverStored {
+		s.life.requestEnd()
 	}
-	for _, id := range p.order {
-		t := &Task{step: s, id: id, entry: p.tasks[id], done: make(chan struct{})}
-		if !pidsHold {
-			t.entry.Process, t.entry.Reporter = Process{}, Process{}
-		}
-		t.rebuild(p, found, rebooted)
+
+	prior := priorUsage(replay, s.id, rowUsage, record.Sample{})
+	s.records.sampledPeak = prior.MaxRSSBytes
+	if replay.Cgroups != nil && !from.rebooted {
+		s.cgroups = newStepCgroups(hierarchy.Reopen(*replay.Cgroups, s.id))
+		s.cgroups.openMeters(s, prior)
 	}
-	return s, nil
+	rebuilt := &rebuiltStep{step: s, exits: map[*Task]Exit{}}
+	for _, id := range replay.TaskIDs {
+		rebuilt.addTask(replay.Tasks[id], from)
+	}
+	return rebuilt, nil
 }
 
-// gonePID stands for an owner that can no longer be looked up.
-var gonePID = Process{PID: -1}
-
-func (t *Task) rebuild(p *past, found stored, rebooted bool) {
-	s := t.step
-	if s.cgroup != nil && len(t.entry.Cgroup) > 0 {
-		if t.cgroup = s.cgroup.ReopenTask(t.entry.Cgroup, t.id); !t.cgroup.Exists() {
-			t.cgroup = nil
-		}
-	}
-	row, inStore := found.tasks[t.id]
+// addTask rebuilds one task. The step is not listed yet, so its records need no lock.
+func (r *rebuiltStep) addTask(line journal.Task, from *stepRemains) {
+	s := r.step
+	t := reopenTask(s, line, from.samePIDs)
+	row, inStore := from.stored.tasks[t.id]
 	if inStore && row.State.Final() {
-		s.tally.add(row, false)
-		if t.cgroup != nil {
-			s.releases = append(s.releases, committed{t, row})
+		s.records.finished.add(row)
+		if t.hasCgroup() {
+			r.unreleased = append(r.unreleased, unreleasedTask{task: t, final: row})
 		}
 		return
 	}
-	prior := p.prior(t.id, row.Usage, found.last[t.id])
-	t.gauge = t.reopenGauge(prior)
-	if !t.entry.Placed && !inStore && !t.mayHaveRun() {
-		t.withdraw()
+
+	last := from.stored.lastSamples[t.id]
+	t.reopenMeter(priorUsage(from.replay, t.id, row.Usage, last), line.Children)
+	if !line.Placed && !inStore && !t.mayHaveRun() {
+		t.undoCreate()
+		t.meter.close()
 		return
 	}
-	t.entry.Flags = t.entry.Flags.With(record.Recovered).With(row.Flags...)
-	if t.cgroup == nil && len(t.entry.Cgroup) > 0 && !rebooted {
-		t.entry.Flags = t.entry.Flags.With(record.CgroupLost)
+	t.state.flag(record.Recovered)
+	t.state.flag(row.Flags...)
+	if t.lostCgroup() && !from.rebooted {
+		t.state.flag(record.CgroupLost)
 	}
-	if exit, seen := p.exits[t.id]; seen {
-		t.past = &exit
-	} else if rebooted {
-		t.past = &Exit{State: record.NodeFail, At: cmp.Or(found.last[t.id].At, t.entry.Start)}
+	if inStore {
+		t.published.row = rowCurrent
 	}
-	t.polling.announced = inStore
-	t.expectAgain()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.list(t)
+
+	if exit, ok := from.replay.Exits[t.id]; ok {
+		r.exits[t] = Exit(exit)
+	} else if from.rebooted {
+		r.exits[t] = Exit{State: record.NodeFail, At: cmp.Or(last.At, t.start)}
+	}
+	_, ended := r.exits[t]
+	if !ended {
+		// The process that heard of a task's exit has charged it to its launcher, which must not happen twice.
+		t.launcher = launcherLink{id: line.Launcher}
+	}
+	s.records.addTask(t)
+	if !ended && t.reporter.PID != 0 && s.g.role == roleDaemon {
+		s.g.retries.expect(t)
+	}
 }
 
-func (t *Task) reopenGauge(prior record.Usage) *gauge {
-	target := sampler.Target{Parent: t.step.meter, Late: true, Foreign: t.step.spec.Watched != nil, Prior: prior}
-	if t.cgroup != nil {
+// reopenTask returns the task of a journal's line, with its cgroup if that is still there.
+func reopenTask(s *Step, line journal.Task, samePIDs bool) *Task {
+	t := &Task{
+		step: s, id: line.ID, start: line.Start, address: line.Cgroup,
+		state: taskState{rank: line.Rank, flags: line.Flags}, done: make(chan struct{}),
+	}
+	if samePIDs {
+		t.main = Process(line.Process)
+		t.reporter = Process(line.Reporter)
+	}
+	if s.cgroups.kind != noCgroup && len(t.address) > 0 {
+		if cgroup := s.cgroups.dirs.ReopenTask(t.address, t.id); cgroup.Exists() {
+			t.cgroup = cgroup
+		}
+	}
+	return t
+}
+
+// lostCgroup reports whether the task had a cgroup that is no longer there.
+func (t *Task) lostCgroup() bool { return !t.hasCgroup() && len(t.address) > 0 }
+
+func (t *Task) reopenMeter(prior record.Usage, children journal.ChildUsage) {
+	s := t.step
+	target := sampler.Target{Parent: s.cgroups.taskParent, Late: true, Foreign: s.way == wayWatch, Prior: prior}
+	if t.hasCgroup() {
 		target.Cgroup = t.cgroup.View()
 	}
-	g := newGauge(t.step.g.sampler.Meter(target))
-	if t.entry.Process.Alive() {
-		g.meter.Follow(t.entry.Process.PID)
-	} else if t.cgroup == nil && len(t.entry.Cgroup) > 0 { // nothing is left to read
-		g.close()
+	t.meter = newGuardedMeter(s.g.sampler.Meter(target))
+	t.meter.restore(prior, children)
+	if t.main.Alive() {
+		t.meter.follow(t.main.PID)
+	} else if t.lostCgroup() { // nothing is left to read
+		t.meter.close()
 	}
-	g.latest.usage = prior
-	return g
 }
 
-// mayHaveRun tells whether a process was born in a cgroup whose maker died before it could say.
-// An adopted process never runs without the word that would have followed.
+// mayHaveRun is for a task that the journal shows on its way into its cgroup, and no further. A launched
+// process runs from its birth, so it may have. An adopted one, which has a reporter, waits for the answer
+// to its adopt, and that is sent only after the journal's next line.
 func (t *Task) mayHaveRun() bool {
-	if t.cgroup == nil || t.entry.Reporter.PID != 0 {
+	if !t.hasCgroup() || t.reporter.PID != 0 {
 		return false
 	}
 	return t.cgroup.Occupied() || t.Poll(readTimeout).Task.CPUUS().Or(0) > 0
 }
 
-// prior returns the most that was known of a task or step: from its RUNNING row, the journal and its last sample.
-func (p *past) prior(id string, usage record.Usage, last record.Sample) record.Usage {
-	if noted, ok := p.peaks[id]; ok && (!usage.MaxRSSBytes.Known() || noted.MaxRSSBytes.Or(0) > usage.MaxRSSBytes.Or(0)) {
-		row := usage
-		usage = noted
-		last = latest(last, row)
+// mayStillRun reports whether a task's main process is alive, or its reporter may yet tell of its exit.
+func (r *rebuiltStep) mayStillRun(t *Task) bool {
+	if _, ended := r.exits[t]; ended {
+		return false
 	}
-	last = latest(last, usage)
-	usage.CPUUserUS, usage.CPUSystemUS, usage.MajorFaults = last.CPUUserUS, last.CPUSystemUS, last.MajorFaults
-	usage.ReadBytes, usage.WriteBytes, usage.MaxRSSBytes = last.ReadBytes, last.WriteBytes, last.MaxRSSBytes
-	// What came after those figures is not in them, so they have no upper bound and are not exact.
-	usage.MaxRSSHighBytes = record.Int{}
-	if usage.MaxRSSSource != record.Procfs && usage.MaxRSSBytes.Known() {
-		usage.MaxRSSSource = record.Estimate
+	if t.main.PID == 0 { // its pid was never written down, or means nothing to us
+		return t.hasCgroup() && t.cgroup.Occupied()
 	}
-	return usage
+	return t.main.Alive() || t.reporter.Alive()
 }
 
-// latest raises the rising figures of a sample to those of usage.
-func latest(s record.Sample, u record.Usage) record.Sample {
-	s.CPUUserUS, s.CPUSystemUS = s.CPUUserUS.Max(u.CPUUserUS), s.CPUSystemUS.Max(u.CPUSystemUS)
-	s.ReadBytes, s.WriteBytes = s.ReadBytes.Max(u.ReadBytes), s.WriteBytes.Max(u.WriteBytes)
-	s.MajorFaults, s.MaxRSSBytes = s.MajorFaults.Max(u.MajorFaults), s.MaxRSSBytes.Max(u.MaxRSSBytes)
-	return s
-}
-
-// committed is a task whose final record is in the store, and whose cgroup is still there.
-type committed struct {
-	task *Task
-	row  record.Task
-}
-
-// resume sets the given tasks of a rebuilt step going again, and releases those that were committed.
-func (s *Step) resume(tasks []*Task) {
+// resume sets the given tasks going again, and releases those that were committed. Call it once.
+func (r *rebuiltStep) resume(tasks []*Task) {
+	s := r.step
 	for _, t := range tasks {
-		if t.past != nil {
-			t.Exited(*t.past)
+		if exit, ok := r.exits[t]; ok {
+			t.Exited(exit)
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, t := range tasks {
-		if t.exit == nil && s.spec.Watched == nil { // a watched task's exit is told when its step ends
-			t.watchReporter()
+		// The exit of a watched task is reported when its step ends.
+		if t.state.currentStage() == taskRunning && s.way != wayWatch {
+			t.watchReporter(0) // the reporter may be long gone
 		}
 	}
-	for _, c := range slices.Clone(s.releases) {
-		s.held++
-		again := s.g.commits.addTask(c.row) // changes nothing, and yields the receipt
-		s.spawn(func() {
-			if proof, err := again.await(s.ctx); err == nil {
-				within(s.ctx, 200*time.Millisecond, c.task.cgroup.Empty)
-				c.task.release(func() error { return c.task.cgroup.Release(proof) })
+	for _, u := range r.unreleased {
+		s.tasks.countUnreleased()
+		pending := s.g.commits.AddTask(u.final) // this changes nothing in the store, and yields the receipt
+		s.workers.spawn(func() {
+			receipt, err := pending.Await(s.workers.ctx)
+			if err != nil {
+				return
 			}
+			within(s.workers.ctx, 200*time.Millisecond, u.task.cgroup.Empty)
+			u.task.release(func() error { return u.task.cgroup.Release(receipt) })
 		})
 	}
-	s.releases = nil
 }

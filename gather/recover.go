@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/record"
 )
 
@@ -31,156 +31,215 @@ type Recovery struct {
 // Recover finishes what dead processes left on this node's store: it commits the records of tasks
 // that have ended, and removes their cgroups. A resident gatherer also takes over the tasks that
 // still run. It never touches a step whose process is alive.
-func (g *Gatherer) Recover(ctx context.Context) (Recovery, error) {
-	g.recovering.Lock()
-	defer g.recovering.Unlock()
-	var recovery Recovery
-	paths, err := g.journalPaths()
-	errs := []error{err}
-	var steps []*Step
-	for _, path := range paths {
-		s, err := g.takeOver(ctx, path)
-		if err != nil {
-			errs = append(errs, fmt.Errorf("recovering %s: %w", path, err))
-		} else if s != nil {
-			steps = append(steps, s)
-		}
-	}
-	if g.options.Resident {
-		for _, s := range steps {
-			recovery.Running += len(s.Tasks())
-			s.resume(s.Tasks())
-			s.start()
-		}
-	} else if len(steps) > 0 {
-		errs = append(errs, g.finishEnded(ctx, steps, &recovery))
-	}
-	// Steps that a resident gatherer has just taken over have yet to read the tracker's entries.
-	if found := len(steps) > 0; g.tracker != nil && g.options.Resident != found && (found || g.sweepDue) {
-		_, err := g.tracker.Sweep()
-		errs = append(errs, err)
-	}
-	g.sweepDue = len(steps) > 0
-	return recovery, errors.Join(errs...)
+func (g *Gatherer) Recover(ctx context.Context) (Recovery, error) { return g.recoverer.run(ctx) }
+
+// recoverer takes over the steps of dead processes.
+type recoverer struct {
+	g           *Gatherer
+	leftRunning atomic.Bool // it has let go of tasks that still run
+
+	// running is held for a whole recovery, which reads the disk and the store. Only another recovery
+	// waits for it.
+	running      sync.Mutex
+	foundEarlier bool // the last recovery took over a step
 }
 
-// recoverRegularly recovers now, and then for as long as the gatherer is open.
-func (g *Gatherer) recoverRegularly(ctx context.Context) {
+// runRegularly recovers now, and then for as long as the gatherer is open.
+func (r *recoverer) runRegularly(ctx context.Context) {
 	once := func(ctx context.Context) {
-		if _, err := g.Recover(ctx); err != nil && ctx.Err() == nil {
-			g.log.Warn("cannot finish what an earlier process left", "error", err)
+		if _, err := r.run(ctx); err != nil && ctx.Err() == nil {
+			r.g.log.Warn("cannot finish what an earlier process left", "error", err)
 		}
 	}
 	once(ctx)
-	g.spawn(func() {
-		for pause := recoverAgain; sleep(g.ctx, pause) == nil; pause = recoverEvery {
-			once(g.ctx)
+	workers := r.g.workers
+	workers.spawn(func() {
+		for pause := recoverAgain; sleep(workers.ctx, pause) == nil; pause = recoverEvery {
+			once(workers.ctx)
 		}
 	})
 }
 
-// takeOver returns the step of a journal whose owner is dead, or nil if there is nothing to do for it.
-func (g *Gatherer) takeOver(ctx context.Context, path string) (*Step, error) {
-	if !g.options.Resident && g.options.LateExit == nil && g.isDaemons(path) {
-		return nil, nil // exits that were left for the daemon would be lost
+func (r *recoverer) run(ctx context.Context) (Recovery, error) {
+	r.running.Lock()
+	defer r.running.Unlock()
+	steps, takeOverErr := r.takeOverAll(ctx)
+	found := len(steps) > 0
+
+	// The tracker's entries for cgroups that are gone are swept once nobody needs them. A temporary
+	// gatherer has read them by the end of this call. The steps that a daemon resumes have yet to, so it
+	// waits for the next recovery that finds nothing.
+	var recovery Recovery
+	var finishErr, sweepErr error
+	var sweep bool
+	switch r.g.role {
+	case roleDaemon:
+		recovery = resumeAll(steps)
+		sweep = r.foundEarlier && !found
+	case roleTemporary:
+		recovery, finishErr = r.finishEnded(ctx, steps)
+		sweep = found
 	}
-	j, err := lockJournal(path, 0, unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errSwept) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	r.foundEarlier = found
+	if sweep && r.g.tracker.loaded() {
+		_, sweepErr = r.g.tracker.Sweep()
 	}
-	p, err := j.reread(g.spareOf(path))
-	switch {
-	case err != nil:
-		j.close()
-		return nil, err
-	case p.begin == nil:
-		j.remove()
-		return nil, nil
-	}
-	if p.cgroups == nil && p.begin.Boot == g.host.boot {
-		for _, path := range slices.Backward(p.intended) {
-			hierarchy.Abandon(path)
-		}
-		if len(p.order) == 0 && (len(p.intended) > 0 || p.begin.Spec.Origin == record.OriginExec) {
-			j.remove() // Begin never returned, and ranks that joined this step would get no cgroups
-			return nil, nil
-		}
-	}
-	s, err := g.rebuild(ctx, j, p)
-	if err != nil {
-		j.close()
-		return nil, err
-	}
-	if err := g.admit(s); err != nil {
-		s.detach()
-		return nil, err
-	}
-	return s, nil
+	return recovery, errors.Join(takeOverErr, finishErr, sweepErr)
 }
 
-// finishEnded finishes the steps that are over and the ended tasks of the others, then lets go.
-func (g *Gatherer) finishEnded(ctx context.Context, steps []*Step, recovery *Recovery) error {
+// takeOverAll rebuilds and lists the steps of all journals whose owners are dead.
+func (r *recoverer) takeOverAll(ctx context.Context) ([]*rebuiltStep, error) {
+	paths, err := r.g.journals.Paths()
+	errs := []error{err}
+	var steps []*rebuiltStep
+	for _, path := range paths {
+		rebuilt, err := r.takeOver(ctx, path)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("recovering %s: %w", path, err))
+		} else if rebuilt != nil {
+			steps = append(steps, rebuilt)
+		}
+	}
+	return steps, errors.Join(errs...)
+}
+
+// takeOver returns the step of a journal whose owner is dead, or nil if there is nothing to do for it.
+func (r *recoverer) takeOver(ctx context.Context, path string) (*rebuiltStep, error) {
+	if r.mustLeaveToDaemon(path) {
+		return nil, nil
+	}
+	j, replay, err := r.g.journals.TakeOver(path)
+	if errors.Is(err, journal.ErrNotAbandoned) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if replay.Begin == nil || r.undoBegin(replay) {
+		j.Remove()
+		return nil, nil
+	}
+	rebuilt, err := rebuildStep(ctx, r.g, j, replay)
+	if err != nil {
+		j.Close()
+		return nil, err
+	}
+	if err := r.g.steps.add(rebuilt.step); err != nil {
+		rebuilt.step.detach()
+		return nil, err
+	}
+	return rebuilt, nil
+}
+
+// mustLeaveToDaemon reports whether a daemon began the journal in this boot, and this gatherer cannot
+// read the exits that were left for that daemon. They would be lost if it finished the step.
+func (r *recoverer) mustLeaveToDaemon(path string) bool {
+	if r.g.role == roleDaemon || r.g.options.LateExit != nil {
+		return false
+	}
+	begin, ok := journal.PeekBegin(path)
+	return ok && begin.Resident && begin.Boot == r.g.host.boot
+}
+
+// undoBegin removes the directories of a step whose owner died while it made them. It reports whether
+// the step is to be forgotten, because [Gatherer.Begin] never returned it.
+func (r *recoverer) undoBegin(replay *journal.Replay) bool {
+	if replay.Cgroups != nil || replay.Begin.Boot != r.g.host.boot {
+		return false
+	}
+	for _, path := range slices.Backward(replay.Mkdirs) {
+		hierarchy.RemoveEmpty(path)
+	}
+	// If an empty step of acctd exec were kept, the ranks that joined it later would get no cgroups.
+	return len(replay.TaskIDs) == 0 && (len(replay.Mkdirs) > 0 || replay.Begin.Spec.Origin == record.OriginExec)
+}
+
+// resumeAll has the steps go on as if this gatherer had begun them.
+func resumeAll(steps []*rebuiltStep) Recovery {
+	var recovery Recovery
+	for _, rebuilt := range steps {
+		tasks := rebuilt.step.Tasks()
+		recovery.Running += len(tasks)
+		rebuilt.resume(tasks)
+		rebuilt.step.start()
+	}
+	return recovery
+}
+
+// finishEnded finishes the steps that are over and the ended tasks of the others, and lets go of the rest.
+func (r *recoverer) finishEnded(ctx context.Context, steps []*rebuiltStep) (Recovery, error) {
+	var recovery Recovery
+	if len(steps) == 0 {
+		return recovery, nil
+	}
+	// All steps are set going before any is waited for, so that they share their commits.
 	awaited := make([][]<-chan struct{}, len(steps))
-	for i, s := range steps {
-		tasks := s.Tasks()
-		ended := slices.DeleteFunc(slices.Clone(tasks), func(t *Task) bool { return t.mainAlive() })
-		over := s.previous != nil || (len(ended) == len(tasks) && !s.spec.Owner.Alive())
-		if over {
-			ended, awaited[i] = tasks, append(awaited[i], s.done)
-		} else {
-			ended = slices.DeleteFunc(ended, func(t *Task) bool { return !t.empty() })
+	for i, rebuilt := range steps {
+		awaited[i] = startFinishing(rebuilt, &recovery)
+	}
+	for i, rebuilt := range steps {
+		if err := r.awaitAll(ctx, awaited[i]); err != nil {
+			return recovery, err
 		}
-		for _, t := range ended {
-			awaited[i] = append(awaited[i], t.done)
-		}
-		recovery.Finished, recovery.Running = recovery.Finished+len(ended), recovery.Running+len(tasks)-len(ended)
-		s.resume(ended)
-		for _, t := range ended {
-			t.endUnseen()
-		}
-		if over {
-			nudge(s.endCalled)
-			s.start()
+		if err := r.letGo(ctx, rebuilt.step); err != nil {
+			return recovery, err
 		}
 	}
-	for i, s := range steps {
-		for _, done := range awaited[i] {
-			select {
-			case <-done:
-			case <-ctx.Done():
-				return g.whyLate(context.Cause(ctx))
-			case <-g.ctx.Done():
-				return ErrClosed
-			}
-		}
-		if g.Step(s.id) == s {
-			s.await(ctx, func() bool { return s.held == len(s.tasks) })
-			s.checkpoint(time.Now(), true)
-			s.detach()
-			g.leftRunning.Store(true)
+	recovery.Stuck = r.g.steps.countStuck()
+	return recovery, nil
+}
+
+// startFinishing ends what has ended in a step, and counts it. The channels that it returns are all
+// closed when that is done.
+func startFinishing(rebuilt *rebuiltStep, recovery *Recovery) (awaited []<-chan struct{}) {
+	s := rebuilt.step
+	tasks := s.Tasks()
+	ended := slices.DeleteFunc(slices.Clone(tasks), rebuilt.mayStillRun)
+	over := s.history == takenOverStored || (len(ended) == len(tasks) && !s.spec.Owner.Alive())
+	if over {
+		ended = tasks
+		awaited = append(awaited, s.life.done)
+	} else {
+		ended = slices.DeleteFunc(ended, func(t *Task) bool { return !t.empty() })
+	}
+	recovery.Finished += len(ended)
+	recovery.Running += len(tasks) - len(ended)
+	rebuilt.resume(ended)
+	for _, t := range ended {
+		t.endUnreported()
+		awaited = append(awaited, t.done)
+	}
+	if over {
+		s.life.requestEnd()
+		s.start()
+	}
+	return awaited
+}
+
+func (r *recoverer) awaitAll(ctx context.Context, awaited []<-chan struct{}) error {
+	for _, done := range awaited {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			return r.g.whyLate(context.Cause(ctx))
+		case <-r.g.workers.ctx.Done():
+			return ErrClosed
 		}
 	}
-	recovery.Stuck = g.Health().StuckSteps
 	return nil
 }
 
-// whyLate prefers the store's trouble, if it has any, as the cause of a wait that was given up.
-func (g *Gatherer) whyLate(cause error) error {
-	if _, err := g.commits.failing(); err != nil {
-		return err
+// letGo leaves a step that has not ended to a later recovery, once its finished tasks are released.
+func (r *recoverer) letGo(ctx context.Context, s *Step) error {
+	if r.g.steps.find(s.id) != s {
+		return nil
 	}
-	return cause
-}
-
-// mainAlive reports whether a task that was taken over may yet report its exit, or still runs.
-func (t *Task) mainAlive() bool {
-	if t.past != nil {
-		return false
+	released := s.tasks.await(ctx, taskCounts.finishedAreReleased)
+	s.records.checkpointAll(time.Now())
+	s.detach()
+	r.leftRunning.Store(true)
+	if !released {
+		return r.g.whyLate(context.Cause(ctx))
 	}
-	if t.entry.Process.PID == 0 { // its pid was never written down, or means nothing to us
-		return t.cgroup != nil && t.cgroup.Occupied()
-	}
-	return t.entry.Process.Alive() || t.entry.Reporter.Alive()
+	return nil
 }

@@ -16,8 +16,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
 // acctd returns a command of the real program on the node's state directory, as the given node.
@@ -55,16 +57,16 @@ func (n *node) flushAll() {
 	n.t.Helper()
 	testenv.Await(n.t, "the journals to go", func() bool {
 		n.must(n.acctd("n1", "flush"))
-		return len(n.journals()) == 0
+		return len(n.journalFiles()) == 0
 	})
 }
 
 func TestKillAtAnyInstant(t *testing.T) {
 	n := cgroupNode(t, Options{Peak: PeakEstimate})
-	prefix, ledger := NewJobID(), filepath.Join(t.TempDir(), "ledger")
+	prefix, startLog := NewJobID(), filepath.Join(t.TempDir(), "started")
 	run := func(i int) *exec.Cmd {
 		return n.acctd("n1", "run", "-n", "6", "--job", fmt.Sprint(prefix, "-", i), "--", "sh", "-c",
-			fmt.Sprintf("echo $ACCTD_JOB $ACCTD_RANK >>%s; exec %s anon=8", ledger, testenv.Workload(t)))
+			fmt.Sprintf("echo $ACCTD_JOB $ACCTD_RANK >>%s; exec %s anon=8", startLog, testenv.Workload(t)))
 	}
 	n.must(run(0))
 	begun := time.Now()
@@ -86,19 +88,20 @@ func TestKillAtAnyInstant(t *testing.T) {
 		if task.Flags.Has(record.Recovered) {
 			recovered++
 		}
-		ran := strings.Contains(readText(ledger), name+"\n")
+		ran := strings.Contains(readText(startLog), name+"\n")
 		if (task.State != record.Completed && task.State != record.Unknown) || (ran && !testenv.NearPeak(task.MaxRSSBytes.Or(0), 8*oneMiB)) {
 			t.Errorf("got %+v", task)
 		}
 	}
-	for line := range strings.Lines(readText(ledger)) {
+	for line := range strings.Lines(readText(startLog)) {
 		if count := records[strings.TrimSpace(line)]; count != 1 {
 			t.Errorf("task %q has %d records", line, count)
 		}
 	}
 	counted := 0
 	for _, step := range n.storedSteps() {
-		if counted += step.Tasks; !step.State.Final() {
+		counted += step.Tasks
+		if !step.State.Final() {
 			t.Errorf("got %+v", step)
 		}
 	}
@@ -148,7 +151,7 @@ func TestRecoverySparesRunningTasksLiveRunsAndOtherNodes(t *testing.T) {
 	_ = syscall.Kill(liveRank, syscall.SIGTERM)
 	testenv.Await(t, "the next run to recover", func() bool {
 		n.must(n.acctd("n1", "run", "true"))
-		return len(n.journals()) == 0
+		return len(n.journalFiles()) == 0
 	})
 	n.must(n.acctd("n2", "flush"))
 	for _, job := range []string{live, dead, elsewhere} {
@@ -184,7 +187,7 @@ func TestRebootClosesRecordsAsNodeFail(t *testing.T) {
 		}
 		return len(left) == 0
 	})
-	path := n.journals()[0]
+	path := n.journalFiles()[0]
 	if err := os.WriteFile(path, []byte(strings.ReplaceAll(readText(path), n.host.boot, "an earlier boot")+`{"task":{"id":"cut sh`), 0); err != nil {
 		t.Fatal(err)
 	}
@@ -208,8 +211,9 @@ func TestSmallTaskIsJournaledBeforeItHasARow(t *testing.T) {
 		return err
 	})
 	testenv.Await(t, "its CPU time in the journal", func() bool {
-		p, _ := readPast(strings.NewReader(readText(append(n.journals(), "")[0])))
-		return len(p.order) == 1 && p.prior(p.order[0], record.Usage{}, record.Sample{}).CPUUS().Known()
+		replay, _ := journal.Read(strings.NewReader(readText(append(n.journalFiles(), "")[0])))
+		return len(replay.TaskIDs) == 1 &&
+			priorUsage(replay, replay.TaskIDs[0], record.Usage{}, record.Sample{}).CPUUS().Known()
 	})
 }
 
@@ -250,25 +254,41 @@ func TestBusyStoreDelaysTheCommitAndNotTheTask(t *testing.T) {
 
 func TestJournalOfALaterFormatIsLeftAlone(t *testing.T) {
 	n := newNode(t, Options{Peak: PeakEstimate})
-	if err := os.WriteFile(filepath.Join(n.journalDir(), "x.jsonl"), []byte(`{"begin":{"version":99,"spec":7}}`+"\n"), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(n.journals.Main, "x.jsonl"), []byte(`{"begin":{"version":99,"spec":7}}`+"\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := n.Recover(t.Context()); err == nil || !strings.Contains(err.Error(), "format 99") || len(n.journals()) != 1 {
-		t.Errorf("got %v, with %v left", err, n.journals())
+	if _, err := n.Recover(t.Context()); err == nil || !strings.Contains(err.Error(), "format 99") || len(n.journalFiles()) != 1 {
+		t.Errorf("got %v, with %v left", err, n.journalFiles())
 	}
 }
 
-func FuzzJournal(f *testing.F) {
-	f.Add(`{"begin":{"version":1,"spec":{"job":"1"}}}` + "\n" + `{"task":{"id":"a","placed":true}}` + "\n" + `{"drop":"b"}` + "\n" + `{"exit":{"id":"a","co`)
-	f.Fuzz(func(t *testing.T, text string) {
-		p, err := readPast(strings.NewReader(text))
-		if err != nil {
-			return
-		}
-		for _, id := range p.order {
-			if p.tasks[id].ID != id {
-				t.Errorf("task %q is listed and unknown", id)
-			}
-		}
-	})
+// The process died between a task's commit and the removal of its cgroup, and another task runs on.
+func TestRecoveryReturnsOnceACommittedTaskIsReleased(t *testing.T) {
+	first := cgroupNode(t, Options{Peak: PeakEstimate})
+	job := NewJobID()
+	committed, firstChild := adoptWaiting(t, first, StepSpec{StepKey: keyOf(job)}, []string{"true"})
+	_, runningChild := adoptInto(t, committed.step, 1, []string{"true"})
+	runToEnd(t, firstChild)
+	committed.step.detach()
+	final := committed.live().Task
+	final.State, final.End = record.Completed, record.At(time.Now())
+	if _, err := first.store.Commit(t.Context(), store.Batch{Tasks: []record.Task{final}}); err != nil {
+		t.Fatal(err)
+	}
+
+	n := nodeIn(t, first.state, Options{Peak: PeakEstimate})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	recovery, err := n.Recover(ctx)
+	if err != nil || ctx.Err() != nil || recovery != (Recovery{Running: 1}) {
+		t.Errorf("got %+v, %v, with the context at %v", recovery, err, ctx.Err())
+	}
+	if left := strings.Join(n.cgroupsOf(job), " "); strings.Contains(left, "task_0") || !strings.Contains(left, "task_1") {
+		t.Errorf("the cgroups are %s", left)
+	}
+	daemon := nodeIn(t, first.state, Options{Resident: true, Peak: PeakEstimate})
+	step := daemon.Step(committed.step.id)
+	step.Tasks()[0].Exited(runToEnd(t, runningChild))
+	<-step.Done()
+	daemon.assertClean(job)
 }

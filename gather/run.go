@@ -18,11 +18,32 @@ import (
 // are on disk and nothing of them is left. Tasks that fail are no error: see [Result.Status].
 // The end of ctx cancels the job, which still gets its records.
 func (g *Gatherer) Run(ctx context.Context, job Job) (Result, error) {
-	return RunWith(ctx, job, ownBooks{g})
+	return runJob(ctx, job, func(ctx context.Context, spec StepSpec) (Ledger, starter, error) {
+		step, err := g.Begin(ctx, spec)
+		if err != nil {
+			return nil, nil, err
+		}
+		ledger := localStep{step}
+		if step.cgroups.canFork() {
+			return ledger, forkStarter{step}, nil
+		}
+		return ledger, gateStarter{ledger: ledger, subreaper: g.subreaper}, nil
+	})
 }
 
 // RunWith is [Gatherer.Run] with the measuring done by another process.
 func RunWith(ctx context.Context, job Job, accountant Accountant) (Result, error) {
+	return runJob(ctx, job, func(ctx context.Context, spec StepSpec) (Ledger, starter, error) {
+		ledger, err := accountant.Begin(ctx, spec)
+		return ledger, gateStarter{ledger: ledger}, err
+	})
+}
+
+// beginFunc begins the step of one attempt, and says how its processes are to be started.
+type beginFunc func(context.Context, StepSpec) (Ledger, starter, error)
+
+// runJob runs attempts of a job until one is not requeued.
+func runJob(ctx context.Context, job Job, begin beginFunc) (Result, error) {
 	p, err := job.plan()
 	if err != nil {
 		return Result{Status: StartStatus(err)}, err
@@ -31,15 +52,17 @@ func RunWith(ctx context.Context, job Job, accountant Accountant) (Result, error
 	ctx = context.WithoutCancel(ctx)
 	var all Result
 	for number := 1; ; number++ {
-		ledger, err := accountant.Begin(ctx, p.stepSpec(number))
+		ledger, starter, err := begin(ctx, p.stepSpec(number))
 		if err != nil {
 			all.Status = StartStatus(err)
 			return all, err
 		}
 		p.Run = ledger.Info().Run
-		result, state, err := r.runAttempt(ctx, newAttempt(p, ledger))
-		all.Steps, all.Tasks, all.Status = append(all.Steps, result.Steps...), append(all.Tasks, result.Tasks...), result.Status
-		// A cancel that comes after the decision was committed ends the next attempt before it starts a task.
+		result, state, err := r.runAttempt(ctx, newAttempt(p, ledger, starter))
+		all.Steps = append(all.Steps, result.Steps...)
+		all.Tasks = append(all.Tasks, result.Tasks...)
+		all.Status = result.Status
+		// If a cancel comes after REQUEUED was committed, it ends the next attempt before that starts a task.
 		if err != nil || state != record.Requeued {
 			return all, err
 		}
@@ -56,7 +79,7 @@ type runner struct {
 func (r *runner) runAttempt(ctx context.Context, a *attempt) (Result, record.State, error) {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	r.takePending()
+	r.noticeCancel()
 	if r.cancelled != 0 {
 		a.stop(ctx, record.Cancelled, r.cancelled)
 	}
@@ -85,14 +108,15 @@ func (r *runner) runAttempt(ctx context.Context, a *attempt) (Result, record.Sta
 		state = result.Steps[0].State
 	}
 	result.Status = a.status()
-	if err = cmp.Or(a.failure, err); err != nil {
+	err = cmp.Or(a.failure, err)
+	if err != nil {
 		result.Status = StartStatus(err)
 	}
 	return result, state, err
 }
 
-// takePending notices a cancel that came between attempts.
-func (r *runner) takePending() {
+// noticeCancel notices a cancel that came between attempts.
+func (r *runner) noticeCancel() {
 	for r.cancelled == 0 {
 		select {
 		case <-r.cancel:
@@ -136,8 +160,10 @@ func (r *runner) supervise(ctx context.Context, a *attempt, done <-chan struct{}
 				a.stop(ctx, record.Cancelled, number)
 			case giveUp == nil:
 				a.forward(syscall.SIGKILL)
-			default: // one more may be the echo of a cancel sent to a whole process group
-				if repeats++; repeats > 1 {
+			default:
+				// A cancel that is sent to a whole process group can reach us twice, so one repeat is ignored.
+				repeats++
+				if repeats > 1 {
 					giveUp(errors.New("interrupted"))
 				}
 			}

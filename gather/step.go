@@ -3,12 +3,11 @@ package gather
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
+	"time"
 
-	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/record"
-	"github.com/acctd/acctd/sampler"
 )
 
 // ErrEnded is returned for a task that comes after its step began to end.
@@ -27,64 +26,57 @@ type Result struct {
 
 // Step is a step on this node that has not ended.
 type Step struct {
+	// These never change once the step is listed.
 	g       *Gatherer
 	id      string
 	spec    StepSpec
-	journal *journal
-	notices []string
-	flags   record.Flags
+	way     wayIn
+	history stepHistory
+	journal *journal.Journal
+	cgroups stepCgroups
 
-	cgroup          *hierarchy.Step // nil if tasks are measured through /proc alone
-	meter           *sampler.Meter  // behind gauge; the parent of the tasks' meters
-	gauge, jobGauge *gauge          // nil without a memory cgroup, and without the tracker
+	// Each of these parts guards its own state.
+	life    *stepLifecycle
+	workers *workerGroup // the goroutines that use the step's cgroups or journal
+	tasks   taskTable
+	records stepRecords
+	peaks   peakWriter
 
-	ctx        context.Context // ends with the step, or when we let go of it
-	cancel     context.CancelFunc
-	cutoff     context.Context // ends when tasks are to be finished as they are
-	cut        context.CancelFunc
-	endCalled  chan struct{}
-	changed    chan struct{}
-	done       chan struct{}
-	result     Result
-	goroutines sync.WaitGroup
+	lastRound time.Time // when the poller last looked at the step; only the poller touches it
 
-	placing sync.Mutex // held while a task is on its way in
-
-	mu       sync.Mutex
-	tasks    []*Task // those without a final record, in order of arrival
-	byID     map[string]*Task
-	held     int // tasks that are not yet released
-	running  int // tasks whose main process has not ended
-	tally    tally
-	nested   []*Step
-	imposed  record.State
-	closed   bool         // to new tasks
-	stopped  bool         // to new goroutines
-	leaked   bool         // a task's cgroup could not be removed
-	previous *record.Step // its final record, if an earlier process committed that
-	releases []committed
-	polling  polling
+	// entering is held while a process is on its way in, so that the step cannot end under it. Cgroups
+	// are made and the journal is written meanwhile, so neither the poller nor another step takes it.
+	entering sync.Mutex
 }
 
-func (g *Gatherer) newStep(spec StepSpec, j *journal) *Step {
+// stepHistory says what happened to a step before this gatherer had it.
+type stepHistory uint8
+
+const (
+	begunHere stepHistory = iota
+	// takenOver is a step that was rebuilt from the journal of a dead process.
+	takenOver
+	// takenOverStored is such a step whose final record is in the store. Only its cgroups are left to remove.
+	takenOverStored
+)
+
+func newStep(g *Gatherer, spec StepSpec, j *journal.Journal) *Step {
 	s := &Step{
-		g: g, id: spec.StepID(spec.Start), spec: spec, journal: j, byID: map[string]*Task{},
-		endCalled: make(chan struct{}, 1), changed: make(chan struct{}, 1), done: make(chan struct{}),
+		g: g, id: spec.StepID(spec.Start), spec: spec, way: wayInOf(&spec), journal: j,
+		workers: g.workers.subgroup(),
 	}
-	if spec.KillLeftovers {
-		s.tally.wanted = spec.Tasks + spareRecords
-	}
-	s.ctx, s.cancel = context.WithCancel(g.ctx)
-	s.cutoff, s.cut = context.WithCancel(s.ctx)
+	s.life = newStepLifecycle(s.workers.ctx)
+	s.records.step = s
+	s.records.finished.keep = resultTasksOf(&spec)
 	return s
 }
 
 // Info returns the step's identity.
 func (s *Step) Info() StepInfo {
-	info := StepInfo{s.id, s.spec.StepKey, record.Exact, s.notices}
-	if s.gauge == nil {
+	info := StepInfo{ID: s.id, StepKey: s.spec.StepKey, Source: record.Exact, Notices: s.cgroups.notices}
+	if s.cgroups.kind != memoryCgroup {
 		info.Source = record.Procfs
-	} else if s.g.tracker == nil {
+	} else if !s.g.tracker.loaded() {
 		info.Source = record.Estimate
 	}
 	return info
@@ -94,33 +86,19 @@ func (s *Step) Info() StepInfo {
 func (s *Step) Spec() StepSpec { return s.spec }
 
 // Done is closed when the step's final record is on disk, and its cgroups are gone or left for later.
-func (s *Step) Done() <-chan struct{} { return s.done }
+func (s *Step) Done() <-chan struct{} { return s.life.done }
 
 // Tasks returns the tasks that have no final record yet.
-func (s *Step) Tasks() []*Task {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.tasks)
-}
+func (s *Step) Tasks() []*Task { return s.tasks.appendPolled(nil) }
 
 // Task returns the task with this id, or nil if there is none or its final record is on disk.
-func (s *Step) Task(id string) *Task {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.byID[id]
-}
+func (s *Step) Task(id string) *Task { return s.tasks.find(id) }
 
 // Impose gives the step a state that its tasks cannot tell, such as CANCELLED. Of several, the one
 // that [record.State.Over] prefers stands. It counts until the step's final record is made.
 func (s *Step) Impose(state record.State) {
-	if !state.Valid() || !state.Final() {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if imposed := s.imposed.Over(state); !s.stopped && imposed != s.imposed {
-		s.imposed = imposed
-		s.journal.note(entry{State: state})
+	if state.Valid() && state.Final() && s.life.impose(state) {
+		s.journal.Append(journal.Entry{State: state})
 	}
 }
 
@@ -128,24 +106,13 @@ func (s *Step) Impose(state record.State) {
 // are on disk. If ctx ends first, the step goes on ending.
 func (s *Step) End(ctx context.Context, state record.State) (Result, error) {
 	s.Impose(state)
-	nudge(s.endCalled)
+	s.life.requestEnd()
 	select {
-	case <-s.done:
-		return s.result, nil
+	case <-s.life.done:
+		return s.life.result, nil
 	case <-ctx.Done():
 		return Result{}, context.Cause(ctx)
-	case <-s.g.ctx.Done():
+	case <-s.g.workers.ctx.Done():
 		return Result{}, ErrClosed
-	}
-}
-
-// spawn runs work that uses the step's cgroups or journal. The caller holds s.mu.
-func (s *Step) spawn(work func()) {
-	if s.stopped {
-		return
-	}
-	s.goroutines.Add(1)
-	if !s.g.spawn(func() { defer s.goroutines.Done(); work() }) {
-		s.goroutines.Done()
 	}
 }

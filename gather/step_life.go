@@ -1,236 +1,159 @@
 package gather
 
+// This file is the life of a step, in order: begin, await the end, deal with leftovers, finish the
+// tasks, commit, release.
+
 import (
 	"context"
 	"fmt"
-	"slices"
-	"time"
 
+	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/record"
 )
 
-func (s *Step) start() {
-	s.mu.Lock()
-	if s.spec.MemLimitBytes.Known() && s.hasMemoryCgroup() {
-		if alarm, err := s.cgroup.OOMAlarm(); err == nil {
-			s.spawn(func() { s.timeOOMKills(alarm) })
-		}
+// Begin registers a step and makes its cgroups. Where none can be made, its tasks are measured
+// through /proc, and [Step.Info] says why.
+func (g *Gatherer) Begin(ctx context.Context, spec StepSpec) (*Step, error) {
+	if err := completeSpec(&spec, &g.options); err != nil {
+		return nil, err
 	}
-	s.mu.Unlock()
-	s.g.spawn(s.live)
+	j, err := g.claimRun(ctx, &spec)
+	if err != nil {
+		if g.role.needsJournal() {
+			return nil, fmt.Errorf("the state directory cannot be written: %w", err)
+		}
+		g.log.Warn("a step has no journal, and would not outlive a restart", "job", spec.Job, "error", err)
+	}
+	s := newStep(g, spec, j)
+	if s.cgroups, err = makeCgroups(s); err != nil {
+		s.workers.stop()
+		j.Remove()
+		return nil, err
+	}
+	s.cgroups.openMeters(s, record.Usage{})
+	if err := g.steps.add(s); err != nil {
+		s.release((*hierarchy.Step).Discard)
+		return nil, err
+	}
+	s.start()
+	return s, nil
+}
+
+// start starts the goroutines of a step that has been listed.
+func (s *Step) start() {
+	if s.spec.MemLimitBytes.Known() && s.cgroups.kind == memoryCgroup {
+		watchOOMKills(s)
+	}
+	// This one belongs to the gatherer and not to the step, because it ends by stopping the step's.
+	s.g.workers.spawn(s.run)
 	s.g.poller.reschedule()
 }
 
-// live is the life of a step. It returns early only if the gatherer closes.
-func (s *Step) live() {
-	if !s.awaitEnd() {
+// run takes the step through its phases. It returns early only if the gatherer closes.
+func (s *Step) run() {
+	ctx := s.workers.ctx
+	if !s.awaitEnd(ctx) {
 		return
 	}
-	s.drain()
-	if s.ctx.Err() != nil || !s.finishTasks() {
+	s.refuseNewTasks()
+	leftovers{s}.handle(ctx)
+	if ctx.Err() != nil || !s.finishTasks(ctx) {
 		return
 	}
-	final, ran := s.finalRecord()
-	if !ran {
-		s.finish(s.discardCgroups)
+	s.cgroups.finalPoll(s.g.slots)
+	final := s.records.finalRecord()
+	if !final.State.Valid() { // no task ran and no state was imposed, so there is nothing to record
+		s.release((*hierarchy.Step).Discard)
 		return
 	}
-	proof, err := s.g.commits.addStep(final, s.commitLinger()).await(s.ctx)
-	if err != nil || !s.await(s.ctx, func() bool { return s.held == 0 }) {
+	receipt, err := s.g.commits.AddStep(final, s.way.commitDelay()).Await(ctx)
+	if err != nil || !s.tasks.await(ctx, taskCounts.allReleased) {
 		return
 	}
-	s.result = Result{Steps: []record.Step{final}, Tasks: s.tally.all()}
-	s.finish(func() error { return s.cgroup.Release(proof) })
+	s.life.result = Result{Steps: []record.Step{final}, Tasks: s.records.resultTasks()}
+	s.release(func(dirs *hierarchy.Step) error { return dirs.Release(receipt) })
 }
 
-// commitLinger is nothing if a caller waits in End.
-func (s *Step) commitLinger() time.Duration {
-	if s.spec.KillLeftovers || s.spec.Watched != nil {
-		return 0
-	}
-	return finalLinger
-}
-
-// awaitEnd waits for End, or for the owner and then the last task to exit.
-func (s *Step) awaitEnd() bool {
-	ctx, cancel := context.WithCancel(s.ctx)
+// awaitEnd waits until End is called, or until the owner and then the last task have exited. It
+// returns false if ctx ends first.
+func (s *Step) awaitEnd(ctx context.Context) bool {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	orphaned := make(chan struct{})
 	if s.spec.Owner.PID != 0 {
-		s.mu.Lock()
-		s.spawn(func() {
-			if s.spec.Owner.await(ctx) == nil && s.await(ctx, func() bool { return s.running == 0 }) {
-				close(orphaned)
+		s.workers.spawn(func() {
+			if s.spec.Owner.await(ctx) == nil && s.tasks.await(ctx, taskCounts.noneRunning) {
+				s.life.requestEnd()
 			}
 		})
-		s.mu.Unlock()
 	}
 	select {
-	case <-s.endCalled:
-	case <-orphaned:
+	case <-s.life.endRequested:
+		return true
 	case <-ctx.Done():
 		return false
 	}
-	s.placing.Lock()
-	defer s.placing.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.closed = true
-	s.journal.note(entry{Ending: true})
-	return true
 }
 
-// await waits for a condition on what s.mu guards, and reports whether it came true.
-func (s *Step) await(ctx context.Context, done func() bool) bool {
-	for {
-		s.mu.Lock()
-		if done() {
-			s.mu.Unlock()
-			return true
-		}
-		changed := s.changed
-		s.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return false
-		}
-	}
+// refuseNewTasks first lets a task that is on its way in finish entering.
+func (s *Step) refuseNewTasks() {
+	s.entering.Lock()
+	defer s.entering.Unlock()
+	s.life.advance(stepEnding)
+	s.journal.Append(journal.Entry{Ending: true})
 }
 
-// countDown lowers one of the step's counts, and wakes those who wait for it to reach nothing.
-// The caller holds s.mu.
-func (s *Step) countDown(count *int) {
-	if *count--; *count == 0 {
-		s.wake()
-	}
-}
-
-func (s *Step) wake() {
-	close(s.changed)
-	s.changed = make(chan struct{})
-}
-
-// finishTasks has every task take its final poll now, empty or not, and waits for that.
-func (s *Step) finishTasks() bool {
+// finishTasks has every task take its final poll now, empty or not, and waits for that and for the
+// inner steps. It returns false if ctx ends first.
+func (s *Step) finishTasks(ctx context.Context) bool {
 	for _, task := range s.Tasks() {
-		task.endUnseen()
+		task.endUnreported()
 	}
-	s.cut()
-	for _, nested := range s.nested {
-		if _, err := nested.End(s.ctx, ""); err != nil {
+	s.life.endTaskWait()
+	for _, inner := range s.life.innerSteps() {
+		if _, err := inner.End(ctx, ""); err != nil {
 			return false
 		}
 	}
-	return s.await(s.ctx, func() bool { return len(s.tasks) == 0 })
+	return s.tasks.await(ctx, taskCounts.nonePolled)
 }
 
-// nest notes a step whose cgroups lie in this one's, and which must therefore end first.
-func (s *Step) nest(inner *Step) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return ErrEnded
-	}
-	s.nested = append(slices.DeleteFunc(s.nested, (*Step).hasEnded), inner)
-	return nil
-}
-
-func (s *Step) hasEnded() bool {
-	select {
-	case <-s.done:
-		return true
-	default:
-		return false
-	}
-}
-
-func (s *Step) discardCgroups() error { return s.cgroup.Discard() }
-
-// finish releases the step and takes it off the list.
-func (s *Step) finish(remove func() error) {
-	s.release(remove)
-	s.unlist()
-	close(s.done)
-}
-
-// release removes the step's cgroups and journal. If a cgroup will not go, the journal stays for
-// [Gatherer.Recover] to try again.
-func (s *Step) release(remove func() error) {
+// release removes the step's cgroups, with the given function, and then its journal. If a cgroup
+// cannot be removed, the journal stays, and [Gatherer.Recover] tries again from that.
+func (s *Step) release(remove func(*hierarchy.Step) error) {
 	s.stop()
-	var err error
-	if s.cgroup != nil {
-		s.g.inSlot(func() { err = remove() })
-		if err == nil {
-			s.g.sampler.Forget(s.cgroup.View())
-		}
-		if s.cgroup.JobGone() || (s.spec.Watched != nil && !s.g.watchesJobOf(s)) {
-			s.g.sampler.Forget(s.cgroup.JobView())
-		}
-		s.cgroup.Close()
-	}
-	stuck := err != nil || s.leaked
-	if s.g.markStuck(s.id, stuck) {
-		s.g.log.Warn(fmt.Sprintf("step %s.%s still has processes, so its cgroups stay until a later try", s.spec.Job, s.spec.Step))
-	}
-	if stuck {
-		s.journal.close()
+	err := s.cgroups.release(s, remove)
+	if err == nil && s.tasks.counts().stuck == 0 {
+		s.g.steps.clearStuck(s.id)
+		s.journal.Remove()
 	} else {
-		s.journal.remove()
-	}
-}
-
-// stop ends the step's goroutines and closes its meters.
-func (s *Step) stop() {
-	s.mu.Lock()
-	s.closed, s.stopped = true, true
-	s.mu.Unlock()
-	s.cancel()
-	s.goroutines.Wait()
-	for _, g := range []*gauge{s.gauge, s.jobGauge} {
-		if g != nil {
-			g.close()
+		if s.g.steps.markStuck(s.id) {
+			s.g.log.Warn(fmt.Sprintf("step %s.%s still has processes, so its cgroups stay until a later try",
+				s.spec.Job, s.spec.Step))
 		}
+		s.journal.Close()
 	}
+	s.g.steps.remove(s)
+	close(s.life.done)
 }
 
-// detach lets go of a step that has not ended.
+// detach lets go of a step that has not ended. Its cgroups and its journal stay for a later recovery.
 func (s *Step) detach() {
-	s.placing.Lock()
-	defer s.placing.Unlock()
+	s.entering.Lock()
+	defer s.entering.Unlock()
 	s.stop()
 	for _, task := range s.Tasks() {
-		task.gauge.close()
+		task.meter.close()
+		s.g.retries.forget(task)
 	}
-	if s.cgroup != nil {
-		s.cgroup.Close()
-	}
-	s.journal.close()
-	s.unlist()
+	s.cgroups.close()
+	s.journal.Close()
+	s.g.steps.remove(s)
 }
 
-func (s *Step) unlist() {
-	s.g.mu.Lock()
-	defer s.g.mu.Unlock()
-	if s.g.steps[s.id] == s {
-		delete(s.g.steps, s.id)
-	}
-}
-
-// watchesJobOf reports whether another step belongs to the same job as s.
-func (g *Gatherer) watchesJobOf(s *Step) bool {
-	return slices.ContainsFunc(g.Steps(), func(other *Step) bool { return other != s && other.spec.JobKey == s.spec.JobKey })
-}
-
-// markStuck reports whether the step has newly become stuck.
-func (g *Gatherer) markStuck(id string, stuck bool) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	_, was := g.stuck[id]
-	if stuck {
-		g.stuck[id] = struct{}{}
-	} else {
-		delete(g.stuck, id)
-	}
-	return stuck && !was
+// stop ends the step's goroutines, and closes the meters of the step and its job.
+func (s *Step) stop() {
+	s.life.advance(stepStopped)
+	s.workers.stop()
+	s.cgroups.closeMeters()
 }

@@ -1,37 +1,36 @@
 package gather
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/record"
-	"github.com/acctd/acctd/sampler"
 )
 
 // Task is a task whose final record is not yet on disk.
 type Task struct {
+	// These never change once the task is listed.
 	step     *Step
 	id       string
-	cgroup   *hierarchy.Task // nil if it is measured through /proc alone
-	gauge    *gauge
+	start    record.Time
+	main     Process
+	reporter Process
+	cgroup   *hierarchy.Task   // nil if the task is measured through /proc alone
+	address  hierarchy.Address // where its cgroup is, or was before it was lost
+	launcher launcherLink
 	done     chan struct{}
-	told     sync.Once
-	launcher *Task  // see findLauncher
-	past     *Exit  // what an earlier process knew of its end
-	offer    *offer // see expectAgain
 
-	// Guarded by step.mu.
-	entry     taskEntry
-	exit      *Exit // nil while the main process runs
-	unwatch   context.CancelFunc
-	lingering bool
-	polling   taskPolling
+	// Each of these parts guards its own state.
+	state taskState
+	meter *guardedMeter
+
+	published taskPublished // guarded by the step's [stepRecords]
+
+	ending sync.Once  // the first of Exited and Abandon counts, and later calls wait for it
+	saving sync.Mutex // keeps the task's lines in the journal in order; see save
 }
 
 // ID returns the id of the task's record.
@@ -40,260 +39,150 @@ func (t *Task) ID() string { return t.id }
 // Done is closed when the task's final record is on disk, or when it has been abandoned.
 func (t *Task) Done() <-chan struct{} { return t.done }
 
-// Exited tells how the task's main process ended. Only the first call counts.
-func (t *Task) Exited(exit Exit) {
-	s := t.step
-	exit.At = cmp.Or(exit.At, record.At(time.Now()))
-	if t.past == nil { // else the process that first heard of it has
-		t.told.Do(func() { t.tellLauncher(exit) })
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if t.exit != nil || s.stopped {
-		return
-	}
-	s.journal.note(entry{Exit: &exitEntry{t.id, exit}})
-	t.markEnded(exit)
-	s.spawn(func() { t.finish(exit) })
+// Poll reads the task now, and returns it as of its last poll if that takes longer than limit.
+func (t *Task) Poll(limit time.Duration) LiveTask {
+	t.meter.pollWithin(time.Now(), limit)
+	return t.live()
 }
 
-// markEnded is called with step.mu held.
-func (t *Task) markEnded(exit Exit) {
-	t.exit = &exit
-	if t.offer != nil {
-		t.step.g.unanswered.CompareAndDelete(*t.offer, t)
-	}
-	if t.unwatch != nil {
-		t.unwatch()
-	}
-	t.step.countDown(&t.step.running)
+// PollPeak is [Task.Poll] for a caller that needs only the peak to be current, which is far cheaper
+// where peaks are exact.
+func (t *Task) PollPeak(limit time.Duration) record.Usage {
+	t.meter.pollPeakWithin(time.Now(), limit)
+	return t.meter.latestReading().usage
 }
 
-// finish is the life of a task after its main process. Each stage waits for the one before, and if
-// the gatherer closes in between, the cgroup and the journal let its successor go on from there.
-func (t *Task) finish(exit Exit) {
-	s := t.step
-	t.awaitEmpty()
-	if s.ctx.Err() != nil {
-		return
-	}
-	final, last := t.finalPoll(exit)
-	proof, err := t.submit(final, last).await(s.ctx)
-	if err != nil {
-		return
-	}
-	t.release(func() error { return t.cgroup.Release(proof) })
+// live returns the task as of its last poll.
+func (t *Task) live() LiveTask {
+	latest := t.meter.latestReading()
+	return LiveTask{Task: t.runningRecord(latest), Now: latest.sample}
 }
 
-// awaitEmpty waits until no process is left, or until the step stops waiting. A watched cgroup's
-// owner may yet run an epilog in it, so there only the step's end counts.
-func (t *Task) awaitEmpty() {
-	s := t.step
-	if s.spec.Watched == nil && (t.empty() || within(s.cutoff, 20*time.Millisecond, t.empty)) {
-		return
-	}
-	s.mu.Lock()
-	t.lingering = true
-	s.mu.Unlock()
-	if s.spec.Watched == nil {
-		until(s.cutoff, t.empty)
-	} else {
-		<-s.cutoff.Done()
-	}
-}
-
-func (t *Task) finalPoll(exit Exit) (record.Task, record.Sample) {
-	s, now := t.step, time.Now()
-	s.mu.Lock()
-	ranks := t.entry.Absorbed
-	s.mu.Unlock()
-	if t.gauge.discount(ranks); ranks.Ranks > 0 {
-		exit.Used.MaxRSSBytes = record.Int{} // it is that of the largest rank
-	}
-	inTime := false
-	s.g.inSlot(func() {
-		inTime = t.gauge.final(now, func(m meter) {
-			if exit.Used != (sampler.Exit{}) {
-				m.Exited(exit.Used)
-			}
-		})
-	})
-	if !inTime {
-		t.flag(record.PollMissed)
-		s.g.mu.Lock()
-		s.g.missed++
-		s.g.mu.Unlock()
-	}
-	last := t.gauge.read()
-	last.sample.At = record.At(now)
-
-	s.mu.Lock()
-	final := t.record(last)
-	s.mu.Unlock()
-	final.State, final.ExitCode, final.Signal = stateOf(exit, last), exit.Code, exit.Signal
-	final.End, final.Flags = exit.At.Max(final.Start), final.Flags.With(exit.Flags...)
-	final.FirstOOMAt = firstOOM(final)
-	return final, last.sample
-}
-
-// record returns the task's record as if it were running. The caller holds step.mu.
-func (t *Task) record(from reading) record.Task {
+// runningRecord returns the task's record as if it were running.
+func (t *Task) runningRecord(from reading) record.Task {
+	rank, flags := t.state.rankAndFlags()
 	return record.Task{
-		ID: t.id, StepKey: t.step.spec.StepKey, Rank: t.entry.Rank, Request: t.step.spec.Request, Usage: from.usage,
-		Outcome: record.Outcome{State: record.Running, Start: t.entry.Start, Flags: t.entry.Flags.With(from.flags...)},
+		ID: t.id, StepKey: t.step.spec.StepKey, Rank: rank, Request: t.step.spec.Request, Usage: from.usage,
+		Outcome: record.Outcome{State: record.Running, Start: t.start, Flags: flags.With(from.flags...)},
 	}
 }
 
-// stateOf tells an OOM kill of the main process from one of its children, and from a plain SIGKILL.
-func stateOf(exit Exit, last reading) record.State {
-	state := record.Failed
-	// A victim takes about a second for each GiB to die.
-	dying := 2*time.Second + time.Duration(last.usage.MaxRSSBytes.Or(0)>>30)*time.Second
-	switch {
-	case !exit.Status().Known():
-		state = record.Unknown
-	case exit.Status() == record.Known(0):
-		state = record.Completed
-	case exit.Signal == record.Known(int64(unix.SIGKILL)) && exit.At.Time().Sub(last.lastOOM) < dying:
-		state = record.OutOfMemory
-	}
-	if exit.State.Final() {
-		return state.Over(exit.State)
-	}
-	return state
-}
-
-// firstOOM keeps a kill that only the final poll saw from being dated after the victim's end.
-func firstOOM(task record.Task) record.Time {
-	if task.State == record.OutOfMemory {
-		return task.FirstOOMAt.Min(task.End)
-	}
-	return task.FirstOOMAt
-}
-
-// submit hands the final record to the committer, and moves the task to the step's tally.
-func (t *Task) submit(final record.Task, last record.Sample) *ticket {
-	s := t.step
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	sample := record.TaskSample{ID: t.id, Rank: final.Rank, Final: true, Sample: last}
-	s.g.commits.addPoll(record.Poll{StepKey: s.spec.StepKey, Name: s.spec.Name, JobRaw: s.spec.JobRaw, Tasks: []record.TaskSample{sample}}, finalLinger)
-	s.tally.add(final, t.cgroup == nil)
-	t.unlist()
-	return s.g.commits.addTask(final)
-}
-
-// unlist ends the task's polls. The caller holds step.mu.
-func (t *Task) unlist() {
-	s := t.step
-	if at := slices.Index(s.tasks, t); at >= 0 {
-		if s.tasks = slices.Delete(s.tasks, at, at+1); len(s.tasks) == 0 {
-			s.wake()
-		}
+// identity returns the task's line in the journal, without what holds only once it has been placed.
+func (t *Task) identity() journal.Task {
+	rank, flags := t.state.rankAndFlags()
+	return journal.Task{
+		ID: t.id, Rank: rank, Start: t.start, Process: journal.Process(t.main), Reporter: journal.Process(t.reporter),
+		Cgroup: t.address, Flags: flags, Launcher: t.launcher.id,
 	}
 }
 
-func (t *Task) release(remove func() error) {
-	s := t.step
-	var err error
-	if t.cgroup != nil {
-		s.g.inSlot(func() { err = remove() })
-		if err == nil {
-			s.g.sampler.Forget(t.cgroup.View())
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.leaked = s.leaked || err != nil
-	delete(s.byID, t.id)
-	s.countDown(&s.held)
-	close(t.done)
+// save writes a task that has been placed to the journal. The last line of a task replaces the earlier
+// ones, so the lock covers both the look at the task and the write.
+func (t *Task) save() {
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	line := t.identity()
+	line.Placed = true
+	line.Children = t.meter.childUsage()
+	t.step.journal.Append(journal.Entry{Task: &line})
 }
 
-// Abandon withdraws a task whose process was ended before it ran its program. It gets no record.
-func (t *Task) Abandon() {
-	s := t.step
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if t.exit != nil || s.stopped {
-		return
-	}
-	s.journal.note(entry{Drop: t.id})
-	t.markEnded(Exit{})
-	announced := t.polling.announced
-	if announced { // its RUNNING row needs an end
-		s.spawn(func() { t.finish(Exit{At: record.At(time.Now()), State: record.Cancelled}) })
-		return
-	}
-	t.unlist()
-	s.spawn(func() {
-		t.gauge.close()
-		within(s.ctx, readTimeout, func() bool { return t.cgroup == nil || t.cgroup.Empty() })
-		t.release(func() error { return t.cgroup.Discard() })
-	})
-}
+func (t *Task) hasCgroup() bool { return t.cgroup != nil }
 
-// endUnseen ends a task whose exit nobody has reported.
-func (t *Task) endUnseen() {
-	t.step.mu.Lock()
-	ended := t.exit != nil
-	t.step.mu.Unlock()
-	if !ended {
-		exit, _ := t.lateExit()
-		t.Exited(exit)
-	}
-}
-
-func (t *Task) lateExit() (Exit, bool) {
-	if ask := t.step.g.options.LateExit; ask != nil {
-		return ask(t.id)
-	}
-	return Exit{}, false
-}
-
-// watchReporter ends the task without a report if the process that owes one exits. The caller holds step.mu.
-func (t *Task) watchReporter() {
-	ctx, cancel := context.WithCancel(t.step.ctx)
-	t.unwatch = cancel
-	reporter, main, fresh := t.entry.Reporter, t.entry.Process, !t.entry.Flags.Has(record.Recovered)
-	t.step.spawn(func() {
-		// A short task has reported before it is worth opening a pidfd. One that was taken over may be long gone.
-		if (fresh && sleep(ctx, 200*time.Millisecond) != nil) || reporter.await(ctx) != nil {
-			return
-		}
-		if exit, left := t.lateExit(); left {
-			t.Exited(exit)
-		} else if main.await(ctx) == nil {
-			t.endUnseen()
-		}
-	})
-}
-
-func (t *Task) flag(flag record.Flag) {
-	t.step.mu.Lock()
-	defer t.step.mu.Unlock()
-	if flag != record.Leftovers || t.exit != nil { // else what is left is the main process itself
-		t.entry.Flags = t.entry.Flags.With(flag)
-	}
-}
-
+// empty reports whether no process is left in the task.
 func (t *Task) empty() bool {
-	if t.cgroup != nil {
+	if t.hasCgroup() {
 		return t.cgroup.Empty()
 	}
 	// An orphan can appear, or turn into a zombie with unread figures, between a sweep and a look.
 	for range 2 {
-		t.step.g.orphans.sweep(t.step.g)
-		if pids, listed := t.gauge.processes(); !listed || len(pids) > 0 {
+		t.step.g.subreaper.sweep()
+		pids, listed := t.meter.processes()
+		if !listed || len(pids) > 0 {
 			return false
 		}
 	}
 	return true
 }
 
+// occupied reports whether the task has a process that is not already exiting.
 func (t *Task) occupied() bool {
-	if t.cgroup != nil {
+	if t.hasCgroup() {
 		return t.cgroup.Occupied()
 	}
 	return !t.empty()
+}
+
+// taskStage says whether a task's main process has ended, and what the task then waits for.
+type taskStage uint8
+
+const (
+	// taskRunning has a main process whose end has not been reported.
+	taskRunning taskStage = iota
+	// taskEnded is on its way to the store.
+	taskEnded
+	// taskOutlived has ended, and had to wait for other processes in it, or for the end of its step.
+	taskOutlived
+)
+
+// taskState is what changes in a task, apart from its figures.
+type taskState struct {
+	mu           sync.Mutex
+	stage        taskStage
+	rank         record.Int
+	flags        record.Flags
+	stopWatching context.CancelFunc // ends the wait for the task's reporter; may be nil
+}
+
+func (s *taskState) currentStage() taskStage {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stage
+}
+
+// advance moves a task beyond taskRunning, where its reporter no longer matters.
+func (s *taskState) advance(to taskStage) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stage = to
+	if s.stopWatching != nil {
+		s.stopWatching()
+	}
+}
+
+// whileRunning returns a context that ends when the task leaves taskRunning. Call it at most once.
+func (s *taskState) whileRunning(ctx context.Context) context.Context {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ctx, s.stopWatching = context.WithCancel(ctx)
+	if s.stage != taskRunning {
+		s.stopWatching()
+	}
+	return ctx
+}
+
+func (s *taskState) rankAndFlags() (record.Int, record.Flags) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.rank, s.flags
+}
+
+func (s *taskState) currentRank() record.Int {
+	rank, _ := s.rankAndFlags()
+	return rank
+}
+
+// clearRank makes the rank unknown, and reports whether it was known.
+func (s *taskState) clearRank() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	known := s.rank.Known()
+	s.rank = record.Int{}
+	return known
+}
+
+func (s *taskState) flag(flags ...record.Flag) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.flags = s.flags.With(flags...)
 }

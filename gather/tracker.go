@@ -30,66 +30,65 @@ func (m PeakMode) Check() error {
 	return nil
 }
 
-func (g *Gatherer) openTracker(ctx context.Context) error {
-	if g.options.Peak == PeakEstimate {
-		g.host.whyNoTracker = errors.New("estimates were asked for")
-		return nil
-	}
-	// A daemon can use a running tracker for others' cgroups even if it can make none of its own.
-	if g.host.site.HasMemory() || g.options.Resident {
-		g.tracker, g.host.whyNoTracker = sampler.OpenTracker(ctx, g.lendCgroup)
-	} else {
-		g.host.whyNoTracker = g.noMemoryCgroup()
-	}
-	if g.tracker == nil && g.options.Peak == PeakExact {
-		return fmt.Errorf("exact peaks cannot be had: %w", g.host.whyNoTracker)
-	}
-	return nil
+// peakTracker is the in-kernel tracker of exact peaks, or the reason why peaks are estimated.
+type peakTracker struct {
+	*sampler.Tracker
+	whyNot error
 }
 
-func (g *Gatherer) noMemoryCgroup() error {
-	return fmt.Errorf("%s; %s", g.host.site.Lack, g.host.site.Fix)
-}
+func (t peakTracker) loaded() bool { return t.Tracker != nil }
 
-// closeTracker leaves the tracker in the kernel if tasks still run, so that they keep their peaks.
-func (g *Gatherer) closeTracker(inUse bool) error {
+// close leaves the tracker in the kernel if tasks still run, so that they keep their peaks.
+func (t peakTracker) close(inUse bool) error {
 	switch {
-	case g.tracker == nil:
+	case !t.loaded():
 		return nil
 	case inUse:
-		return g.tracker.Detach()
+		return t.Detach()
 	}
-	return g.tracker.Close()
+	return t.Close()
+}
+
+func (g *Gatherer) openTracker(ctx context.Context) peakTracker {
+	if g.options.Peak == PeakEstimate {
+		return peakTracker{whyNot: errors.New("estimates were asked for")}
+	}
+	// A daemon can use a running tracker for others' cgroups even if it can make none of its own.
+	if !g.host.parent.HasMemory() && g.role != roleDaemon {
+		return peakTracker{whyNot: g.host.whyNoMemoryCgroup()}
+	}
+	tracker, err := sampler.OpenTracker(ctx, g.lendCgroup)
+	return peakTracker{Tracker: tracker, whyNot: err}
 }
 
 // lendCgroup makes a step without tasks for the tracker's self-test. It has a journal like any
 // other, so that a crash cannot leak it.
 func (g *Gatherer) lendCgroup() (sampler.Loan, error) {
-	if !g.host.site.HasMemory() {
-		return sampler.Loan{}, g.noMemoryCgroup()
+	if !g.host.parent.HasMemory() {
+		return sampler.Loan{}, g.host.whyNoMemoryCgroup()
 	}
-	spec := StepSpec{KillLeftovers: true, Owner: gonePID} // whoever takes it over is to end it at once
+	spec := StepSpec{KillLeftovers: true, Owner: goneProcess()} // whoever takes it over is to end it at once
 	spec.JobKey = record.JobKey{Job: NewJobID(), UID: uint32(os.Geteuid())}
 	spec.Step = "selftest"
-	j, err := g.createJournal(spec.Job, beginEntry{Spec: spec})
-	if err != nil && !g.options.Resident {
+	j, err := g.createJournal(spec.Job, &spec)
+	if err != nil && g.role.needsJournal() {
 		return sampler.Loan{}, err
 	}
-	cgroup, err := g.host.site.Create(hierarchy.Plan{Key: spec.StepKey, Intend: j.intend})
+	cgroup, err := g.host.parent.Create(hierarchy.Plan{Key: spec.StepKey, BeforeMkdir: j.LogMkdir})
 	if err != nil {
-		j.remove()
+		j.Remove()
 		return sampler.Loan{}, err
 	}
-	j.cgroups(cgroup)
+	logCgroups(j, cgroup)
 	loan := sampler.Loan{
 		Hold: func(bytes int) (func() error, error) { return holdBallast(cgroup, bytes) },
 		Return: func() error {
 			defer cgroup.Close()
 			if err := cgroup.Discard(); err != nil {
-				j.close()
+				j.Close()
 				return err
 			}
-			j.remove()
+			j.Remove()
 			return nil
 		},
 	}
@@ -99,12 +98,13 @@ func (g *Gatherer) lendCgroup() (sampler.Loan, error) {
 	return loan, nil
 }
 
+// holdBallast starts a process in the step that holds a known amount of memory, until release is called.
 func holdBallast(cgroup *hierarchy.Step, bytes int) (release func() error, err error) {
 	child, err := launch.StartBallast(bytes)
 	if err != nil {
 		return nil, err
 	}
-	if err = cgroup.PlaceAux(hierarchy.Arrival{PID: child.PID}); err == nil {
+	if err = cgroup.PlaceAux(hierarchy.Process{PID: child.PID}); err == nil {
 		err = child.Open()
 	}
 	if err != nil {

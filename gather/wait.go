@@ -5,6 +5,7 @@ import (
 	"time"
 )
 
+// sleep waits for d, and returns an error if ctx ends first.
 func sleep(ctx context.Context, d time.Duration) error {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
@@ -34,10 +35,19 @@ func within(ctx context.Context, limit time.Duration, done func() bool) bool {
 	return until(ctx, done)
 }
 
-// nudge wakes the goroutine that receives from a channel of capacity one.
-func nudge(wake chan<- struct{}) {
+// notify wakes the goroutine that receives from a channel of capacity one, now or when it next looks.
+func notify(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:
+	}
+}
+
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
 	}
 }

@@ -19,8 +19,8 @@ const (
 	treeName = "acctd"
 	// runMark is the extended attribute that says which run of a job a job cgroup counts.
 	runMark = "user.acctd.run"
-	// maxNamesakes bounds the cgroups of one name that live side by side: step_0, step_0~2 and so on.
-	maxNamesakes = 20000
+	// maxSuffix bounds the cgroups of one name that live side by side: step_0, step_0~2 and so on.
+	maxSuffix = 20000
 )
 
 // Plan describes the cgroups of a step that is about to start.
@@ -30,13 +30,13 @@ type Plan struct {
 	Store string
 	// RecordID is the step's record, without whose receipt the cgroups cannot be released.
 	RecordID string
-	// Intend is told of each job or step directory before it is made, so that a crash cannot leak it.
-	Intend func(path string)
+	// BeforeMkdir is told of each job or step directory before it is made, so that a crash cannot leak it.
+	BeforeMkdir func(path string)
 }
 
-// Create makes acctd/uid_U/job_J/step_S at the site. A failed call removes what it made.
-func (s Site) Create(plan Plan) (*Step, error) {
-	step := &Step{site: s, recordID: plan.RecordID}
+// Create makes acctd/uid_U/job_J/step_S at the parent. A failed call removes what it made.
+func (s Parent) Create(plan Plan) (*Step, error) {
+	step := &Step{parent: s, recordID: plan.RecordID}
 	for _, base := range s.Bases {
 		// Parents go when their last child does, and there is no lock: start again if one vanished.
 		err := step.createIn(base, plan)
@@ -44,7 +44,7 @@ func (s Site) Create(plan Plan) (*Step, error) {
 			err = step.createIn(base, plan)
 		}
 		if err != nil {
-			step.abandon()
+			step.undoCreate()
 			return nil, err
 		}
 	}
@@ -53,25 +53,25 @@ func (s Site) Create(plan Plan) (*Step, error) {
 
 // Nest makes the cgroups of another step inside this one, and so under its limit.
 func (s *Step) Nest(plan Plan) (*Step, error) {
-	nested := &Step{site: s.site, recordID: plan.RecordID}
+	nested := &Step{parent: s.parent, recordID: plan.RecordID}
 	for _, d := range s.self {
 		parent, err := d.open()
 		if err == nil {
-			nested.parents = append(nested.parents, parent)
+			nested.held = append(nested.held, parent)
 			err = nested.createStep(parent, d.Roles, plan)
 		}
 		if err != nil {
-			nested.abandon()
+			nested.undoCreate()
 			return nil, err
 		}
 	}
 	return nested, nil
 }
 
-func (s *Step) createIn(base Place, plan Plan) (err error) {
+func (s *Step) createIn(base Dir, plan Plan) (err error) {
 	user := filepath.Join(base.Path, treeName, fmt.Sprintf("uid_%d", plan.Key.UID))
 	jobPath := filepath.Join(user, "job_"+plan.Key.Job)
-	plan.Intend(jobPath)
+	plan.BeforeMkdir(jobPath)
 	parent, _, err := openDir(nil, base.Path)
 	if err != nil {
 		return errors.New(err.Error()) // not a parent that another try would make
@@ -82,7 +82,7 @@ func (s *Step) createIn(base Place, plan Plan) (err error) {
 			_ = file.Close()
 		}
 		if err != nil {
-			Abandon(jobPath)
+			RemoveEmpty(jobPath)
 		}
 	}()
 	for _, name := range []string{treeName, filepath.Base(user)} {
@@ -105,34 +105,34 @@ func (s *Step) createIn(base Place, plan Plan) (err error) {
 	if err := s.createStep(jobFile, base.Roles, plan); err != nil {
 		return err
 	}
-	s.job, s.parents, opened = append(s.job, job), append(s.parents, opened[2:]...), opened[:2]
+	s.job, s.held, opened = append(s.job, job), append(s.held, opened[2:]...), opened[:2]
 	return nil
 }
 
 // joinJob makes the job's cgroup, or joins the one that another step of the same run made.
 // One that any other run left is passed over, so that nothing in it is counted again.
-func joinJob(user *os.File, r roles, plan Plan) (dir, *os.File, error) {
+func joinJob(user *os.File, r roles, plan Plan) (heldDir, *os.File, error) {
 	if err := passMemoryDown(user, r); err != nil {
-		return dir{}, nil, err
+		return heldDir{}, nil, err
 	}
 	mark := record.StepKey{JobKey: plan.Key.JobKey, Node: plan.Store}.StepID(record.Time{})
-	for n := 1; n <= maxNamesakes; n++ {
-		name := namesake("job_"+plan.Key.Job, n)
+	for n := 1; n <= maxSuffix; n++ {
+		name := withSuffix("job_"+plan.Key.Job, n)
 		job, err := child(user, r, name)
 		joining := err == nil
 		if !joining {
-			plan.Intend(job.Path)
+			plan.BeforeMkdir(job.Path)
 			if job, err = makeChild(user, r, name); errors.Is(err, fs.ErrExist) {
 				n--
 				continue
 			}
 		}
 		if err != nil {
-			return dir{}, nil, err
+			return heldDir{}, nil, err
 		}
 		file, err := job.open()
 		if err != nil {
-			return dir{}, nil, err
+			return heldDir{}, nil, err
 		}
 		if !joining {
 			// Without extended attributes (before Linux 5.7) steps never share a job cgroup.
@@ -144,7 +144,7 @@ func joinJob(user *os.File, r roles, plan Plan) (dir, *os.File, error) {
 		}
 		_ = file.Close()
 	}
-	return dir{}, nil, fmt.Errorf("%s holds %d cgroups for job %s", user.Name(), maxNamesakes, plan.Key.Job)
+	return heldDir{}, nil, fmt.Errorf("%s holds %d cgroups for job %s", user.Name(), maxSuffix, plan.Key.Job)
 }
 
 // markOf allows a moment for a mark to follow its directory.
@@ -167,7 +167,7 @@ func (s *Step) createStep(parent *os.File, r roles, plan Plan) error {
 	if err := passMemoryDown(parent, r); err != nil {
 		return err
 	}
-	self, err := makeFresh(parent, r, "step_"+plan.Key.Step, plan.Intend)
+	self, err := makeFresh(parent, r, "step_"+plan.Key.Step, plan.BeforeMkdir)
 	if err != nil {
 		return err
 	}
@@ -186,21 +186,21 @@ func (s *Step) createStep(parent *os.File, r roles, plan Plan) error {
 }
 
 // makeFresh makes a directory that nobody has used, with the first of name's namesakes that is free.
-func makeFresh(parent *os.File, r roles, name string, intend func(path string)) (dir, error) {
-	for n := 1; n <= maxNamesakes; n++ {
-		if hasFile(parent, namesake(name, n)) {
+func makeFresh(parent *os.File, r roles, name string, beforeMkdir func(path string)) (heldDir, error) {
+	for n := 1; n <= maxSuffix; n++ {
+		if hasFile(parent, withSuffix(name, n)) {
 			continue
 		}
-		intend(filepath.Join(parent.Name(), namesake(name, n)))
-		if d, err := makeChild(parent, r, namesake(name, n)); !errors.Is(err, fs.ErrExist) {
+		beforeMkdir(filepath.Join(parent.Name(), withSuffix(name, n)))
+		if d, err := makeChild(parent, r, withSuffix(name, n)); !errors.Is(err, fs.ErrExist) {
 			return d, err
 		}
 	}
-	return dir{}, fmt.Errorf("%s holds %d cgroups named %s", parent.Name(), maxNamesakes, name)
+	return heldDir{}, fmt.Errorf("%s holds %d cgroups named %s", parent.Name(), maxSuffix, name)
 }
 
-// namesake uses a character that no id may hold.
-func namesake(name string, n int) string {
+// withSuffix uses a character that no id may hold.
+func withSuffix(name string, n int) string {
 	if n == 1 {
 		return name
 	}
@@ -221,9 +221,9 @@ func passMemoryDown(file *os.File, r roles) error {
 	return nil
 }
 
-// Abandon removes a job or step directory and the parents that acctd made for it, as far as they
+// RemoveEmpty removes a job or step directory and the parents that acctd made for it, as far as they
 // are empty. It is for directories that never held a task, or whose tasks have been released.
-func Abandon(path string) {
+func RemoveEmpty(path string) {
 	for _, prefix := range []string{"step_", "job_", "uid_", treeName} {
 		if !strings.HasPrefix(filepath.Base(path), prefix) {
 			continue

@@ -15,28 +15,28 @@ import (
 	"github.com/acctd/acctd/sampler"
 )
 
-// Place is one directory of a cgroup. With the boot id, its inode tells it from any later directory
+// Dir is one directory of a cgroup. With the boot id, its inode tells it from any later directory
 // of the same name.
-type Place struct {
+type Dir struct {
 	Roles roles  `json:"roles"`
 	Path  string `json:"path"`
 	Inode uint64 `json:"inode,omitempty"`
 }
 
 // Address is a cgroup's directories in all the hierarchies in use, in a form that can be stored.
-type Address []Place
+type Address []Dir
 
-// dir is a Place with its parent held open. The owner of a delegated subtree can rename and replace
+// heldDir is a Dir with its parent held open. The owner of a delegated subtree can rename and replace
 // directories at any time, so all work starts from that descriptor and checks the inode.
-type dir struct {
-	Place
+type heldDir struct {
+	Dir
 	parent *os.File
 }
 
-func (d dir) name() string { return filepath.Base(d.Path) }
+func (d heldDir) name() string { return filepath.Base(d.Path) }
 
 // open returns the directory itself, or fs.ErrNotExist if it is gone or was replaced.
-func (d dir) open() (*os.File, error) {
+func (d heldDir) open() (*os.File, error) {
 	file, inode, err := openDir(d.parent, d.name())
 	if err == nil && inode != d.Inode {
 		_ = file.Close()
@@ -46,7 +46,7 @@ func (d dir) open() (*os.File, error) {
 }
 
 // with runs use on the open directory.
-func (d dir) with(use func(*os.File) error) error {
+func (d heldDir) with(use func(*os.File) error) error {
 	file, err := d.open()
 	if err != nil {
 		return err
@@ -74,8 +74,8 @@ func openDir(parent *os.File, name string) (*os.File, uint64, error) {
 }
 
 // child returns the directory that has this name in parent now.
-func child(parent *os.File, r roles, name string) (dir, error) {
-	d := dir{Place{Roles: r, Path: filepath.Join(parent.Name(), name)}, parent}
+func child(parent *os.File, r roles, name string) (heldDir, error) {
+	d := heldDir{Dir{Roles: r, Path: filepath.Join(parent.Name(), name)}, parent}
 	var stat unix.Stat_t
 	if err := unix.Fstatat(int(parent.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return d, &fs.PathError{Op: "stat", Path: d.Path, Err: err}
@@ -85,15 +85,15 @@ func child(parent *os.File, r roles, name string) (dir, error) {
 }
 
 // makeChild makes a directory in parent, and fails with fs.ErrExist if there is one.
-func makeChild(parent *os.File, r roles, name string) (dir, error) {
+func makeChild(parent *os.File, r roles, name string) (heldDir, error) {
 	if err := unix.Mkdirat(int(parent.Fd()), name, 0o755); err != nil {
-		return dir{}, &fs.PathError{Op: "mkdir", Path: filepath.Join(parent.Name(), name), Err: err}
+		return heldDir{}, &fs.PathError{Op: "mkdir", Path: filepath.Join(parent.Name(), name), Err: err}
 	}
 	return child(parent, r, name)
 }
 
 // rmdir removes the directory if it is still the same one. One that is gone is no error.
-func (d dir) rmdir() error {
+func (d heldDir) rmdir() error {
 	now, err := child(d.parent, d.Roles, d.name())
 	if err == nil && now.Inode == d.Inode {
 		if err = unix.Unlinkat(int(d.parent.Fd()), d.name(), unix.AT_REMOVEDIR); err != nil {
@@ -160,22 +160,22 @@ func lists(in *os.File, name, word string) bool {
 }
 
 // group is one cgroup in all the hierarchies in use, the unified one first.
-type group []dir
+type group []heldDir
 
 // find returns the directory that has one of the given roles.
-func (g group) find(r roles) (dir, bool) {
+func (g group) find(r roles) (heldDir, bool) {
 	for _, d := range g {
 		if d.Roles.has(r) {
 			return d, true
 		}
 	}
-	return dir{}, false
+	return heldDir{}, false
 }
 
 func (g group) address() Address {
 	address := make(Address, len(g))
 	for i, d := range g {
-		address[i] = d.Place
+		address[i] = d.Dir
 	}
 	return address
 }

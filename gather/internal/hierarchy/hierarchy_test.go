@@ -96,10 +96,10 @@ func TestNoReleaseWithoutAReceipt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	site := layout.Locate(os.Getpid())
-	testenv.Need(t, site.Usable(), "a writable cgroup")
+	parent := layout.Locate(os.Getpid())
+	testenv.Need(t, parent.Usable(), "a writable cgroup")
 	key := record.StepKey{JobKey: record.JobKey{Job: "receipt" + strconv.Itoa(os.Getpid())}, Step: "0"}
-	step, err := site.Create(Plan{Key: key, RecordID: "step", Intend: func(string) {}})
+	step, err := parent.Create(Plan{Key: key, RecordID: "step", BeforeMkdir: func(string) {}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -109,7 +109,7 @@ func TestNoReleaseWithoutAReceipt(t *testing.T) {
 		t.Fatal(err)
 	}
 	var task *Task
-	err = step.Place(Placement{Name: "task_0", RecordID: "task", Arrival: Arrival{PID: sleeper.Process.Pid}, Intend: func(Address) {}, Register: func(made *Task) {
+	err = step.PlaceTask(Placement{Name: "task_0", RecordID: "task", Process: Process{PID: sleeper.Process.Pid}, BeforeMkdir: func(Address) {}, Register: func(made *Task) {
 		if task = made; !task.Empty() {
 			t.Error("the process came before the registration")
 		}
@@ -129,18 +129,18 @@ func TestNoReleaseWithoutAReceipt(t *testing.T) {
 	}
 	defer records.Close()
 	done := record.Outcome{State: record.Completed, Start: record.AtUnixMilli(record.Known(1))}
-	proof, err := records.Commit(t.Context(), store.Batch{
+	receipt, err := records.Commit(t.Context(), store.Batch{
 		Tasks: []record.Task{{ID: "task", StepKey: key, Outcome: done}}, Steps: []record.Step{{ID: "step", StepKey: key, Outcome: done}},
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	for range 2 {
-		if errTask, errStep := task.Release(proof), step.Release(proof); errTask != nil || errStep != nil {
+		if errTask, errStep := task.Release(receipt), step.Release(receipt); errTask != nil || errStep != nil {
 			t.Error(errTask, errStep)
 		}
 	}
-	if _, err := os.Stat(step.Whereabouts().Job[0].Path); !os.IsNotExist(err) {
+	if _, err := os.Stat(step.SavedPaths().Job[0].Path); !os.IsNotExist(err) {
 		t.Errorf("the job's cgroup is left: %v", err)
 	}
 }

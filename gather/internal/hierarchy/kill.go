@@ -10,7 +10,7 @@ import (
 
 // Signal sends a signal to every process in the step.
 func (s *Step) Signal(signal unix.Signal) error {
-	if s.foreign {
+	if s.watched {
 		return errors.New("the step's processes are not ours to signal")
 	}
 	pids, err := s.self.processes()
@@ -23,7 +23,7 @@ func (s *Step) Signal(signal unix.Signal) error {
 // Kill sends SIGKILL to every process in the step, also to those that are frozen or forking.
 // They die a little later: repeat it until the step is empty.
 func (s *Step) Kill() error {
-	if s.foreign || len(s.files) == 0 {
+	if s.watched || len(s.files) == 0 {
 		return nil
 	}
 	// Without cgroup.kill (Linux 5.14) the library would reap our children, and wait without a deadline.
@@ -40,7 +40,7 @@ func (s *Step) Kill() error {
 	}
 	_ = d.with(func(file *os.File) error { return freeze(file, d.Roles) })
 	// A process that v1 has frozen cannot die, so thaw also what the task froze itself.
-	return errors.Join(s.Signal(unix.SIGKILL), d.walk(func(_ dir, file *os.File) error {
+	return errors.Join(s.Signal(unix.SIGKILL), d.walk(func(_ heldDir, file *os.File) error {
 		if d.Roles.has(unified) {
 			return writeFile(file, "cgroup.freeze", "0")
 		}

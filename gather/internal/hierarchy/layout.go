@@ -126,7 +126,7 @@ func (l Layout) resolve(lines []procfs.Cgroup) Address {
 		for _, m := range l.mounts {
 			sameHierarchy := m.roles.has(want) && m.roles.has(unified) == want.has(unified)
 			if rest, ok := below(line.Path, m.root); ok && sameHierarchy {
-				address = append(address, Place{Roles: m.roles, Path: filepath.Join(m.point, rest)})
+				address = append(address, Dir{Roles: m.roles, Path: filepath.Join(m.point, rest)})
 				break
 			}
 		}
@@ -136,7 +136,7 @@ func (l Layout) resolve(lines []procfs.Cgroup) Address {
 }
 
 // unifiedFirst puts first the hierarchy that tells whether a cgroup is empty: unified, or else memory.
-func unifiedFirst(a, b Place) int {
+func unifiedFirst(a, b Dir) int {
 	return cmp.Or(cmp.Compare(b.Roles&unified, a.Roles&unified), cmp.Compare(b.Roles&memory, a.Roles&memory))
 }
 

@@ -21,7 +21,7 @@ var (
 // Limit caps the step's memory plus swap. With [ErrSwapUnlimited], memory alone is capped.
 func (s *Step) Limit(bytes int64) error {
 	d, ok := s.self.find(memory)
-	if !ok || s.foreign {
+	if !ok || s.watched {
 		return ErrNoMemoryCgroup
 	}
 	return d.with(func(file *os.File) error {
@@ -88,7 +88,7 @@ func (s *Step) OOMAlarm() (*OOMAlarm, error) {
 		}
 		_ = unix.SetNonblock(fd, true) // so that the runtime's poller waits, and no thread does
 		alarm.file = os.NewFile(uintptr(fd), d.Path)
-		alarm.rang(uintptr(fd))
+		alarm.triggered(uintptr(fd))
 		return nil
 	})
 }
@@ -112,10 +112,10 @@ func (a *OOMAlarm) Await(ctx context.Context) error {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = a.file.SetReadDeadline(time.Now()) })()
-	return conn.Read(a.rang)
+	return conn.Read(a.triggered)
 }
 
-func (a *OOMAlarm) rang(fd uintptr) bool {
+func (a *OOMAlarm) triggered(fd uintptr) bool {
 	var buffer [256]byte
 	if !a.v2 {
 		_, err := unix.Read(int(fd), buffer[:8])

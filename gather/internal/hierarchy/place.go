@@ -17,8 +17,8 @@ import (
 // auxName is the leaf in which prologs and epilogs run.
 const auxName = "aux"
 
-// Arrival is a process on its way into a cgroup. Set one of its fields.
-type Arrival struct {
+// Process is a process on its way into a cgroup. Set one of its fields.
+type Process struct {
 	// Fork starts a process that is born in the cgroup. It must fork from the calling thread, and
 	// pass on the descriptor of the v2 directory unless that is nil.
 	Fork func(unifiedDir *os.File) error
@@ -30,39 +30,39 @@ type Arrival struct {
 type Placement struct {
 	Name     string // of its directory, such as task_3
 	RecordID string // its record, without whose receipt it cannot be released
-	Arrival
-	// Intend is told of the task's directories before they are made.
-	Intend func(Address)
+	Process
+	// BeforeMkdir is told of the task's directories before they are made.
+	BeforeMkdir func(Address)
 	// Register is called when the cgroup exists and is still empty.
 	Register func(*Task)
 }
 
-// Place makes a task's cgroup and puts its process there. Once Register has been called the
+// PlaceTask makes a task's cgroup and puts its process there. Once Register has been called the
 // cgroup is the caller's to release, even after an error.
-func (s *Step) Place(p Placement) error {
+func (s *Step) PlaceTask(p Placement) error {
 	name := p.Name
-	for n := 2; n <= maxNamesakes && slices.ContainsFunc(s.files, func(f *os.File) bool { return hasFile(f, name) }); n++ {
-		name = namesake(p.Name, n)
+	for n := 2; n <= maxSuffix && slices.ContainsFunc(s.files, func(f *os.File) bool { return hasFile(f, name) }); n++ {
+		name = withSuffix(p.Name, n)
 	}
 	address := s.self.address()
 	for i := range address {
 		address[i].Path, address[i].Inode = filepath.Join(address[i].Path, name), 0
 	}
-	p.Intend(address)
+	p.BeforeMkdir(address)
 	dirs, err := s.makeLeaf(name)
 	if err != nil {
 		return err
 	}
 	p.Register(&Task{recordID: p.RecordID, dirs: dirs})
-	return s.enter(dirs, p.Arrival)
+	return s.enter(dirs, p.Process)
 }
 
 // PlaceAux puts a prolog or epilog in the step, beside its tasks.
-func (s *Step) PlaceAux(arrival Arrival) error {
+func (s *Step) PlaceAux(process Process) error {
 	if _, err := s.Aux(); err != nil {
 		return err
 	}
-	return s.enter(s.aux, arrival)
+	return s.enter(s.aux, process)
 }
 
 // Aux returns the leaf of [Step.PlaceAux] for the sampler, and makes it if need be.
@@ -76,7 +76,7 @@ func (s *Step) Aux() (view sampler.Cgroup, err error) {
 }
 
 func (s *Step) makeLeaf(name string) (group, error) {
-	if s.foreign || len(s.files) == 0 {
+	if s.watched || len(s.files) == 0 {
 		return nil, errors.New("the step has no cgroup of ours")
 	}
 	var leaf group
@@ -94,11 +94,11 @@ func (s *Step) makeLeaf(name string) (group, error) {
 // be where the step's tree hangs, or in a leaf of the step. In that case, leaf is that leaf's path.
 func (s *Step) Admits(layout Layout, pid int) (leaf string, ok bool) {
 	cgroups, err := layout.cgroupsOf(pid)
-	if err != nil || s.foreign || len(s.self) != len(s.site.Home) {
+	if err != nil || s.watched || len(s.self) != len(s.parent.Home) {
 		return "", false
 	}
-	for i, home := range s.site.Home {
-		at := slices.IndexFunc(cgroups, func(p Place) bool { return p.Roles == home.Roles })
+	for i, home := range s.parent.Home {
+		at := slices.IndexFunc(cgroups, func(p Dir) bool { return p.Roles == home.Roles })
 		if at < 0 {
 			return "", false
 		}
@@ -115,13 +115,13 @@ func (s *Step) Admits(layout Layout, pid int) (leaf string, ok bool) {
 	return leaf, true
 }
 
-func (s *Step) enter(dirs group, arrival Arrival) error {
-	if arrival.Fork != nil {
-		return s.forkIn(dirs, arrival.Fork)
+func (s *Step) enter(dirs group, process Process) error {
+	if process.Fork != nil {
+		return s.forkIn(dirs, process.Fork)
 	}
 	for _, d := range dirs {
-		if err := d.with(func(file *os.File) error { return moveInto(file, d.Roles, arrival.PID) }); err != nil {
-			return fmt.Errorf("moving process %d to %s: %w", arrival.PID, d.Path, err)
+		if err := d.with(func(file *os.File) error { return moveInto(file, d.Roles, process.PID) }); err != nil {
+			return fmt.Errorf("moving process %d to %s: %w", process.PID, d.Path, err)
 		}
 	}
 	return nil
@@ -132,7 +132,7 @@ func (s *Step) enter(dirs group, arrival Arrival) error {
 // not wait for an RCU grace period, as a move by pid does.
 func (s *Step) forkIn(dirs group, fork func(*os.File) error) error {
 	var unifiedDir *os.File
-	v1, homes := dirs, s.site.Home
+	v1, homes := dirs, s.parent.Home
 	if dirs[0].Roles.has(unified) {
 		file, err := dirs[0].open()
 		if err != nil {

@@ -15,34 +15,34 @@ import (
 
 // Step is the cgroup of a step, and that of its job.
 type Step struct {
-	site      Site
+	parent    Parent
 	recordID  string
 	job, self group
 	files     []*os.File // self, open
-	foreign   bool
+	watched   bool
 
-	mu      sync.Mutex
-	parents []*os.File
-	aux     group
+	mu   sync.Mutex
+	held []*os.File
+	aux  group
 }
 
-// Whereabouts is what it takes to find a step's cgroups again.
-type Whereabouts struct {
-	Site    Site    `json:"site"`
+// SavedPaths is what it takes to find a step's cgroups again.
+type SavedPaths struct {
+	Parent  Parent  `json:"site"`
 	Job     Address `json:"job"`
 	Step    Address `json:"step"`
-	Foreign bool    `json:"foreign,omitempty"`
+	Watched bool    `json:"foreign,omitempty"`
 }
 
-// Whereabouts returns what [Reopen] takes.
-func (s *Step) Whereabouts() Whereabouts {
-	return Whereabouts{s.site, s.job.address(), s.self.address(), s.foreign}
+// SavedPaths returns what [Reopen] takes.
+func (s *Step) SavedPaths() SavedPaths {
+	return SavedPaths{s.parent, s.job.address(), s.self.address(), s.watched}
 }
 
 // Reopen returns the cgroups of a step that an earlier process of this boot began. Those that have
 // vanished since read as empty, and releasing them does nothing.
-func Reopen(at Whereabouts, recordID string) *Step {
-	s := &Step{site: at.Site, recordID: recordID, foreign: at.Foreign}
+func Reopen(at SavedPaths, recordID string) *Step {
+	s := &Step{parent: at.Parent, recordID: recordID, watched: at.Watched}
 	s.job = s.find(at.Job)
 	for _, d := range s.find(at.Step) {
 		file, err := d.open()
@@ -50,7 +50,7 @@ func Reopen(at Whereabouts, recordID string) *Step {
 			continue
 		}
 		s.self, s.files = append(s.self, d), append(s.files, file)
-		if aux, err := child(file, d.Roles, auxName); err == nil && !s.foreign {
+		if aux, err := child(file, d.Roles, auxName); err == nil && !s.watched {
 			s.aux = append(s.aux, aux)
 		}
 	}
@@ -62,7 +62,7 @@ func (s *Step) find(address Address) group {
 	var g group
 	for _, place := range address {
 		if parent, err := s.holdParent(place.Path); err == nil {
-			g = append(g, dir{place, parent})
+			g = append(g, heldDir{place, parent})
 		}
 	}
 	return g
@@ -72,14 +72,14 @@ func (s *Step) find(address Address) group {
 func (s *Step) holdParent(path string) (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, file := range slices.Concat(s.files, s.parents) {
+	for _, file := range slices.Concat(s.files, s.held) {
 		if file.Name() == filepath.Dir(path) {
 			return file, nil
 		}
 	}
 	file, _, err := openDir(nil, filepath.Dir(path))
 	if err == nil {
-		s.parents = append(s.parents, file)
+		s.held = append(s.held, file)
 	}
 	return file, err
 }
@@ -107,8 +107,8 @@ func (s *Step) Empty() bool { return s.self.empty() }
 
 // Release removes the step's cgroup, and its parents if it was their last child. Its tasks must
 // have been released. After an error it can be repeated.
-func (s *Step) Release(proof store.Receipt) error {
-	if !proof.Covers(s.recordID) {
+func (s *Step) Release(receipt store.Receipt) error {
+	if !receipt.Covers(s.recordID) {
 		return fmt.Errorf("step %s has no final record on disk, so its cgroup must stay", s.recordID)
 	}
 	return s.Discard()
@@ -117,7 +117,7 @@ func (s *Step) Release(proof store.Receipt) error {
 // Discard is [Step.Release] for a step in which no task ran, and which therefore gets no record.
 // It fails if the step holds a task's cgroup.
 func (s *Step) Discard() error {
-	if s.foreign {
+	if s.watched {
 		return nil
 	}
 	errs := []error{s.aux.remove()}
@@ -125,20 +125,20 @@ func (s *Step) Discard() error {
 		errs = append(errs, d.rmdir())
 	}
 	for _, d := range s.job {
-		Abandon(d.Path)
+		RemoveEmpty(d.Path)
 	}
 	return errors.Join(errs...)
 }
 
-// abandon removes a step whose creation failed.
-func (s *Step) abandon() {
+// undoCreate removes a step whose creation failed.
+func (s *Step) undoCreate() {
 	_ = s.Discard()
 	s.Close()
 }
 
 // Close closes the step's descriptors, on which its tasks depend too. It removes nothing.
 func (s *Step) Close() {
-	for _, file := range slices.Concat(s.files, s.parents) {
+	for _, file := range slices.Concat(s.files, s.held) {
 		_ = file.Close()
 	}
 }

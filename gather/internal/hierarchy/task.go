@@ -11,13 +11,13 @@ import (
 type Task struct {
 	recordID string
 	dirs     group
-	foreign  bool
+	watched  bool
 }
 
 // ReopenTask returns a task of a reopened step. A place without an inode was about to be made when
 // the process that stored it died: whatever has that name in the step is the task.
 func (s *Step) ReopenTask(address Address, recordID string) *Task {
-	task := &Task{recordID: recordID, foreign: s.foreign}
+	task := &Task{recordID: recordID, watched: s.watched}
 	for _, d := range s.find(address) {
 		now, err := child(d.parent, d.Roles, d.name())
 		ours := d.Inode == now.Inode || (d.Inode == 0 && s.holds(d))
@@ -28,7 +28,7 @@ func (s *Step) ReopenTask(address Address, recordID string) *Task {
 	return task
 }
 
-func (s *Step) holds(d dir) bool {
+func (s *Step) holds(d heldDir) bool {
 	for _, file := range s.files {
 		if file == d.parent {
 			return true
@@ -57,15 +57,15 @@ func (t *Task) Occupied() bool {
 
 // Discard removes the cgroup of a task whose program never ran, and which therefore gets no record.
 func (t *Task) Discard() error {
-	if t.foreign {
+	if t.watched {
 		return nil
 	}
 	return t.dirs.remove()
 }
 
 // Release removes the task's cgroup, with any that it nested. After an error it can be repeated.
-func (t *Task) Release(proof store.Receipt) error {
-	if !proof.Covers(t.recordID) {
+func (t *Task) Release(receipt store.Receipt) error {
+	if !receipt.Covers(t.recordID) {
 		return fmt.Errorf("task %s has no final record on disk, so its cgroup must stay", t.recordID)
 	}
 	return t.Discard()

@@ -18,12 +18,12 @@ const (
 )
 
 // walk visits d and the cgroups below it, children first. It passes over those that vanish.
-func (d dir) walk(visit func(dir, *os.File) error) error {
+func (d heldDir) walk(visit func(heldDir, *os.File) error) error {
 	left := maxCgroups
 	return d.walkWithin(maxDepth, &left, visit)
 }
 
-func (d dir) walkWithin(depth int, left *int, visit func(dir, *os.File) error) error {
+func (d heldDir) walkWithin(depth int, left *int, visit func(heldDir, *os.File) error) error {
 	if *left--; *left < 0 || depth < 0 {
 		return fmt.Errorf("%s: more than %d nested cgroups or %d levels", d.Path, maxCgroups, maxDepth)
 	}
@@ -59,7 +59,7 @@ func (g group) processes() ([]int, error) {
 		return nil, nil
 	}
 	var pids []int
-	err := g[0].walk(func(_ dir, file *os.File) error {
+	err := g[0].walk(func(_ heldDir, file *os.File) error {
 		text, err := readFile(file, "cgroup.procs")
 		if errors.Is(err, unix.EOPNOTSUPP) { // threaded: its domain lists the processes
 			return nil
@@ -99,10 +99,10 @@ func (g group) remove() error {
 }
 
 // remove retries briefly: a process that has been reaped can hold its cgroup until it leaves its CPU.
-func (d dir) remove() error {
+func (d heldDir) remove() error {
 	err := d.rmdir()
 	for pause := time.Millisecond; errors.Is(err, unix.EBUSY) && pause < 100*time.Millisecond; pause *= 2 {
-		if err = d.walk(func(nested dir, _ *os.File) error { return nested.rmdir() }); err != nil {
+		if err = d.walk(func(nested heldDir, _ *os.File) error { return nested.rmdir() }); err != nil {
 			time.Sleep(pause)
 		}
 	}

@@ -21,23 +21,23 @@ var slurmTree = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`/(slurm(_[^/]+)?/uid_[0-9]+/job_|[^/]*slurmstepd\.scope/)`)
 })
 
-// Site is where the trees for some process's tasks can hang without leaving its limits.
-type Site struct {
+// Parent is where the trees for some process's tasks can hang without leaving its limits.
+type Parent struct {
 	Home  Address `json:"home"`  // the cgroups that hold the process
 	Bases Address `json:"bases"` // the parents of the trees, one for each of Home
-	// Lack says why there is no memory cgroup to be had, and Fix what would help. Both are empty if there is one.
-	Lack string `json:"lack,omitempty"`
-	Fix  string `json:"-"`
+	// Reason says why there is no memory cgroup to be had, and Fix what would help. Both are empty if there is one.
+	Reason string `json:"lack,omitempty"`
+	Fix    string `json:"-"`
 }
 
 // Usable reports whether any cgroup can be made here.
-func (s Site) Usable() bool { return len(s.Bases) > 0 }
+func (s Parent) Usable() bool { return len(s.Bases) > 0 }
 
 // HasMemory reports whether a memory cgroup can be made here.
-func (s Site) HasMemory() bool { return s.Bases.has(memory) }
+func (s Parent) HasMemory() bool { return s.Bases.has(memory) }
 
 // Paths lists the directories that trees hang from.
-func (s Site) Paths() []string {
+func (s Parent) Paths() []string {
 	var paths []string
 	for _, base := range s.Bases {
 		paths = append(paths, base.Path)
@@ -46,22 +46,22 @@ func (s Site) Paths() []string {
 }
 
 func (a Address) has(r roles) bool {
-	return slices.ContainsFunc(a, func(p Place) bool { return p.Roles.has(r) })
+	return slices.ContainsFunc(a, func(p Dir) bool { return p.Roles.has(r) })
 }
 
-// Locate finds the site of a process. It changes nothing.
-func (l Layout) Locate(pid int) Site {
-	site := Site{Lack: "no memory cgroup is mounted", Fix: "mount the cgroup filesystem, and boot without cgroup_disable=memory"}
+// Locate finds the parent of a process. It changes nothing.
+func (l Layout) Locate(pid int) Parent {
+	parent := Parent{Reason: "no memory cgroup is mounted", Fix: "mount the cgroup filesystem, and boot without cgroup_disable=memory"}
 	cgroups, err := l.cgroupsOf(pid)
 	if err != nil {
-		site.Lack, site.Fix = err.Error(), "mount /proc"
-		return site
+		parent.Reason, parent.Fix = err.Error(), "mount /proc"
+		return parent
 	}
-	if slices.ContainsFunc(cgroups, func(p Place) bool { return slurmTree().MatchString(p.Path) }) {
-		return Site{Lack: "this is a Slurm job, and its cgroups are Slurm's", Fix: "use the jobacct_gather/acctd plugin, and start the ranks with srun"}
+	if slices.ContainsFunc(cgroups, func(p Dir) bool { return slurmTree().MatchString(p.Path) }) {
+		return Parent{Reason: "this is a Slurm job, and its cgroups are Slurm's", Fix: "use the jobacct_gather/acctd plugin, and start the ranks with srun"}
 	}
 	for _, home := range cgroups {
-		if !home.Roles.has(unified|memory) && site.Bases.has(unified) {
+		if !home.Roles.has(unified|memory) && parent.Bases.has(unified) {
 			continue // v2 counts CPU time and kills without any controller
 		}
 		base := home
@@ -70,22 +70,22 @@ func (l Layout) Locate(pid int) Site {
 		}
 		if !writable(base) {
 			if base.Roles.has(memory) {
-				site.Lack = fmt.Sprintf("the cgroup %s is not writable", base.Path)
-				site.Fix = "run as root, in a delegated cgroup, or on a node that runs 'acctd serve'"
+				parent.Reason = fmt.Sprintf("the cgroup %s is not writable", base.Path)
+				parent.Fix = "run as root, in a delegated cgroup, or on a node that runs 'acctd serve'"
 			}
 			continue
 		}
 		if base.Roles == unified|memory {
-			if site.Lack, site.Fix = v2MemoryLack(base.Path); site.Lack != "" {
+			if parent.Reason, parent.Fix = whyNoV2Memory(base.Path); parent.Reason != "" {
 				base.Roles = unified
 			}
 		}
-		site.Home, site.Bases = append(site.Home, home), append(site.Bases, base)
+		parent.Home, parent.Bases = append(parent.Home, home), append(parent.Bases, base)
 	}
-	if site.HasMemory() {
-		site.Lack, site.Fix = "", ""
+	if parent.HasMemory() {
+		parent.Reason, parent.Fix = "", ""
 	}
-	return site
+	return parent
 }
 
 // isCollectorLeaf reports whether the process sits in a collector's leaf whose parent is its user's.
@@ -98,7 +98,7 @@ func isCollectorLeaf(path string, pid int) bool {
 }
 
 // writable reports whether we can make children of a cgroup, and move processes out of it and back.
-func writable(p Place) bool {
+func writable(p Dir) bool {
 	members := "tasks"
 	if p.Roles.has(unified) {
 		members = "cgroup.procs"
@@ -107,8 +107,8 @@ func writable(p Place) bool {
 	return can(p.Path) && can(filepath.Join(p.Path, members))
 }
 
-// v2MemoryLack says why the children of a v2 cgroup cannot have the memory controller.
-func v2MemoryLack(path string) (lack, fix string) {
+// whyNoV2Memory says why the children of a v2 cgroup cannot have the memory controller.
+func whyNoV2Memory(path string) (reason, fix string) {
 	file, _, err := openDir(nil, path)
 	if err != nil {
 		return err.Error(), "try again"

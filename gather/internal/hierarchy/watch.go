@@ -6,12 +6,12 @@ import (
 	"slices"
 )
 
-// Observe returns a step whose cgroups belong to someone else. They are read and never changed.
+// Watch returns a step whose cgroups belong to someone else. They are read and never changed.
 // Either list of directories may be empty.
-func (l Layout) Observe(stepPaths, jobPaths []string, recordID string) (s *Step, err error) {
-	s = &Step{recordID: recordID, foreign: true}
-	if s.self, err = s.observe(l, stepPaths); err == nil {
-		s.job, err = s.observe(l, jobPaths)
+func (l Layout) Watch(stepPaths, jobPaths []string, recordID string) (s *Step, err error) {
+	s = &Step{recordID: recordID, watched: true}
+	if s.self, err = s.findWatched(l, stepPaths); err == nil {
+		s.job, err = s.findWatched(l, jobPaths)
 	}
 	if err != nil {
 		s.Close()
@@ -20,16 +20,16 @@ func (l Layout) Observe(stepPaths, jobPaths []string, recordID string) (s *Step,
 	return s, nil
 }
 
-// ObserveTask returns a task, in an observed step, that has the given directories.
-func (s *Step) ObserveTask(l Layout, paths []string, recordID string) (*Task, error) {
-	dirs, err := s.observe(l, paths)
+// WatchTask returns a task, in an watched step, that has the given directories.
+func (s *Step) WatchTask(l Layout, paths []string, recordID string) (*Task, error) {
+	dirs, err := s.findWatched(l, paths)
 	if err != nil {
 		return nil, err
 	}
-	return &Task{recordID: recordID, dirs: dirs, foreign: true}, nil
+	return &Task{recordID: recordID, dirs: dirs, watched: true}, nil
 }
 
-func (s *Step) observe(l Layout, paths []string) (group, error) {
+func (s *Step) findWatched(l Layout, paths []string) (group, error) {
 	var g group
 	for _, path := range paths {
 		path = filepath.Clean(path)
@@ -53,6 +53,6 @@ func (s *Step) observe(l Layout, paths []string) (group, error) {
 		}
 		g = append(g, d)
 	}
-	slices.SortStableFunc(g, func(a, b dir) int { return unifiedFirst(a.Place, b.Place) })
+	slices.SortStableFunc(g, func(a, b heldDir) int { return unifiedFirst(a.Dir, b.Dir) })
 	return g, nil
 }

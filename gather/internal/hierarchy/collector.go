@@ -12,39 +12,39 @@ import (
 	"github.com/containerd/cgroups/v3/cgroup2"
 )
 
-// Settle finds the site of this process, and on cgroup v2 moves the process if that wins the memory
+// PlaceCollector finds the parent of this process, and on cgroup v2 moves the process if that wins the memory
 // controller: into a leaf if it is alone in its cgroup, or else into a delegated systemd scope.
-// Call leave when the site is no longer needed.
-func (l Layout) Settle(ctx context.Context) (site Site, leave func()) {
-	site = l.Locate(os.Getpid())
+// Call leave when the parent is no longer needed.
+func (l Layout) PlaceCollector(ctx context.Context) (parent Parent, leave func()) {
+	parent = l.Locate(os.Getpid())
 	home, onV2 := l.v2MemoryHome()
-	if site.HasMemory() || !onV2 || slurmTree().MatchString(home.Path) {
-		return site, func() {}
+	if parent.HasMemory() || !onV2 || slurmTree().MatchString(home.Path) {
+		return parent, func() {}
 	}
-	if err := stepAside(home); err != nil {
+	if err := enterLeaf(home); err != nil {
 		if err := l.enterScope(ctx, home); err != nil {
-			site.Lack += fmt.Sprintf(", and no systemd scope can be had (%v)", err)
-			return site, func() {}
+			parent.Reason += fmt.Sprintf(", and no systemd scope can be had (%v)", err)
+			return parent, func() {}
 		}
 		home, _ = l.v2MemoryHome()
-		if err := stepAside(home); err != nil {
+		if err := enterLeaf(home); err != nil {
 			return l.Locate(os.Getpid()), func() {}
 		}
 	}
-	return l.Locate(os.Getpid()), func() { stepBack(home) }
+	return l.Locate(os.Getpid()), func() { leaveLeaf(home) }
 }
 
 // v2MemoryHome returns this process's cgroup, if memory is accounted on cgroup v2.
-func (l Layout) v2MemoryHome() (Place, bool) {
+func (l Layout) v2MemoryHome() (Dir, bool) {
 	cgroups, _ := l.cgroupsOf(os.Getpid())
 	if len(cgroups) == 0 || cgroups[0].Roles != unified|memory {
-		return Place{}, false
+		return Dir{}, false
 	}
 	return cgroups[0], true
 }
 
-// stepAside moves this process from home, where it must be alone, into a leaf below.
-func stepAside(home Place) error {
+// enterLeaf moves this process from home, where it must be alone, into a leaf below.
+func enterLeaf(home Dir) error {
 	file, _, err := openDir(nil, home.Path)
 	if err != nil {
 		return err
@@ -66,13 +66,13 @@ func stepAside(home Place) error {
 		err = setMemoryBelow(file, cgroup2.Enable)
 	}
 	if err != nil {
-		stepBack(home)
+		leaveLeaf(home)
 	}
 	return err
 }
 
-// stepBack undoes stepAside, unless a tree still hangs from home: it would lose its counters.
-func stepBack(home Place) {
+// leaveLeaf undoes enterLeaf, unless a tree still hangs from home: it would lose its counters.
+func leaveLeaf(home Dir) {
 	file, _, err := openDir(nil, home.Path)
 	if err != nil {
 		return

@@ -24,16 +24,16 @@ func (m *loggedMeter) Poll(time.Time) record.Sample {
 
 func (m *loggedMeter) Final(now time.Time) record.Sample { return m.Poll(now) }
 
-func TestBusyMeterHearsNewsBeforeItsNextRead(t *testing.T) {
-	for name, read := range map[string]func(*gauge){
-		"periodic": func(g *gauge) { g.poll(time.Now()) },
-		"final":    func(g *gauge) { g.final(time.Now(), func(meter) {}) },
+func TestBusyMeterGetsPendingCallsBeforeItsNextRead(t *testing.T) {
+	for name, read := range map[string]func(*guardedMeter){
+		"periodic": func(g *guardedMeter) { g.poll(time.Now()) },
+		"final":    func(g *guardedMeter) { g.final(time.Now(), sampler.Exit{}) },
 	} {
 		m := &loggedMeter{meter: sampler.New(sampler.Options{}).Meter(sampler.Target{})}
-		g := newGauge(m)
-		g.turn <- struct{}{}
-		g.tell(time.Millisecond, func(m meter) { m.Disown(1) })
-		<-g.turn
+		g := newGuardedMeter(m)
+		g.busy <- struct{}{}
+		g.enqueue(time.Millisecond, func(m meter) { m.Disown(1) })
+		<-g.busy
 		read(g)
 		g.close()
 		if want := []string{"disown", "read"}; !slices.Equal(m.calls, want) {

@@ -1,0 +1,252 @@
+package gather
+
+import (
+	"sync"
+	"time"
+
+	"github.com/acctd/acctd/gather/internal/journal"
+	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
+)
+
+// meter is the part of [sampler.Meter] in use. Tests put a read that blocks behind it.
+type meter interface {
+	Follow(pid int)
+	Claim(pid int)
+	Disown(pid int)
+	Poll(now time.Time) record.Sample
+	PollPeak() bool
+	Idle() bool
+	CheckOOM(now time.Time)
+	Exited(sampler.Exit)
+	Reaped(sampler.Exit)
+	Processes() []int
+	Final(now time.Time) record.Sample
+	Usage() (record.Usage, record.Flags)
+	Close()
+}
+
+// readTimeout is how long a read of a cgroup or of /proc may block before we go on without it.
+const readTimeout = 5 * time.Second
+
+// reading is the latest that a meter gave.
+type reading struct {
+	sample  record.Sample
+	usage   record.Usage
+	flags   record.Flags
+	lastOOM time.Time // when the count of OOM kills last rose
+}
+
+// guardedMeter lets several goroutines share a meter. A read can block for good, as on a process that
+// hangs in a dead mount. So nobody waits for the meter without a limit, and the latest reading is kept
+// under a lock of its own, which is never held during a read.
+type guardedMeter struct {
+	busy  chan struct{} // holds a token while the meter is in use
+	meter meter         // nil once closed; only the holder of the token touches it
+
+	mu       sync.Mutex
+	latest   reading
+	changed  bool               // the usage has changed since the last call of takeChanged
+	children journal.ChildUsage // what a launcher's readings are reduced by
+	pending  []func(meter)      // calls that must be made before the meter's next use
+}
+
+func newGuardedMeter(m meter) *guardedMeter {
+	return &guardedMeter{meter: m, busy: make(chan struct{}, 1)}
+}
+
+// follow names the task's main process. It must be called before the meter is shared.
+func (g *guardedMeter) follow(pid int) { g.meter.Follow(pid) }
+
+func (g *guardedMeter) latestReading() reading {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.latest
+}
+
+func (g *guardedMeter) latestSample() record.Sample {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.latest.sample
+}
+
+// takeChanged reports whether the usage may have changed since the last call.
+func (g *guardedMeter) takeChanged() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	changed := g.changed
+	g.changed = false
+	return changed
+}
+
+// restore starts from what an earlier process knew of the task.
+func (g *guardedMeter) restore(prior record.Usage, children journal.ChildUsage) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.latest.usage = prior
+	g.children = children
+}
+
+func (g *guardedMeter) childUsage() journal.ChildUsage {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.children
+}
+
+// updateChildUsage takes effect from the next reading on.
+func (g *guardedMeter) updateChildUsage(change func(*journal.ChildUsage)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	change(&g.children)
+}
+
+// poll takes a periodic sample, unless the meter is busy: readers must not pile up behind a blocked one.
+func (g *guardedMeter) poll(now time.Time) {
+	select {
+	case g.busy <- struct{}{}:
+	default:
+		return
+	}
+	defer func() { <-g.busy }()
+	if g.meter == nil {
+		return
+	}
+	g.runPending()
+	sample := g.meter.Poll(now)
+	if !g.meter.Idle() || !g.repeatsLatest(sample) {
+		g.store(sample, now)
+	}
+}
+
+// repeatsLatest reports whether a sample has the same figures as the latest, and then only updates the
+// latest's time. Even a task that uses no CPU changes, as when the kernel reclaims its memory.
+func (g *guardedMeter) repeatsLatest(sample record.Sample) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.children.Ranks > 0 {
+		subtractChildUsage(&g.children, &sample, &record.Usage{})
+	}
+	g.latest.sample.At = sample.At
+	return g.latest.sample == sample
+}
+
+// store makes a sample, with the meter's totals, the latest reading. The caller holds the token.
+func (g *guardedMeter) store(sample record.Sample, now time.Time) {
+	usage, flags := g.meter.Usage()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	subtractChildUsage(&g.children, &sample, &usage)
+	lastOOM := g.latest.lastOOM
+	if usage.OOMKills.Or(0) > g.latest.usage.OOMKills.Or(0) {
+		lastOOM = now
+	}
+	g.latest = reading{sample: sample, usage: usage, flags: flags, lastOOM: lastOOM}
+	g.changed = true
+}
+
+// use runs work on the meter, unless that is closed, and reports whether it returned within limit.
+// Work that did not is left to its goroutine, which nothing can interrupt.
+func (g *guardedMeter) use(limit time.Duration, work func(meter)) bool {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case g.busy <- struct{}{}:
+	case <-timer.C:
+		return false
+	}
+	done := make(chan struct{})
+	go func() {
+		g.runPending()
+		if g.meter != nil {
+			work(g.meter)
+		}
+		<-g.busy
+		close(done)
+	}()
+	select {
+	case <-done:
+		return true
+	case <-timer.C:
+		return false
+	}
+}
+
+// enqueue is like use, for a call that must not be lost. If the meter is busy for longer than limit,
+// the call is made before its next use.
+func (g *guardedMeter) enqueue(limit time.Duration, call func(meter)) {
+	g.mu.Lock()
+	g.pending = append(g.pending, call)
+	g.mu.Unlock()
+	g.use(limit, func(meter) {})
+}
+
+// runPending makes the calls that were enqueued. The caller holds the token.
+func (g *guardedMeter) runPending() {
+	g.mu.Lock()
+	calls := g.pending
+	g.pending = nil
+	g.mu.Unlock()
+	if g.meter == nil {
+		return
+	}
+	for _, call := range calls {
+		call(g.meter)
+	}
+}
+
+// pollWithin takes a sample outside the poller's rounds.
+func (g *guardedMeter) pollWithin(now time.Time, limit time.Duration) {
+	g.use(limit, func(m meter) { g.store(m.Poll(now), now) })
+}
+
+// pollPeakWithin brings the peak up to date. It takes a whole sample only if the peak is not tracked.
+func (g *guardedMeter) pollPeakWithin(now time.Time, limit time.Duration) {
+	g.use(limit, func(m meter) {
+		if m.PollPeak() {
+			g.store(g.latestSample(), now)
+		} else {
+			g.store(m.Poll(now), now)
+		}
+	})
+}
+
+// checkOOM looks for OOM kills, and dates any new ones at now.
+func (g *guardedMeter) checkOOM(now time.Time, limit time.Duration) {
+	g.use(limit, func(m meter) {
+		m.CheckOOM(now)
+		g.store(g.latestSample(), now)
+	})
+}
+
+// processes returns the task's live processes, and whether they could be listed.
+func (g *guardedMeter) processes() ([]int, bool) {
+	var found []int
+	if !g.use(readTimeout, func(m meter) { found = append(found, m.Processes()...) }) {
+		return nil, false
+	}
+	return found, true
+}
+
+// final takes the final poll and closes the meter, and reports whether it did so in time. Used is what
+// the parent of the main process saw, if anything.
+func (g *guardedMeter) final(now time.Time, used sampler.Exit) bool {
+	if g.childUsage().Ranks > 0 {
+		used.MaxRSSBytes = record.Int{} // wait4 gives a launcher the peak of its largest rank
+	}
+	return g.use(readTimeout, func(m meter) {
+		if used != (sampler.Exit{}) {
+			m.Exited(used)
+		}
+		g.store(m.Final(now), now)
+		m.Close()
+		g.meter = nil
+	})
+}
+
+// close closes the meter without a final poll.
+func (g *guardedMeter) close() {
+	g.use(readTimeout, func(m meter) {
+		m.Close()
+		g.meter = nil
+	})
+}

@@ -1,0 +1,111 @@
+package gather
+
+// What a poll has read goes to two places: the peaks to the step's journal, and the samples to the store.
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/acctd/acctd/gather/internal/journal"
+	"github.com/acctd/acctd/record"
+)
+
+// noteChanges marks the tasks whose usage the last poll changed, and reports whether there are any.
+// If canSave is set, it returns the peaks that the journal should get. Otherwise they wait for a later call.
+//
+// An estimate is built up from poll to poll, and the tracker may not outlive this process, so the
+// journal's peaks are all that a successor is sure to have.
+func (r *stepRecords) noteChanges(canSave bool) (peaks []*journal.Peak, changed bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, t := range r.polledTasks() {
+		published := &t.published
+		if t.meter.takeChanged() {
+			changed = true
+			published.unsaved = true
+			if published.row == rowCurrent {
+				published.row = rowOutdated
+			}
+		}
+		if !published.unsaved || !canSave {
+			continue
+		}
+		published.unsaved = false
+		// A successor finds samples through the RUNNING row, so until there is one every change is saved.
+		usage := t.meter.latestReading().usage
+		if published.row == noRow || hasGrown(usage.MaxRSSBytes, published.savedPeak) {
+			published.savedPeak = usage.MaxRSSBytes
+			peaks = append(peaks, &journal.Peak{ID: t.id, Usage: usage})
+		}
+	}
+	if c := &r.step.cgroups; canSave && c.kind == memoryCgroup {
+		usage := c.stepMeter.latestReading().usage
+		if hasGrown(usage.MaxRSSBytes, r.savedPeak) {
+			r.savedPeak = usage.MaxRSSBytes
+			peaks = append(peaks, &journal.Peak{ID: r.step.id, Usage: usage})
+		}
+	}
+	return peaks, changed
+}
+
+// hasGrown reports whether a peak exceeds the saved one by more than a hundredth and a MiB.
+func hasGrown(peak, saved record.Int) bool {
+	last := saved.Or(0)
+	return peak.Or(0) > last+last/100+1<<20
+}
+
+// peakWriter writes a step's peaks to its journal, outside the poller's goroutine. A slow state
+// directory, such as a home on NFS, then costs the polls little. The zero value is idle.
+type peakWriter struct {
+	writing atomic.Bool
+}
+
+// idle reports whether the last write has returned. Only then may the next begin, so that lines stay
+// in order and none pile up in memory.
+func (w *peakWriter) idle() bool { return !w.writing.Load() }
+
+// write starts to write peaks, and returns a channel that is closed when that is done.
+func (w *peakWriter) write(workers *workerGroup, to *journal.Journal, peaks []*journal.Peak) <-chan struct{} {
+	done := make(chan struct{})
+	w.writing.Store(true)
+	started := workers.spawn(func() {
+		for _, peak := range peaks {
+			to.Append(journal.Entry{Peak: peak})
+		}
+		w.writing.Store(false)
+		close(done)
+	})
+	if !started { // the step has stopped, and needs no more peaks
+		close(done)
+	}
+	return done
+}
+
+// commitPoll hands the samples that were taken at now, and their total, to the committer. It appends
+// them to samples and returns that, so that the caller can reuse the memory.
+func (r *stepRecords) commitPoll(now time.Time, delay time.Duration, samples []record.TaskSample) []record.TaskSample {
+	s := r.step
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	tasks := r.polledTasks()
+	if len(tasks) == 0 || s.life.currentPhase() == stepStopped {
+		return samples
+	}
+	total := r.finished.counters
+	total.At = record.At(now)
+	for _, t := range tasks {
+		sample := t.meter.latestSample()
+		addToTotal(&total, &sample)
+		if sample.At == total.At { // else its read is blocked, or it entered after the poll began
+			samples = append(samples, record.TaskSample{ID: t.id, Rank: t.state.currentRank(), Sample: sample})
+		}
+	}
+	r.sampledPeak = r.sampledPeak.Max(total.RSSBytes)
+	total.MaxRSSBytes = r.sampledPeak
+	if s.cgroups.kind == memoryCgroup {
+		total.MaxRSSBytes = total.MaxRSSBytes.Max(s.cgroups.stepMeter.latestReading().usage.MaxRSSBytes)
+	}
+	r.total = total
+	s.g.commits.AddPoll(r.poll(total, samples), delay)
+	return samples
+}
