@@ -17,6 +17,7 @@ type Usage struct {
 	CPUStallUS      Int  `json:"cpu_stall_us"`
 	MemoryStallUS   Int  `json:"memory_stall_us"`
 	IOStallUS       Int  `json:"io_stall_us"`
+	RunDelayUS      Int  `json:"run_delay_us"`
 }
 
 // CPUUS returns user plus system time.
@@ -36,6 +37,7 @@ type Sample struct {
 	WriteBytes  Int  `json:"write_bytes"`
 	MajorFaults Int  `json:"major_faults"`
 	Processes   Int  `json:"processes"`
+	RunDelayUS  Int  `json:"run_delay_us"`
 }
 
 // figures declares every figure once. A row belongs to the fields of Usage and Sample that have its
@@ -110,5 +112,10 @@ var figures = withFields([]Figure{
 	{
 		Key: "io_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Since: 1,
 		Help: "Time for which some process waited for a disk.",
+	},
+	{
+		Key: "run_delay_us", Unit: UnitMicroseconds, Kind: KindCounter, Optional: true, Slot: 11, Since: 2,
+		Help: "Time for which threads were ready to run and had no CPU, summed over threads. " +
+			"It is a lower bound if threads or child processes exit between polls.",
 	},
 })

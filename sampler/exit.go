@@ -21,6 +21,8 @@ type Exit struct {
 	WriteBytes        record.Int `json:"write_bytes,omitzero"`
 	// StorageBytes were read from storage or dirtied for it, which tells page cache from tmpfs.
 	StorageBytes record.Int `json:"storage_bytes,omitzero"`
+	// RunDelayUS is that of the main thread alone, since it was created. The kernel passes none on to a parent.
+	RunDelayUS record.Int `json:"run_delay_us,omitzero"`
 }
 
 // ExitOf returns the figures that wait4 reports. [Reap] returns those and more.

@@ -6,6 +6,7 @@ func sourceTypes() []sourceType {
 	return []sourceType{
 		{open: openProcesses},
 		{open: openPressure},
+		{open: openRunDelay, readZombie: readZombieRunDelay},
 		{open: openOOMKills},
 		{open: openCgroupMemory},
 		{open: openProcfsMemory},
