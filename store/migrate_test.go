@@ -8,7 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/compat"
+	"github.com/acctd/acctd/internal/dev/schematest"
 	"github.com/acctd/acctd/record"
 )
 
@@ -93,4 +94,12 @@ func TestOlderProcessCannotFoldNewerSamplesAway(t *testing.T) {
 	_, err = older.Exec("DELETE FROM polls WHERE seq<=?", 1<<20)
 	wantError(t, err, "a newer acctd")
 	same(t, "polls", number(t, s, "SELECT COUNT(*) FROM polls"), 2)
+}
+
+func TestListingOfMigrations(t *testing.T) {
+	var lines []string
+	for i, statements := range migrations() {
+		lines = append(lines, compat.Migration("sqlite", i+1, statements))
+	}
+	compat.Listing(t, "store-migrations.txt", lines)
 }

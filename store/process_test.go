@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/schematest"
 	"github.com/acctd/acctd/record"
 )
 

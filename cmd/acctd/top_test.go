@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/schematest"
 	"github.com/acctd/acctd/internal/output/top"
 	"github.com/acctd/acctd/record"
 )

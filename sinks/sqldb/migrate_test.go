@@ -8,7 +8,8 @@ import (
 	"testing"
 
 	"github.com/acctd/acctd/internal/base/schema"
-	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/compat"
+	"github.com/acctd/acctd/internal/dev/schematest"
 	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
@@ -119,4 +120,14 @@ func testMigrationGivesWay(t *testing.T, server *testenv.SQL) {
 	must(t, newSink(t, address).Write(t.Context(), batch))
 	must(t, reader.Rollback())
 	must(t, newer.Write(t.Context(), batch))
+}
+
+func TestListingOfMigrations(t *testing.T) {
+	var lines []string
+	for name, dialect := range map[string]schema.Dialect{"postgresql": schema.PostgreSQL, "mariadb": schema.MariaDB} {
+		for i, m := range migrations(dialect) {
+			lines = append(lines, compat.Migration(name, i+1, m.statements))
+		}
+	}
+	compat.Listing(t, "database-migrations.txt", lines)
 }

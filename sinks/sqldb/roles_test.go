@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/internal/base/schema"
-	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/schematest"
 	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"

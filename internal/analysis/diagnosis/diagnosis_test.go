@@ -5,10 +5,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/acctd/acctd/internal/analysis/analysistest"
 	"github.com/acctd/acctd/internal/analysis/jobview"
 	"github.com/acctd/acctd/internal/analysis/outlier"
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/dev/analysistest"
 	"github.com/acctd/acctd/record"
 )
 

@@ -14,9 +14,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/acctd/acctd/internal/analysis/analysistest"
 	"github.com/acctd/acctd/internal/analysis/outlier"
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/dev/analysistest"
 	"github.com/acctd/acctd/internal/output/report"
 	"github.com/acctd/acctd/record"
 )

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/acctd/acctd/internal/analysis/analysistest"
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/dev/analysistest"
 	"github.com/acctd/acctd/record"
 )
 

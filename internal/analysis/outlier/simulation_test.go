@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/acctd/acctd/internal/analysis/analysistest"
+	"github.com/acctd/acctd/internal/dev/analysistest"
 )
 
 var long = flag.Bool("long", false, "run the simulation at every size, with many more steps")

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/schematest"
 	"github.com/acctd/acctd/internal/node/config"
 	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/record"

@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/schematest"
 	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/internal/node/config"
 	"github.com/acctd/acctd/internal/node/destination"

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/acctd/acctd/internal/analysis/analysistest"
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/dev/analysistest"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )

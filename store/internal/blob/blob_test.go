@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/acctd/acctd/internal/base/schema"
-	"github.com/acctd/acctd/internal/base/schema/schematest"
+	"github.com/acctd/acctd/internal/dev/schematest"
 	"github.com/acctd/acctd/record"
 )
 

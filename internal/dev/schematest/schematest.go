@@ -9,6 +9,8 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
+var figures = record.Figures()
+
 // At returns the instant some seconds after the start of 2026.
 func At(seconds int) record.Time {
 	return record.AtUnixMilli(record.Known(1767225600_000 + int64(seconds)*1000))
@@ -17,8 +19,10 @@ func At(seconds int) record.Time {
 // Key returns the key of step 0 of a job.
 func Key(job, node string) record.StepKey {
 	return record.StepKey{
-		JobKey: record.JobKey{Cluster: "cluster", Job: job, Run: "20260101T000000", Attempt: 1, UID: 1000, Origin: record.OriginSlurm},
-		Step:   "0", Node: node,
+		JobKey: record.JobKey{
+			Cluster: "cluster", Job: job, Run: "20260101T000000", Attempt: 1, UID: 1000, Origin: record.OriginSlurm,
+		},
+		Step: "0", Node: node,
 	}
 }
 
@@ -31,14 +35,25 @@ func Task(key record.StepKey, rank, startSeconds int) record.Task {
 		Name: "solve", JobName: "climate-run", User: "user1000", Account: "physics", Partition: "batch",
 		MemLimitBytes: record.Known(64 << 30), TimeLimitMS: record.Known(86400_000), CPUs: record.Known(128),
 	}
-	t.Outcome = record.Outcome{State: record.Completed, ExitCode: record.Known(0), Start: At(startSeconds), End: At(startSeconds + 60)}
+	t.Outcome = record.Outcome{
+		State: record.Completed, ExitCode: record.Known(0), Start: At(startSeconds), End: At(startSeconds + 60),
+	}
 	peak := about(400 << 20)
 	t.Usage = record.Usage{
 		CPUUserUS: about(45e6), CPUSystemUS: about(1e6),
-		Peak:           record.Peak{MaxRSSBytes: peak, MaxRSSLowBytes: peak, MaxRSSHighBytes: peak, MaxRSSSource: record.Exact},
-		MaxSharedBytes: about(8 << 20), MaxChargedBytes: about(600 << 20), ReadBytes: about(1 << 30), WriteBytes: about(1 << 28),
-		MajorFaults: about(40), MaxProcesses: record.Known(1), OOMKills: record.Known(0),
+		Peak: record.Peak{
+			MaxRSSBytes: peak, MaxRSSLowBytes: peak, MaxRSSHighBytes: peak, MaxRSSSource: record.Exact,
+		},
+		MaxSharedBytes: about(8 << 20), MaxChargedBytes: about(600 << 20),
+		ReadBytes: about(1 << 30), WriteBytes: about(1 << 28),
+		MaxProcesses: record.Known(1), OOMKills: record.Known(0),
 		CPUStallUS: about(1e5), MemoryStallUS: record.Known(0), IOStallUS: about(1e5),
+	}
+	// Every other figure gets a small value, so that the tests of storage cover a new one by themselves.
+	for _, f := range figures {
+		if value := f.InUsage(&t.Usage); value != nil && !value.Known() {
+			*value = about(40)
+		}
 	}
 	t.ID = t.TaskID(t.Rank, t.Start)
 	return t
@@ -63,19 +78,27 @@ func Running(t record.Task) record.Task {
 func Sample(rank, seconds int) record.Sample {
 	random := rand.NewPCG(uint64(rank), uint64(seconds))
 	near := func(n, spread int) record.Int { return record.Known(int64(n) + int64(random.Uint64()%uint64(spread))) }
-	return record.Sample{
+	sample := record.Sample{
 		At: At(seconds), RSSBytes: record.Known(near(100_000, 2000).Or(0) << 12), SharedBytes: record.Known(8 << 20),
 		CacheBytes: record.Known(near(30_000, 500).Or(0) << 12), MaxRSSBytes: record.Known(102_000 << 12),
 		CPUUserUS: near(seconds*970_000, 20_000), CPUSystemUS: near(seconds*20_000, 5000),
-		ReadBytes: near(seconds<<20, 1<<18), WriteBytes: near(seconds<<18, 1<<16), MajorFaults: record.Known(42), Processes: record.Known(1),
+		ReadBytes: near(seconds<<20, 1<<18), WriteBytes: near(seconds<<18, 1<<16), Processes: record.Known(1),
 	}
+	for _, f := range figures {
+		if value := f.InSample(&sample); value != nil && !value.Known() {
+			*value = record.Known(42)
+		}
+	}
+	return sample
 }
 
 // Poll returns a poll of busy tasks of one step.
 func Poll(tasks []record.Task, seconds int) record.Poll {
-	poll := record.Poll{StepKey: tasks[0].StepKey, Name: tasks[0].Name, Total: Sample(-1, seconds), Tasks: make([]record.TaskSample, len(tasks))}
+	poll := record.Poll{StepKey: tasks[0].StepKey, Name: tasks[0].Name, Total: Sample(-1, seconds)}
+	poll.Tasks = make([]record.TaskSample, len(tasks))
 	for i := range tasks {
-		poll.Tasks[i] = record.TaskSample{ID: tasks[i].ID, Rank: tasks[i].Rank, Sample: Sample(int(tasks[i].Rank.Or(0)), seconds)}
+		sample := Sample(int(tasks[i].Rank.Or(0)), seconds)
+		poll.Tasks[i] = record.TaskSample{ID: tasks[i].ID, Rank: tasks[i].Rank, Sample: sample}
 	}
 	return poll
 }
