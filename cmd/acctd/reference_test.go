@@ -1,48 +1,26 @@
 package main
 
 import (
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/acctd/acctd/internal/dev/testenv"
+	"github.com/acctd/acctd/internal/dev/compat"
 )
 
-const (
-	commandsPage  = "docs/reference/commands.md"
-	updateCommand = "go test ./cmd/acctd -run CommandsPage -update"
-)
-
-func TestCommandsPageIsCurrent(t *testing.T) {
+func TestListingOfCommandsInTheManual(t *testing.T) {
 	for _, variable := range []string{"ACCTD_STATE_DIR", "ACCTD_CONFIG", "ACCTD_SOCKET"} {
 		t.Setenv(variable, "") // Its value would otherwise show as the default of its flag.
 	}
-	want := renderCommandsPage(newRoot())
-	path := filepath.Join(testenv.Root(t), commandsPage)
-	// Package compat defines the flag, for all the files that tests generate.
-	if flag.Lookup("update").Value.String() == "true" {
-		if err := os.WriteFile(path, []byte(want), 0o666); err != nil {
-			t.Fatal(err)
-		}
-	}
-	got, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if string(got) != want {
-		t.Errorf("%s does not match the commands' help; run: %s", commandsPage, updateCommand)
-	}
+	compat.Page(t, "docs/reference/commands.md", renderCommandsPage(newRoot()))
 }
 
 func renderCommandsPage(root *cobra.Command) string {
 	var page strings.Builder
-	fmt.Fprintf(&page, "# Commands\n\n<!-- Generated from the help of each command by: %s -->\n\n", updateCommand)
+	page.WriteString("# Commands\n\n<!-- Generated from the help of each command by scripts/update-listings. -->\n\n")
 	page.WriteString("`acctd help COMMAND` prints the same text. ")
 	page.WriteString("`acctd completion SHELL` prints a completion script for bash, zsh or fish.\n\n")
 	page.WriteString("| Command | Purpose |\n|---|---|\n")
