@@ -136,7 +136,7 @@ func (t *Task) createAndAttach(process hierarchy.Process) error {
 			line.Cgroup = address
 			t.step.journal.Append(journal.Entry{Task: &line})
 		},
-		Register: func(cgroup *hierarchy.Task) { t.measure(cgroup, sampler.Target{}) },
+		Register: func(cgroup *hierarchy.Task) { t.measure(cgroup, sampler.Target{Newborn: process.PID == 0}) },
 	})
 }
 

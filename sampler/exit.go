@@ -48,6 +48,8 @@ func known[T int | int32 | int64 | uint | uint64](n T) record.Int { return recor
 // ownsPeak reports whether MaxRSSBytes is surely the task's, and not its launcher's.
 func (e Exit) ownsPeak() bool { return e.MaxRSSBytes.Or(0) > e.InheritedRSSBytes.Or(maxNumber) }
 
+func (e Exit) faults() record.Int { return e.MinorFaults.Add(e.MajorFaults) }
+
 func (e Exit) counters() processCounters {
 	return processCounters{
 		userUS: e.CPUUserUS, systemUS: e.CPUSystemUS, majorFaults: e.MajorFaults,

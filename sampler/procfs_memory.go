@@ -131,7 +131,7 @@ func (s *procfsMemory) takeProcessMark(mark int64, faults record.Int) {
 
 // exited takes in what wait4 reported.
 func (s *procfsMemory) exited(exit Exit, _ bool) {
-	mark, faults := exit.MaxRSSBytes, exit.MinorFaults.Add(exit.MajorFaults)
+	mark, faults := exit.MaxRSSBytes, exit.faults()
 	if exit.ownsPeak() {
 		s.takeProcessMark(mark.Or(0), faults)
 		return

@@ -31,6 +31,7 @@ type runDelay struct {
 	processes *processSource
 	beganTick uint64 // when the meter was made, in ticks since boot
 	late      bool   // the task may have been at work by then
+	newborn   bool   // the main process began with the task
 	priorUS   int64  // what an earlier collector measured
 
 	threads    map[int]threadDelay // by thread id
@@ -60,7 +61,8 @@ func openRunDelay(m *Meter, target Target) source {
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &sinceBoot)
 	return &runDelay{
 		host: m.sampler.host, processes: &m.processes, threads: map[int]threadDelay{},
-		beganTick: uint64(sinceBoot.Nano() / 1000 / tickUS), late: target.Late, priorUS: target.Prior.RunDelayUS.Or(0),
+		beganTick: uint64(sinceBoot.Nano() / 1000 / tickUS), late: target.Late, newborn: target.Newborn,
+		priorUS: target.Prior.RunDelayUS.Or(0),
 	}
 }
 
@@ -78,6 +80,11 @@ func (s *runDelay) interval(age time.Duration) time.Duration {
 // follow notes what the threads of the main process have waited so far, which is not the task's.
 func (s *runDelay) follow(pid int) {
 	if pid == s.main {
+		return
+	}
+	if s.newborn && s.main == 0 {
+		s.main, s.mainLastNS = pid, record.Known(0)
+		s.noteThread(pid, pid, false)
 		return
 	}
 	s.main, s.mainLastNS = pid, record.Int{}

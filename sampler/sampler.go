@@ -83,6 +83,8 @@ type Target struct {
 	Foreign bool
 	// Late means that processes may have joined already.
 	Late bool
+	// Newborn means that the main process will be created in the cgroup, so all that it counts is the task's.
+	Newborn bool
 	// Prior is what an earlier collector measured. No figure falls below it.
 	Prior record.Usage
 }

@@ -41,20 +41,28 @@ func firstFormat(t *testing.T) (string, *sql.DB) {
 	return dir, db
 }
 
+// firstFormatRecords returns what testdata/v1.sql holds.
+func firstFormatRecords() ([]record.Task, []record.History) {
+	tasks := job("42", 2)
+	histories := []record.History{schematest.History(tasks[0], 4), schematest.History(tasks[1], 4)}
+	schematest.AsFirstRelease(tasks, nil, histories)
+	return tasks, histories
+}
+
 func wantFirstFormatRecords(t *testing.T, r Reader) {
 	t.Helper()
-	tasks := job("42", 2)
+	tasks, histories := firstFormatRecords()
 	q := record.Query{Jobs: []record.Selector{"42.0"}}
 	same(t, "tasks", schematest.Collect(t, r.Tasks(t.Context(), q)), tasks)
 	same(t, "steps", schematest.Collect(t, r.Steps(t.Context(), q)), []record.Step{record.SumTasks(tasks)})
-	same(t, "histories", allHistories(t, r),
-		[]record.History{schematest.History(tasks[0], 4), schematest.History(tasks[1], 4)})
+	same(t, "histories", allHistories(t, r), histories)
 }
 
 func TestFirstFormat(t *testing.T) {
 	dir, _ := firstFormat(t)
 	s := openAt(t, dir, "n1")
-	commit(t, s, Batch{Tasks: job("42", 2)})
+	tasks, _ := firstFormatRecords()
+	commit(t, s, Batch{Tasks: tasks})
 	same(t, "changes after a repeat", number(t, s, "SELECT records FROM heads"), 3)
 	wantFirstFormatRecords(t, s)
 	_, err := s.Prune(t.Context(), Retention{}) // folds the old polls into the old histories

@@ -89,6 +89,9 @@ func testFirstVersion(t *testing.T, server *testenv.SQL) {
 		}
 	}
 	before, after := oneStep(schematest.Key("1", "n1")), oneStep(schematest.Key("2", "n1"))
+	for _, batch := range []sinks.Batch{before, after} {
+		schematest.AsFirstRelease(batch.Tasks, batch.Steps, batch.Histories)
+	}
 	writeAsFirstRelease(t, server, db, before)
 	wantWhole("1", before)
 	wantVersion(1) // reading migrates nothing

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"testing"
 	"time"
 
@@ -22,6 +23,13 @@ func readFile(t *testing.T, path string) string {
 	text, err := os.ReadFile(filepath.Join(testenv.Root(t), path))
 	must(t, err)
 	return string(text)
+}
+
+// withOldColumns returns a batch as it reads through tables of the first version. Histories are not columns.
+func withOldColumns(batch sinks.Batch) sinks.Batch {
+	batch.Tasks, batch.Steps = slices.Clone(batch.Tasks), slices.Clone(batch.Steps)
+	schematest.AsFirstRelease(batch.Tasks, batch.Steps, nil)
+	return batch
 }
 
 func testRoles(t *testing.T, server *testenv.SQL) {
@@ -72,9 +80,13 @@ func testRoles(t *testing.T, server *testenv.SQL) {
 			}
 		}
 	}
-	for range 2 {
-		wantOwnRows("u1", batches[1])
-		wantOwnRows("u2", batches[2])
+	for round := range 2 {
+		first, second := batches[1], batches[2]
+		if server.Scheme == "mysql" && round == 0 { // its views have the old columns until the script is run again
+			first, second = withOldColumns(first), withOldColumns(second)
+		}
+		wantOwnRows("u1", first)
+		wantOwnRows("u2", second)
 		wantOwnRows("u1@x", sinks.Batch{})
 		admin(readFile(t, "packaging/sql/"+script))
 	}

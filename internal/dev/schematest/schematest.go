@@ -46,7 +46,7 @@ func Task(key record.StepKey, rank, startSeconds int) record.Task {
 		},
 		MaxSharedBytes: about(8 << 20), MaxChargedBytes: about(600 << 20),
 		ReadBytes: about(1 << 30), WriteBytes: about(1 << 28),
-		MaxProcesses: record.Known(1), OOMKills: record.Known(0),
+		MajorFaults: about(40), MaxProcesses: record.Known(1), OOMKills: record.Known(0),
 		CPUStallUS: about(1e5), MemoryStallUS: record.Known(0), IOStallUS: about(1e5),
 	}
 	// Every other figure gets a small value, so that the tests of storage cover a new one by themselves.
@@ -82,7 +82,8 @@ func Sample(rank, seconds int) record.Sample {
 		At: At(seconds), RSSBytes: record.Known(near(100_000, 2000).Or(0) << 12), SharedBytes: record.Known(8 << 20),
 		CacheBytes: record.Known(near(30_000, 500).Or(0) << 12), MaxRSSBytes: record.Known(102_000 << 12),
 		CPUUserUS: near(seconds*970_000, 20_000), CPUSystemUS: near(seconds*20_000, 5000),
-		ReadBytes: near(seconds<<20, 1<<18), WriteBytes: near(seconds<<18, 1<<16), Processes: record.Known(1),
+		ReadBytes: near(seconds<<20, 1<<18), WriteBytes: near(seconds<<18, 1<<16),
+		MajorFaults: record.Known(42), Processes: record.Known(1),
 	}
 	for _, f := range figures {
 		if value := f.InSample(&sample); value != nil && !value.Known() {
@@ -110,6 +111,28 @@ func History(t record.Task, n int) record.History {
 		h.Samples = append(h.Samples, Sample(int(t.Rank.Or(0)), second))
 	}
 	return h
+}
+
+// AsFirstRelease makes unknown, in place, every figure that the first release did not have.
+func AsFirstRelease(tasks []record.Task, steps []record.Step, histories []record.History) {
+	for _, f := range figures {
+		forget := func(value *record.Int) {
+			if value != nil && f.Since > 1 {
+				*value = record.Int{}
+			}
+		}
+		for i := range tasks {
+			forget(f.InUsage(&tasks[i].Usage))
+		}
+		for i := range steps {
+			forget(f.InUsage(&steps[i].Usage))
+		}
+		for _, h := range histories {
+			for i := range h.Samples {
+				forget(f.InSample(&h.Samples[i]))
+			}
+		}
+	}
 }
 
 // Fataler is a test, or one case of a property test.

@@ -39,6 +39,7 @@ func TestFixedEncodingIsRead(t *testing.T) {
 	data, _ := hex.DecodeString("01FFFFFF0180A0D5EDEE668080BD89038080800880C086768080B88E03F613DE09F69715A41F5402" +
 		"EB03D00F80808F01FFBF6AFEDF76CAB4028C887B92AB24")
 	want := []record.Sample{schematest.Sample(0, 0), schematest.Sample(0, 1)}
+	schematest.AsFirstRelease(nil, nil, []record.History{{Samples: want}})
 	if got, err := AppendSamples(nil, data); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
 	}
