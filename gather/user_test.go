@@ -135,3 +135,19 @@ func TestUserInADelegatedCgroup(t *testing.T) {
 		})
 	}
 }
+
+// No poll sees these tasks and they have no cgroup, so only their zombies can tell how long they waited.
+func TestShortTaskWithoutACgroupHasItsRunDelay(t *testing.T) {
+	u := newOrdinaryUser(t)
+	onOneCPU := `exec taskset -c "$(taskset -cp $$ | grep -oE '[0-9]+$')" ` + testenv.Workload(t) + " burn=200"
+	output, status := u.acctd("run", "-q", "-n", "4", "--interval", "30", "--job", "a", "--", "sh", "-c", onOneCPU)
+	tasks := u.tasks("a")
+	if status != 0 || len(tasks) != 4 {
+		t.Fatalf("status %d, %d tasks: %s", status, len(tasks), output)
+	}
+	for _, task := range tasks {
+		if task.RunDelayUS.Or(0) < 200_000 {
+			t.Errorf("rank %s waited for %q µs", task.Rank, task.RunDelayUS)
+		}
+	}
+}

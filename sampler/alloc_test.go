@@ -27,12 +27,18 @@ func TestSteadyPollDoesNotAllocate(t *testing.T) {
 	}
 }
 
-func TestRunDelayDoesNotAllocate(t *testing.T) {
+// A poll leaves out the sources whose interval has not passed, so this calls each of them.
+func TestNoSourceAllocates(t *testing.T) {
 	task := cgroupTask(t).work("crowd=1,0", "sleepers=20", "anon=2", "hold=600000")
 	task.awaitSleep(2 * mebibyte)
-	source := openRunDelay(task.Meter, Target{})
-	p := poll{usage: new(record.Usage)}
-	if n := testing.AllocsPerRun(100, func() { source.read(p) }); n > 0 || !p.usage.RunDelayUS.Known() {
-		t.Errorf("a read makes %v allocations, and gives %q", n, p.usage.RunDelayUS)
+	p := poll{now: time.Now(), buffer: task.beginReading(), usage: new(record.Usage), sample: new(record.Sample)}
+	defer task.endReading(p.buffer)
+	for _, scheduled := range task.sources {
+		if n := testing.AllocsPerRun(100, func() { scheduled.read(p) }); n > 0 {
+			t.Errorf("a read of %T makes %v allocations", scheduled.source, n)
+		}
+	}
+	if !p.usage.RunDelayUS.Known() || !p.usage.ReadBytes.Known() {
+		t.Errorf("the sources read only %+v", p.usage)
 	}
 }

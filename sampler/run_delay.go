@@ -201,13 +201,14 @@ func (s *runDelay) readThreads() {
 		if vanished(err) {
 			delete(s.threads, tid)
 		}
-		if !ns.Known() {
+		if err != nil {
 			continue
 		}
-		if last, ok := thread.lastNS.Get(); ok && (thread.round == s.round || tid == s.main) {
+		if last, ok := thread.lastNS.Get(); ok && ns.Known() && (thread.round == s.round || tid == s.main) {
 			s.add(tid, max(ns.Or(0)-last, 0))
 		}
-		thread.lastNS = thread.lastNS.Max(ns)
+		// A thread that has not had a CPU yet shows zeros. They are no result, but later counts start from them.
+		thread.lastNS = thread.lastNS.Max(record.Known(ns.Or(0)))
 		s.threads[tid] = thread
 		if tid == s.main {
 			s.mainLastNS = thread.lastNS

@@ -8,12 +8,8 @@ import (
 
 	"github.com/acctd/acctd/internal/node/client"
 	"github.com/acctd/acctd/internal/node/doctor"
-	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/node/maintain"
 )
-
-// askLimit is how long a person waits for the daemon to describe itself.
-const askLimit = locate.AskTimeout
 
 func newStatus(g *globals) *cobra.Command {
 	var asJSON bool

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/output/top"
 )
 
@@ -42,7 +43,7 @@ table is printed once, and CPU% is the average since each task began.`,
 				return err
 			}
 			source := func(ctx context.Context) ([]top.Step, error) {
-				ctx, cancel := context.WithTimeout(ctx, askLimit)
+				ctx, cancel := context.WithTimeout(ctx, locate.AskTimeout)
 				defer cancel()
 				steps, err := topSteps(daemon.Live(ctx))
 				if err != nil {

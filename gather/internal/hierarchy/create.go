@@ -101,11 +101,14 @@ func (s *Step) createIn(base Dir, plan Plan) (err error) {
 	if err != nil {
 		return err
 	}
-	jobPath, opened = job.Path, append(opened, jobFile)
+	jobPath = job.Path
+	opened = append(opened, jobFile)
 	if err := s.createStep(jobFile, base.Roles, plan); err != nil {
 		return err
 	}
-	s.job, s.held, opened = append(s.job, job), append(s.held, opened[2:]...), opened[:2]
+	s.job = append(s.job, job)
+	s.held = append(s.held, opened[2:]...) // the user's and the job's directory stay open
+	opened = opened[:2]
 	return nil
 }
 
@@ -185,7 +188,7 @@ func (s *Step) createStep(parent *os.File, r roles, plan Plan) error {
 	return nil
 }
 
-// makeFresh makes a directory that nobody has used, with the first of name's namesakes that is free.
+// makeFresh makes a directory that nobody has used, with the first of name, name~2 and so on that is free.
 func makeFresh(parent *os.File, r roles, name string, beforeMkdir func(path string)) (heldDir, error) {
 	for n := 1; n <= maxSuffix; n++ {
 		if hasFile(parent, withSuffix(name, n)) {

@@ -51,14 +51,20 @@ func (a Address) has(r roles) bool {
 
 // Locate finds the parent of a process. It changes nothing.
 func (l Layout) Locate(pid int) Parent {
-	parent := Parent{Reason: "no memory cgroup is mounted", Fix: "mount the cgroup filesystem, and boot without cgroup_disable=memory"}
+	parent := Parent{
+		Reason: "no memory cgroup is mounted",
+		Fix:    "mount the cgroup filesystem, and boot without cgroup_disable=memory",
+	}
 	cgroups, err := l.cgroupsOf(pid)
 	if err != nil {
 		parent.Reason, parent.Fix = err.Error(), "mount /proc"
 		return parent
 	}
 	if slices.ContainsFunc(cgroups, func(p Dir) bool { return slurmTree().MatchString(p.Path) }) {
-		return Parent{Reason: "this is a Slurm job, and its cgroups are Slurm's", Fix: "use the jobacct_gather/acctd plugin, and start the ranks with srun"}
+		return Parent{
+			Reason: "this is a Slurm job, and its cgroups are Slurm's",
+			Fix:    "use the jobacct_gather/acctd plugin, and start the ranks with srun",
+		}
 	}
 	for _, home := range cgroups {
 		if !home.Roles.has(unified|memory) && parent.Bases.has(unified) {
@@ -76,7 +82,8 @@ func (l Layout) Locate(pid int) Parent {
 			continue
 		}
 		if base.Roles == unified|memory {
-			if parent.Reason, parent.Fix = whyNoV2Memory(base.Path); parent.Reason != "" {
+			parent.Reason, parent.Fix = whyNoV2Memory(base.Path)
+			if parent.Reason != "" {
 				base.Roles = unified
 			}
 		}
@@ -116,7 +123,8 @@ func whyNoV2Memory(path string) (reason, fix string) {
 	defer file.Close()
 	switch {
 	case !lists(file, "cgroup.controllers", "memory"):
-		return fmt.Sprintf("the cgroup %s has no memory controller", path), "have its parent delegate memory, as systemd's Delegate=yes does"
+		return fmt.Sprintf("the cgroup %s has no memory controller", path),
+			"have its parent delegate memory, as systemd's Delegate=yes does"
 	case lists(file, "cgroup.subtree_control", "memory"), !hasFile(file, "cgroup.type"): // only the true root has no type
 		return "", ""
 	}

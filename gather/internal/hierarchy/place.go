@@ -41,7 +41,8 @@ type Placement struct {
 // cgroup is the caller's to release, even after an error.
 func (s *Step) PlaceTask(p Placement) error {
 	name := p.Name
-	for n := 2; n <= maxSuffix && slices.ContainsFunc(s.files, func(f *os.File) bool { return hasFile(f, name) }); n++ {
+	hasName := func(step *os.File) bool { return hasFile(step, name) }
+	for n := 2; n <= maxSuffix && slices.ContainsFunc(s.files, hasName); n++ {
 		name = withSuffix(p.Name, n)
 	}
 	address := s.self.address()
@@ -103,8 +104,9 @@ func (s *Step) Admits(layout Layout, pid int) (leaf string, ok bool) {
 			return "", false
 		}
 		path := cgroups[at].Path
-		inStep := filepath.Dir(path) == s.self[i].Path
-		inOuterStep := filepath.Dir(path) == filepath.Dir(s.self[i].Path) && strings.HasPrefix(filepath.Base(filepath.Dir(path)), "step_")
+		above := filepath.Dir(path)
+		inStep := above == s.self[i].Path
+		inOuterStep := above == filepath.Dir(s.self[i].Path) && strings.HasPrefix(filepath.Base(above), "step_")
 		if !inStep && !inOuterStep && path != home.Path {
 			return "", false
 		}

@@ -20,7 +20,7 @@ func (l Layout) Watch(stepPaths, jobPaths []string, recordID string) (s *Step, e
 	return s, nil
 }
 
-// WatchTask returns a task, in an watched step, that has the given directories.
+// WatchTask returns a task, in a watched step, that has the given directories.
 func (s *Step) WatchTask(l Layout, paths []string, recordID string) (*Task, error) {
 	dirs, err := s.findWatched(l, paths)
 	if err != nil {
@@ -38,7 +38,8 @@ func (s *Step) findWatched(l Layout, paths []string) (group, error) {
 			return ok && rest != ""
 		})
 		if at < 0 {
-			return nil, fmt.Errorf("%q is not a cgroup below the root of the unified, memory, cpuacct or freezer hierarchy", path)
+			return nil, fmt.Errorf(
+				"%q is not a cgroup below the root of the unified, memory, cpuacct or freezer hierarchy", path)
 		}
 		parent, err := s.holdParent(path)
 		if err != nil {

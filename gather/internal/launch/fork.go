@@ -40,12 +40,14 @@ const (
 //go:nocheckptr
 func fork(p *childPlan) (int, syscall.Errno) {
 	p.allSignals = ^uint64(0)
-	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.allSignals)), uintptr(unsafe.Pointer(&p.mask)), sigsetBytes, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK,
+		uintptr(unsafe.Pointer(&p.allSignals)), uintptr(unsafe.Pointer(&p.mask)), sigsetBytes, 0, 0)
 	pid, _, errno := syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
 	if errno == 0 && pid == 0 {
 		runChild(p)
 	}
-	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.mask)), 0, sigsetBytes, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK,
+		uintptr(unsafe.Pointer(&p.mask)), 0, sigsetBytes, 0, 0)
 	return int(pid), errno
 }
 
@@ -61,22 +63,28 @@ func runChild(p *childPlan) {
 		_, _, _ = syscall.RawSyscall6(unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0, 0)
 	}
 	for signal := uintptr(1); signal <= signalCount; signal++ {
-		_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, signal, 0, uintptr(unsafe.Pointer(&p.action)), sigsetBytes, 0, 0)
-		if p.reset[0] = p.ignored >> (signal - 1) & sigIgnore; p.action[0] > sigIgnore || p.reset[0] == sigIgnore {
-			_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&p.reset)), 0, sigsetBytes, 0, 0)
+		_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, signal,
+			0, uintptr(unsafe.Pointer(&p.action)), sigsetBytes, 0, 0)
+		p.reset[0] = p.ignored >> (signal - 1) & sigIgnore
+		if p.action[0] > sigIgnore || p.reset[0] == sigIgnore {
+			_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, signal,
+				uintptr(unsafe.Pointer(&p.reset)), 0, sigsetBytes, 0, 0)
 		}
 	}
 	status := uintptr(125)
-	if n, _, _ := syscall.RawSyscall6(unix.SYS_READ, p.childEnd, uintptr(unsafe.Pointer(&p.report)), 1, 0, 0, 0); n == 1 {
+	n, _, _ := syscall.RawSyscall6(unix.SYS_READ, p.childEnd, uintptr(unsafe.Pointer(&p.report)), 1, 0, 0, 0)
+	if n == 1 {
 		var errno syscall.Errno
 		if p.ballast > 0 {
-			_, _, errno = syscall.RawSyscall6(unix.SYS_MMAP, 0, p.ballast, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE, ^uintptr(0), 0)
+			_, _, errno = syscall.RawSyscall6(unix.SYS_MMAP, 0, p.ballast, unix.PROT_READ|unix.PROT_WRITE,
+				unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE, ^uintptr(0), 0)
 		} else {
 			errno = execProgram(p)
 		}
 		p.report = uint32(errno)
 		_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, p.childEnd, uintptr(unsafe.Pointer(&p.report)), 4, 0, 0, 0)
-		if status = 126; errno == unix.ENOENT {
+		status = 126
+		if errno == unix.ENOENT {
 			status = 127
 		} else if errno == 0 { // hold the ballast until the parent lets go or dies
 			_, _, _ = syscall.RawSyscall6(unix.SYS_READ, p.childEnd, uintptr(unsafe.Pointer(&p.report)), 1, 0, 0, 0)
@@ -103,10 +111,13 @@ func execProgram(p *childPlan) (errno syscall.Errno) {
 		return errno
 	}
 	_, _, _ = syscall.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&p.fileLimit)), 0, 0, 0)
-	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.mask)), 0, sigsetBytes, 0, 0)
-	_, _, errno = syscall.RawSyscall6(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.path)), uintptr(unsafe.Pointer(p.args)), uintptr(unsafe.Pointer(p.env)), 0, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK,
+		uintptr(unsafe.Pointer(&p.mask)), 0, sigsetBytes, 0, 0)
+	_, _, errno = syscall.RawSyscall6(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.path)),
+		uintptr(unsafe.Pointer(p.args)), uintptr(unsafe.Pointer(p.env)), 0, 0, 0)
 	if errno == unix.ENOEXEC && p.shell != nil {
-		_, _, errno = syscall.RawSyscall6(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.shell)), uintptr(unsafe.Pointer(p.shellArgs)), uintptr(unsafe.Pointer(p.env)), 0, 0, 0)
+		_, _, errno = syscall.RawSyscall6(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.shell)),
+			uintptr(unsafe.Pointer(p.shellArgs)), uintptr(unsafe.Pointer(p.env)), 0, 0, 0)
 	}
 	return errno
 }

@@ -154,6 +154,7 @@ var startingFileLimit = sync.OnceValue(func() (given unix.Rlimit) {
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &raised)
 	_ = syscall.Exec("", nil, nil)
 	// That also wipes the runtime's memory of it, so from here on only we can restore it.
-	_, _, _ = unix.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&raised)), uintptr(unsafe.Pointer(&given)), 0, 0)
+	_, _, _ = unix.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE,
+		uintptr(unsafe.Pointer(&raised)), uintptr(unsafe.Pointer(&given)), 0, 0)
 	return given
 })

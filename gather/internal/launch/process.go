@@ -58,7 +58,8 @@ func Find(pid int, ticks uint64) (*Process, error) {
 func open(pid int) (*Process, error) {
 	fd, err := unix.PidfdOpen(pid, 0)
 	switch {
-	case errors.Is(err, unix.ESRCH), errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT): // the last two: a thread's id
+	// The id of a thread gives EINVAL or ENOENT, depending on the kernel.
+	case errors.Is(err, unix.ESRCH), errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT):
 		return nil, os.ErrProcessDone
 	case err != nil:
 		return nil, fmt.Errorf("opening a pidfd for process %d (needs Linux 5.3 and a free descriptor): %w", pid, err)

@@ -16,18 +16,16 @@ func (p *Process) Reap() (syscall.WaitStatus, sampler.Exit, error) {
 	defer p.mu.Unlock()
 	p.reaped = true
 	var status syscall.WaitStatus
-	var usage syscall.Rusage
 	err := error(syscall.EINTR)
-	read, written := sampler.ReapIO(p.PID, func() {
+	used := sampler.Reap(p.PID, func(usage *syscall.Rusage) {
 		for errors.Is(err, syscall.EINTR) {
-			_, err = syscall.Wait4(p.PID, &status, 0, &usage)
+			_, err = syscall.Wait4(p.PID, &status, 0, usage)
 		}
 	})
 	if err != nil {
 		return 0, sampler.Exit{}, fmt.Errorf("reaping process %d: %w", p.PID, err)
 	}
-	used := sampler.ExitOf(&usage)
-	used.ReadBytes, used.WriteBytes, used.InheritedRSSBytes = read, written, record.Known(0)
+	used.InheritedRSSBytes = record.Known(0)
 	if p.inherited != nil {
 		used.InheritedRSSBytes = record.Known(p.inherited())
 	}

@@ -80,7 +80,10 @@ func (c Command) withShell() (Command, bool) {
 // Start starts a program from the calling thread, in the given v2 cgroup unless that is nil.
 func Start(c Command, cgroup *os.File) (*Process, error) {
 	pidfd := -1
-	attr := syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: c.OwnGroup, PidFD: &pidfd}}
+	attr := syscall.ProcAttr{
+		Dir: c.Dir, Env: c.Env, Files: []uintptr{0, 1, 2},
+		Sys: &syscall.SysProcAttr{Setpgid: c.OwnGroup, PidFD: &pidfd},
+	}
 	for i, file := range c.Stdio {
 		if file != nil {
 			attr.Files[i] = file.Fd()
@@ -126,7 +129,8 @@ func startError(path string, err error) error {
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
 		return fmt.Errorf("starting %s: %w", path, err)
 	case errors.Is(err, unix.ENOENT) && unix.Access(path, unix.F_OK) == nil:
-		return &ExecError{path, errors.New(`its interpreter is missing; check the "#!" line, also for a Windows line ending`)}
+		const cause = `its interpreter is missing; check the "#!" line, also for a Windows line ending`
+		return &ExecError{path, errors.New(cause)}
 	}
 	return &ExecError{path, err}
 }

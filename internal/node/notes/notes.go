@@ -17,19 +17,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/statedir"
 	"github.com/acctd/acctd/internal/node/wire"
-)
-
-// These are the gatherer's names: of its directory of journals, beside the store, and a part of the
-// name of each journal.
-const (
-	journalDir    = "open"
-	journalSuffix = ".jsonl"
 )
 
 // Dir is the directory of notes. A nil Dir keeps no notes, and all its methods work.
@@ -149,12 +142,12 @@ func (d *Dir) Sweep(isOpen func(id string) bool) {
 
 // SweepIfNoStepIsOpen removes all notes if no journal is left, and so no task that could need one.
 func (d *Dir) SweepIfNoStepIsOpen() {
-	if d != nil && !mayHoldJournals(filepath.Join(d.storeDir, journalDir)) && !mayHoldJournals(d.root.Name()) {
+	if d != nil && !mayHoldJournals(statedir.JournalDir(d.storeDir)) && !mayHoldJournals(d.root.Name()) {
 		d.Sweep(func(string) bool { return false })
 	}
 }
 
-func isJournal(entry os.DirEntry) bool { return strings.Contains(entry.Name(), journalSuffix) }
+func isJournal(entry os.DirEntry) bool { return statedir.BelongsToJournal(entry.Name()) }
 
 func mayHoldJournals(dir string) bool {
 	entries, err := os.ReadDir(dir)
