@@ -84,9 +84,10 @@ func runChild(p *childPlan) {
 		p.report = uint32(errno)
 		_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, p.childEnd, uintptr(unsafe.Pointer(&p.report)), 4, 0, 0, 0)
 		status = 126
-		if errno == unix.ENOENT {
+		switch errno {
+		case unix.ENOENT:
 			status = 127
-		} else if errno == 0 { // hold the ballast until the parent lets go or dies
+		case 0: // hold the ballast until the parent lets go or dies
 			_, _, _ = syscall.RawSyscall6(unix.SYS_READ, p.childEnd, uintptr(unsafe.Pointer(&p.report)), 1, 0, 0, 0)
 		}
 	}

@@ -18,15 +18,14 @@ func stepOf(tasks []record.Task) *Step {
 	return step
 }
 
-// findWith returns the step and its findings as if the table had some more rows.
-func findWith(t *testing.T, tasks []record.Task, from analysistest.Histories, more ...Metric) (*Step, []Finding) {
+// findWith returns the findings as if the table had some more rows.
+func findWith(t *testing.T, tasks []record.Task, from analysistest.Histories, more ...Metric) []Finding {
 	t.Helper()
-	step := stepOf(tasks)
-	findings, err := step.findOn(t.Context(), append(compared(), more...), from, analysistest.Second(600))
+	findings, err := stepOf(tasks).findOn(t.Context(), append(compared(), more...), from, analysistest.Second(600))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return step, findings
+	return findings
 }
 
 // ioWait is a row that the table does not have.
@@ -68,10 +67,10 @@ func TestAFigureIsAMetricOnlyWithARow(t *testing.T) {
 		tasks[i].IOStallUS = record.Known(10e6)
 	}
 	tasks[5].IOStallUS = record.Known(300e6)
-	if _, findings := findWith(t, tasks, nil); len(findings) > 0 {
+	if findings := findWith(t, tasks, nil); len(findings) > 0 {
 		t.Errorf("without a row: got %+v", findings)
 	}
-	_, findings := findWith(t, tasks, nil, ioWait(false))
+	findings := findWith(t, tasks, nil, ioWait(false))
 	if len(findings) != 1 || findings[0].Metric.Key != "io_wait" || !slices.Equal(findings[0].Ranks, []int64{5}) {
 		t.Errorf("with a row: got %+v, want io_wait of rank 5", findings)
 	}
@@ -81,7 +80,7 @@ func TestANewRowIsDatedByItsSamples(t *testing.T) {
 	system := Metric{Key: "system", floor: 1_000_000, source: sumOf(figure("cpu_system_us"))}
 	tasks := analysistest.Healthy(8, 8)
 	tasks[2].CPUUserUS, tasks[2].CPUSystemUS = record.Known(400e6), record.Known(200e6)
-	_, findings := findWith(t, tasks, analysistest.Polled(tasks, func(rank int, s float64) record.Sample {
+	findings := findWith(t, tasks, analysistest.Polled(tasks, func(rank int, s float64) record.Sample {
 		if rank != 2 {
 			return analysistest.CPUSample(s)
 		}
@@ -104,7 +103,7 @@ func TestNewMetricsMoveNoFence(t *testing.T) {
 	leastOddMiB := func(more ...Metric) int64 {
 		for size := int64(440); size < 4000; size++ {
 			tasks[7].Peak = analysistest.ExactPeak(size * units.MiB)
-			if _, findings := findWith(t, tasks, nil, more...); len(findings) > 0 {
+			if findings := findWith(t, tasks, nil, more...); len(findings) > 0 {
 				return size
 			}
 		}
