@@ -30,6 +30,8 @@ type StepSpec struct {
 	Owner Process `json:"owner,omitzero"`
 	// KillLeftovers has all processes killed when the step ends. Otherwise they are flagged and left alone.
 	KillLeftovers bool `json:"kill_leftovers,omitempty"`
+	// Grace is the time from SIGTERM to SIGKILL for those processes. It replaces [Options.Grace].
+	Grace time.Duration `json:"grace_ns,omitempty"`
 	// Limit enforces MemLimitBytes. Otherwise that is only recorded.
 	Limit bool `json:"limit,omitempty"`
 
@@ -92,7 +94,8 @@ func specToJournal(spec *StepSpec) journal.Spec {
 	return journal.Spec{
 		StepKey: spec.StepKey, Request: spec.Request, Start: spec.Start, FirstRank: spec.FirstRank, Tasks: spec.Tasks,
 		Interval: spec.Interval, Label: spec.Label, Owner: journal.Process(spec.Owner),
-		KillLeftovers: spec.KillLeftovers, Limit: spec.Limit, Watched: (*journal.Watched)(spec.Watched),
+		KillLeftovers: spec.KillLeftovers, Grace: spec.Grace, Limit: spec.Limit,
+		Watched: (*journal.Watched)(spec.Watched),
 	}
 }
 
@@ -100,6 +103,6 @@ func specFromJournal(spec *journal.Spec) StepSpec {
 	return StepSpec{
 		StepKey: spec.StepKey, Request: spec.Request, Start: spec.Start, FirstRank: spec.FirstRank, Tasks: spec.Tasks,
 		Interval: spec.Interval, Label: spec.Label, Owner: Process(spec.Owner),
-		KillLeftovers: spec.KillLeftovers, Limit: spec.Limit, Watched: (*Watched)(spec.Watched),
+		KillLeftovers: spec.KillLeftovers, Grace: spec.Grace, Limit: spec.Limit, Watched: (*Watched)(spec.Watched),
 	}
 }

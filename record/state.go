@@ -58,6 +58,7 @@ const (
 	IOPartial  Flag = "io_partial"  // some processes took their I/O counters with them
 	NotMoved   Flag = "not_moved"   // a cgroup of its own was impossible, so it was measured where it was
 	PollMissed Flag = "poll_missed" // the final poll did not return in time; the last good figures stand
+	EndUnseen  Flag = "end_unseen"  // its node lost track of it; the figures are those of its last RUNNING row
 )
 
 // Flags is a sorted set of flags.

@@ -45,6 +45,7 @@ type Spec struct {
 	Label         string        `json:"label,omitempty"`
 	Owner         Process       `json:"owner,omitzero"`
 	KillLeftovers bool          `json:"kill_leftovers,omitempty"`
+	Grace         time.Duration `json:"grace_ns,omitempty"`
 	Limit         bool          `json:"limit,omitempty"`
 	Watched       *Watched      `json:"watched,omitempty"`
 }

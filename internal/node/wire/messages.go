@@ -94,7 +94,8 @@ type Begin struct {
 	FirstRank  int   `json:"first_rank"`
 	Tasks      int   `json:"tasks"`
 	IntervalMS int64 `json:"interval_ms,omitempty"`
-	Exact      bool  `json:"exact,omitempty"` // refuse the step unless its peaks will be exact
+	GraceMS    int64 `json:"grace_ms,omitempty"` // from SIGTERM to SIGKILL for what is left when the step ends
+	Exact      bool  `json:"exact,omitempty"`    // refuse the step unless its peaks will be exact
 }
 
 // Enter adds a waiting process to a step that the caller began. Its pidfd comes with the line, or
