@@ -135,8 +135,10 @@ func (p progress) reason() error {
 	switch {
 	case p.err != nil:
 		return p.err
-	case !p.writingSince.IsZero() && time.Since(p.delivered) > maxSilence:
+	case !p.writingSince.IsZero() && time.Since(p.writingSince) >= maxSilence:
 		return errors.New("the server has not answered")
+	case !p.writingSince.IsZero(): // A healthy InfluxDB 3 takes up to a second to confirm a write.
+		return errors.New("time ran out before the server confirmed the last write, which it may have stored")
 	case p.lockedOut:
 		return errors.New("another acctd process is delivering")
 	}
