@@ -67,6 +67,9 @@ func migrate(ctx context.Context, conn *sql.Conn, d schema.Dialect, all []migrat
 	if have, err := version(ctx, conn, len(all)); err != nil || have >= len(all) {
 		return err
 	}
+	if err := checkServerVersion(ctx, conn, d); err != nil {
+		return err
+	}
 	lock, unlock := migrationLock(d)
 	if err := run(ctx, conn, lock...); err != nil {
 		return err
