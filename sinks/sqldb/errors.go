@@ -41,8 +41,7 @@ func classify(err error) fault {
 			return denied
 		case code == "55P03":
 			return tablesInUse
-		// A missing partition is reported as a failed check that has no name. The admin can mend that.
-		case strings.HasPrefix(code, "22"), (code == "23514" || code == "54000") && e.ConstraintName != "":
+		case postgreSQLBlamesContent(e):
 			return badData
 		}
 	}
@@ -58,10 +57,8 @@ func classify(err error) fault {
 			return denied
 		case 1205:
 			return tablesInUse
-		case 1118, 1153, 1366, 4025: // row too large, packet too large, bad text, failed check
-			return badData
 		}
-		if string(e.SQLState[:2]) == "22" || strings.Contains(e.Message, "'max_allowed_packet'") {
+		if mariaDBBlamesContent(e) {
 			return badData
 		}
 	}
@@ -69,6 +66,35 @@ func classify(err error) fault {
 		return badData
 	}
 	return otherFault
+}
+
+// postgreSQLBlamesContent reports whether the server refuses a value of a row. The class "data exception"
+// as a whole will not do, since it also has faults of the database, such as a sequence that is used up.
+func postgreSQLBlamesContent(e *pgconn.PgError) bool {
+	if strings.Contains(e.Where, "PL/pgSQL") { // A site's trigger failed, perhaps on a table of its own.
+		return false
+	}
+	switch e.Code {
+	case "22001", "22003", "22007", "22008": // text too long, number out of range, bad time, time out of range
+		return true
+	case "22021", "22P05": // text that the database's encoding cannot hold
+		return true
+	case "23514", "54000": // failed check, value too large for an index
+		// A missing partition is reported as a failed check that has no name. The admin can mend that.
+		return e.ConstraintName != ""
+	}
+	return false
+}
+
+// mariaDBBlamesContent reports whether the server refuses a value of a row, or its size.
+func mariaDBBlamesContent(e *mysql.MySQLError) bool {
+	switch e.Number {
+	case 1264, 1292, 1366, 1406: // number out of range, bad time, bad text, text too long
+		return true
+	case 1118, 1153, 4025: // row too large, packet too large, failed check
+		return true
+	}
+	return strings.Contains(e.Message, "'max_allowed_packet'")
 }
 
 // explained is an error whose text is safe to show. A driver's own error may quote the password, so
