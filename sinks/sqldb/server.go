@@ -73,12 +73,25 @@ func (s *server) open() (*sql.DB, error) {
 	if s.dialect == schema.MariaDB {
 		return s.openMariaDB()
 	}
+	config, err := s.postgreSQLConfig()
+	if err != nil {
+		return nil, err
+	}
+	return stdlib.OpenDB(*config), nil
+}
+
+func (s *server) postgreSQLConfig() (*pgx.ConnConfig, error) {
 	// The driver quotes the URL in its errors, so it is given one without the password.
 	bare, query := *s.url, s.url.Query()
 	if bare.User != nil {
 		bare.User = url.User(bare.User.Username())
 	}
 	query.Del("password")
+	// By default the driver prepares statements under names. Behind a pooler in transaction mode, the next
+	// transaction may get a connection that lacks the statement, or on which another node has taken the name.
+	if !query.Has("default_query_exec_mode") {
+		query.Set("default_query_exec_mode", "cache_describe")
+	}
 	bare.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
 	config, err := pgx.ParseConfig(bare.String())
 	if err != nil {
@@ -88,7 +101,7 @@ func (s *server) open() (*sql.DB, error) {
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "acctd")
 	config.RuntimeParams["client_encoding"] = "UTF8"
-	return stdlib.OpenDB(*config), nil
+	return config, nil
 }
 
 func (s *server) openMariaDB() (*sql.DB, error) {

@@ -27,6 +27,7 @@ func runServerSuite(t *testing.T, server *testenv.SQL) {
 		"a reader holds the tables": testMigrationGivesWay,
 		"no connection while idle":  testRest,
 		"rejected rows":             testRejected,
+		"faults of the site's":      testSiteFaults,
 		"check says what is wrong":  testCheck,
 		"TLS":                       testTLS,
 		"outages":                   testOutages,
@@ -34,6 +35,11 @@ func runServerSuite(t *testing.T, server *testenv.SQL) {
 		"the manual's queries":      testManualQueries,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, server) })
+	}
+	if server.Scheme == "mysql" {
+		t.Run("a server that is too old", func(t *testing.T) { testOldMariaDB(t, server) })
+	} else {
+		t.Run("behind PgBouncer", func(t *testing.T) { testPgBouncer(t, server) })
 	}
 }
 

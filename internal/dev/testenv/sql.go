@@ -35,7 +35,7 @@ type SQL struct {
 	Address string
 	CAFile  string // vouches for the server, which offers TLS
 
-	databases atomic.Int64
+	databases *atomic.Int64 // counts those made; a pooler shares it with its server
 }
 
 // StartPostgreSQL starts PostgreSQL. Settings are as in "max_connections=300".
@@ -93,6 +93,7 @@ func newSQL(tb testing.TB, scheme string) (*SQL, string) {
 	check(tb, err)
 	tb.Cleanup(func() { _ = os.RemoveAll(dir) })
 	s := &SQL{Scheme: scheme, Address: FreeAddress(tb), CAFile: filepath.Join(dir, "cert.pem")}
+	s.databases = new(atomic.Int64)
 	certify(tb, dir, s.Address)
 	for _, path := range []string{dir, s.CAFile, filepath.Join(dir, "key.pem")} {
 		if os.Geteuid() == 0 {
@@ -128,15 +129,21 @@ func prepare(tb testing.TB, cmd *exec.Cmd) {
 
 func (s *SQL) start(tb testing.TB) {
 	tb.Helper()
+	s.Ready = s.answers(tb)
+	s.Start(tb)
+	_, err := s.Open(tb, s.Scheme).Exec("CREATE DATABASE " + SQLDatabase)
+	check(tb, err)
+}
+
+// answers returns a function that reports whether the server takes a login.
+func (s *SQL) answers(tb testing.TB) func() bool {
+	tb.Helper()
 	system := s.Open(tb, s.Scheme) // each server has a database of that name
-	s.Ready = func() bool {
+	return func() bool {
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 		defer cancel()
 		return system.PingContext(ctx) == nil
 	}
-	s.Start(tb)
-	_, err := system.Exec("CREATE DATABASE " + SQLDatabase)
-	check(tb, err)
 }
 
 // CPUSeconds returns the CPU time that the server and its children have used.
@@ -178,7 +185,8 @@ func (s *SQL) Open(tb testing.TB, database string) *sql.DB {
 // outlives a restart and holds no connection.
 func (s *SQL) OpenAs(tb testing.TB, user, password, database string) *sql.DB {
 	tb.Helper()
-	driver, source := "pgx", s.URLFor(user, password, database)
+	// A statement that is prepared under a name would stay behind on a pooler's connection.
+	driver, source := "pgx", s.URLFor(user, password, database)+"?default_query_exec_mode=cache_describe"
 	if s.Scheme == "mysql" {
 		c := mysql.NewConfig()
 		c.User, c.Passwd, c.Net, c.Addr, c.DBName, c.MultiStatements = user, password, "tcp", s.Address, database, true
