@@ -43,6 +43,9 @@ func TestDashboardQueries(t *testing.T) {
 		if variable.Type != "query" {
 			continue
 		}
+		if !strings.Contains(variable.Query, "$timeFilter") { // InfluxDB 3 would look only at the last day
+			t.Errorf("the variable %s ignores the dashboard's span of time", variable.Name)
+		}
 		if got := server.Query(t, fill(variable.Query)); len(got) != 2 || fmt.Sprint(got[0].Values) != choices[variable.Name] {
 			t.Errorf("the variable %s offers %v", variable.Name, got)
 		}
