@@ -16,6 +16,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -89,7 +90,24 @@ func StartVictoriaMetrics(tb testing.TB, secure bool) *Influx {
 	}
 	s.Command = func() *exec.Cmd { return exec.Command(program, args...) }
 	s.Start(tb)
+	tb.Cleanup(func() {
+		if tb.Failed() {
+			tb.Logf("what VictoriaMetrics has dropped since its last start:\n%s", s.Losses())
+		}
+	})
 	return s
+}
+
+// Losses returns VictoriaMetrics' counters of the points and series that it dropped without an error,
+// leaving out those that are 0.
+func (s *Influx) Losses() string {
+	s.Resume()
+	metrics, err := s.post("/metrics", nil)
+	if err != nil {
+		return err.Error()
+	}
+	counter := regexp.MustCompile(`(?m)^vm_(missing_|rows_ignored|rows_invalid|deleted_metrics)\S* [1-9].*$`)
+	return strings.Join(counter.FindAllString(string(metrics), -1), "\n")
 }
 
 func newInflux(tb testing.TB, address string, secure bool, health string) *Influx {
