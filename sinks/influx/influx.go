@@ -146,18 +146,19 @@ func (s *Sink) Write(ctx context.Context, batch sinks.Batch) error {
 	}
 	err := s.writer.WriteRecord(ctx, string(s.lines))
 	refused, is := errors.AsType[*refusal](err)
-	if !is || !refused.mayBlameContent() {
+	if !is {
+		return err
+	}
+	// A rejection has the batch offered in halves. If one sample is still too large, the limit is at fault.
+	if refused.blamesSize() && written > 1 {
+		return fmt.Errorf("%w: %w", sinks.ErrRejected, err)
+	}
+	if !refused.blamesContent() {
 		return err
 	}
 	if dropped := refused.dropped(); dropped > 0 {
 		lines := bytes.Count(s.lines, []byte("\n"))
 		return sinks.PartialError{Refused: min((dropped*written+lines-1)/lines, written), Cause: err}
-	}
-	// A wrong scheme or a missing org also gives 400. Setting samples aside for that would lose all.
-	if !refused.blamesContent() {
-		if err := s.Check(ctx); err != nil {
-			return err
-		}
 	}
 	return fmt.Errorf("%w: %w", sinks.ErrRejected, err)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
@@ -72,7 +73,7 @@ func wantError(t *testing.T, err error, words ...string) {
 			t.Errorf("got error %v, want one with %q", err, word)
 		}
 	}
-	if errors.Is(err, sinks.ErrRejected) {
+	if _, partial := errors.AsType[sinks.PartialError](err); partial || errors.Is(err, sinks.ErrRejected) {
 		t.Errorf("%v would set samples aside", err)
 	}
 }
@@ -89,6 +90,8 @@ func TestRealServers(t *testing.T) {
 			t.Run("a wrong setting is named", func(t *testing.T) { testSettings(t, server) })
 			if !server.Victoria {
 				t.Run("refused lines are counted", func(t *testing.T) { testRefusedLines(t, server) })
+			} else {
+				t.Run("old points are dropped in silence", func(t *testing.T) { testSilentRetention(t, server) })
 			}
 		})
 	}
@@ -184,6 +187,41 @@ func testRefusedLines(t *testing.T, server *testenv.Influx) {
 	err := newSink(t, optionsFor(t, server)).Write(t.Context(), sinks.Batch{Samples: []sinks.Sample{beyondTime}})
 	if !errors.Is(err, sinks.ErrRejected) {
 		t.Errorf("got %v, want a rejection", err)
+	}
+}
+
+// testSilentRetention holds what the manual says: only VictoriaMetrics' own counter shows this loss.
+func testSilentRetention(t *testing.T, server *testenv.Influx) {
+	mustWrite(t, newSink(t, optionsFor(t, server)), sample("old", 0, 1000))
+	if losses := server.Losses(); !strings.Contains(losses, `vm_rows_ignored_total{reason="small_timestamp"}`) {
+		t.Errorf("the server counts these losses: %q", losses)
+	}
+}
+
+func TestSamplesWaitUntilALimitOnSeriesIsRaised(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartInfluxDB(t, false)
+	unlimited := server.Command
+	sink := newSink(t, Options{URL: server.URL, Database: testenv.InfluxDatabase})
+	for job, limit := range map[string]string{"1": "MAX_SERIES_PER_DATABASE", "2": "MAX_VALUES_PER_TAG"} {
+		restart := func(value string) {
+			server.Stop()
+			server.Command = func() *exec.Cmd {
+				cmd := unlimited()
+				cmd.Env = append(os.Environ(), "INFLUXDB_DATA_"+limit+"="+value)
+				return cmd
+			}
+			server.Start(t)
+			sink.Rest()
+		}
+		restart("1")
+		now := time.Now().UnixMilli()
+		mustWrite(t, sink, sample("first", 0, now))
+		waiting := []sinks.Sample{sample(job, 0, now), sample(job, 1, now)}
+		wantError(t, sink.Write(t.Context(), sinks.Batch{Samples: waiting}), "limit exceeded", "raise that limit")
+		restart("0")
+		mustWrite(t, sink, waiting...)
+		awaitPoints(t, server, "acctd_task", "rss_bytes", job, 2)
 	}
 }
 

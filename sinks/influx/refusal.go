@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,10 +32,25 @@ func newRefusal(response *http.Response, legacy bool) *refusal {
 		return r
 	}
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes)) // the status stands without it
-	var answer struct{ Error, Message string }                           // versions 1 and 3, and version 2
-	_ = json.Unmarshal(body, &answer)                                    // others answer in plain text
-	r.message = strings.TrimSpace(cmp.Or(answer.Error, answer.Message, string(body)))
+	r.message = strings.TrimSpace(messageIn(body))
 	return r
+}
+
+// messageIn returns what the body of an answer says.
+func messageIn(body []byte) string {
+	var answer struct {
+		Error   string // of InfluxDB 1, and of 3 on /write
+		Message string // of InfluxDB 2, and of 3 on /api/v2/write
+		Data    struct {
+			Cause string `json:"error_message"` // why InfluxDB 3 refused a line
+		}
+	}
+	_ = json.Unmarshal(body, &answer) // others answer in plain text
+	message := cmp.Or(answer.Error, answer.Message, string(body))
+	if answer.Data.Cause != "" {
+		message += ": " + answer.Data.Cause
+	}
+	return message
 }
 
 func (r *refusal) Error() string {
@@ -65,6 +81,8 @@ func (r *refusal) advice() string {
 		return "check the url; InfluxDB before 1.8 needs database instead of bucket"
 	case r.status == http.StatusNotFound:
 		return "check the url"
+	case r.says("max-series-per-database limit", "max-values-per-tag limit", "would exceed"):
+		return "raise that limit on the server, or delete old data there"
 	case r.says("http request to an https server"):
 		return "start the url with https://"
 	}
@@ -74,21 +92,38 @@ func (r *refusal) advice() string {
 // RetryAfter returns the pause that the server asked for. Delivery looks for this method.
 func (r *refusal) RetryAfter() time.Duration { return r.pause }
 
-func (r *refusal) says(words ...string) bool {
-	message := strings.ToLower(r.message)
-	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(message, word) })
+// quoted matches text in double quotes, in which servers repeat a user's text, such as a step's name.
+var quoted = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// says reports whether the server's own words hold one of the phrases, which are in lower case.
+func (r *refusal) says(phrases ...string) bool {
+	message := strings.ToLower(quoted.ReplaceAllString(r.message, `""`))
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
 }
 
-// mayBlameContent reports whether the status is one that bad lines, or too many, can cause.
-func (r *refusal) mayBlameContent() bool {
-	return r.status == http.StatusBadRequest || r.status == http.StatusUnprocessableEntity ||
-		r.status == http.StatusRequestEntityTooLarge
-}
-
-// blamesContent reports whether the server said that the lines are at fault.
+// blamesContent reports whether the server said that the lines themselves are at fault.
+//
+// The status cannot tell: InfluxDB 3 and VictoriaMetrics answer 400 to faults of their own storage. Nor can
+// "partial write" or "line protocol", which also come with a limit that the admin can raise.
 func (r *refusal) blamesContent() bool {
-	return r.status != http.StatusBadRequest ||
-		r.says("unable to parse", "partial write", "line protocol", "field type conflict")
+	if r.status != http.StatusBadRequest && r.status != http.StatusUnprocessableEntity {
+		return false
+	}
+	return r.says(
+		// InfluxDB 1 and 2
+		"unable to parse", "field type conflict", "key contains invalid unicode",
+		"beyond retention policy", "outside retention policy",
+		// InfluxDB 3
+		"invalid column type", "invalid line protocol", "out of range for precision",
+		// VictoriaMetrics
+		"incorrect influx line",
+	)
+}
+
+// blamesSize reports whether the request was too large for the server, or for a proxy in front of it.
+func (r *refusal) blamesSize() bool {
+	return r.status == http.StatusRequestEntityTooLarge ||
+		r.status == http.StatusBadRequest && r.says("exceeding -influx.maxrequestsize")
 }
 
 // wantsPoints reports whether InfluxDB 2 or 3 found nothing wrong with a write but that it was empty.
