@@ -38,7 +38,7 @@ func runServerSuite(t *testing.T, server *testenv.SQL) {
 	}
 	if server.Scheme == "mysql" {
 		t.Run("a server that is too old", func(t *testing.T) { testOldMariaDB(t, server) })
-	} else {
+	} else if !testing.Short() { // it repeats tests that have run without a pooler
 		t.Run("behind PgBouncer", func(t *testing.T) { testPgBouncer(t, server) })
 	}
 }
