@@ -69,7 +69,10 @@ func childCommand(t *testing.T, args ...string) *exec.Cmd {
 
 func TestFirstRunsAtOnce(t *testing.T) {
 	inBothModes(t, func(t *testing.T, dir, mode string) {
-		const runs = 64
+		runs := 64
+		if testing.Short() {
+			runs = 8
+		}
 		wait, fire, err := os.Pipe()
 		must(t, err)
 		defer wait.Close()
