@@ -14,7 +14,8 @@ type Job struct {
 }
 
 // SumSteps returns the job that the steps of one attempt and node add up to. Steps that ran one
-// after another do not add to the peak. There must be at least one step.
+// after another do not add to the peak, and one that is flagged [SharedLeft] raises its upper bound.
+// There must be at least one step.
 func SumSteps(steps []Step) Job {
 	first := &steps[0]
 	job := Job{JobKey: first.JobKey, Node: first.Node, Steps: len(steps)}

@@ -129,3 +129,33 @@ func TestUnknownPartMakesTheSumUnknown(t *testing.T) {
 		t.Errorf("got %+v", got.Usage)
 	}
 }
+
+func TestSharedMemoryLeftByAStepRaisesTheJobsUpperBound(t *testing.T) {
+	step := func(second, bytes int64, cgroup string, flags ...Flag) Step {
+		var s Step
+		start := Known(second * 1000)
+		s.Outcome = Outcome{State: Completed, Start: AtUnixMilli(start), End: AtUnixMilli(start.Add(Known(1)))}
+		s.Flags = flags
+		s.Peak = Peak{Known(bytes), Known(bytes), Known(bytes), Exact}
+		s.MaxSharedBytes = Known(bytes)
+		s.JobPeak = JobPeak{cgroup, Known(bytes), Known(bytes), Known(bytes), Exact}
+		return s
+	}
+	for name, c := range map[string]struct {
+		steps      []Step
+		peak, high int64
+		source     Source
+	}{
+		"nothing left":      {[]Step{step(1, 300, "a"), step(2, 200, "b")}, 300, 300, Exact},
+		"left at the end":   {[]Step{step(1, 300, "a"), step(2, 200, "b", SharedLeft)}, 300, 300, Exact},
+		"left for the next": {[]Step{step(1, 300, "a", SharedLeft), step(2, 200, "b")}, 300, 500, Estimate},
+		"left twice, without job cgroups": {
+			[]Step{step(1, 300, "", SharedLeft), step(2, 200, "", SharedLeft), step(3, 50, "")}, 300, 550, Estimate,
+		},
+		"counted by the job's cgroup": {[]Step{step(1, 300, "a", SharedLeft), step(2, 500, "a")}, 500, 500, Exact},
+	} {
+		if got := SumSteps(c.steps).Peak; got != (Peak{Known(c.peak), Known(c.peak), Known(c.high), c.source}) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}

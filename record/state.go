@@ -55,7 +55,9 @@ const (
 	CgroupLost Flag = "cgroup_lost" // the cgroup vanished or its counters fell; the last good figures stand
 	Recovered  Flag = "recovered"   // another process took over from the one that began the record
 	Swapped    Flag = "swapped"     // memory went to swap, so the true need is above the peak
-	IOPartial  Flag = "io_partial"  // some processes took their I/O counters with them
+	IOPartial  Flag = "io_partial"  // some I/O was not counted, so the bytes are a minimum
+	CPUPartial Flag = "cpu_partial" // some processes took their CPU time with them, so it is a minimum
+	SharedLeft Flag = "shared_left" // shared memory outlived the step, and later steps may use it uncounted
 	NotMoved   Flag = "not_moved"   // a cgroup of its own was impossible, so it was measured where it was
 	PollMissed Flag = "poll_missed" // the final poll did not return in time; the last good figures stand
 	EndUnseen  Flag = "end_unseen"  // its node lost track of it; the figures are those of its last RUNNING row
@@ -66,6 +68,9 @@ type Flags []Flag
 
 // Has reports whether the set holds flag.
 func (f Flags) Has(flag Flag) bool { return slices.Contains(f, flag) }
+
+// MissedEnd reports whether the figures stop short of the end, so that each is only a minimum.
+func (f Flags) MissedEnd() bool { return f.Has(CgroupLost) || f.Has(PollMissed) || f.Has(EndUnseen) }
 
 // With returns the set with more flags in it, and leaves f as it was.
 func (f Flags) With(more ...Flag) Flags {

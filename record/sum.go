@@ -57,10 +57,42 @@ func sum(figures []Figure, parts []part) (Outcome, Usage) {
 	}
 	// MaxRSS has bounds and a source, which a plain peak lacks.
 	total.Peak = peakTogether(waves[0])
-	for _, wave := range waves[1:] {
-		total.Peak = total.then(peakTogether(wave))
+	left := sharedLeft{all: Known(0), byCgroup: map[string]int64{}}
+	for i, wave := range waves[1:] {
+		left.add(waves[i])
+		total.Peak = total.then(left.widen(peakTogether(wave), wave))
 	}
 	return outcome, total
+}
+
+// sharedLeft is the most shared memory that earlier parts can have left behind. Such memory stays charged
+// to the cgroup that made it, so the peak of a later part lacks it unless that is the peak of this cgroup.
+type sharedLeft struct {
+	all      Int
+	byCgroup map[string]int64
+}
+
+func (l *sharedLeft) add(wave []part) {
+	for i := range wave {
+		if p := &wave[i]; p.Flags.Has(SharedLeft) {
+			l.all = l.all.Add(p.MaxSharedBytes)
+			l.byCgroup[p.cgroup] += p.MaxSharedBytes.Or(0)
+		}
+	}
+}
+
+// widen allows for that memory in the peak of a later wave. Nothing tells when it was freed, so only the
+// upper bound rises.
+func (l *sharedLeft) widen(peak Peak, wave []part) Peak {
+	uncounted := l.all
+	if cgroup := wave[0].cgroup; cgroup != "" {
+		uncounted = uncounted.Add(Known(-l.byCgroup[cgroup]))
+	}
+	if uncounted != Known(0) && peak.MaxRSSBytes.Known() {
+		peak.MaxRSSHighBytes = peak.MaxRSSHighBytes.Add(uncounted)
+		peak.MaxRSSSource = peak.MaxRSSSource.worse(Estimate)
+	}
+	return peak
 }
 
 // total adds up one figure of the parts.
