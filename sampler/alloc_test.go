@@ -20,7 +20,12 @@ func TestSteadyPollDoesNotAllocate(t *testing.T) {
 	}
 	active()
 	active()
-	for name, poll := range map[string]func(){"idle": func() { task.Poll(now) }, "active": active} {
+	charge := func() {
+		task.rereadAt, task.nextCharge = time.Time{}, now
+		task.Poll(now)
+	}
+	polls := map[string]func(){"idle": func() { task.Poll(now) }, "active": active, "idle charge": charge}
+	for name, poll := range polls {
 		if n := testing.AllocsPerRun(100, poll); n > 0 {
 			t.Errorf("an %s poll makes %v allocations", name, n)
 		}

@@ -223,15 +223,23 @@ func TestCPUTimeSpentOutsideTheCgroupIsFlagged(t *testing.T) {
 	}
 }
 
-func TestIdleTaskIsReadNowAndThen(t *testing.T) {
+func TestIdleTaskIsReadWhenItsChargeChanges(t *testing.T) {
 	c := openCapture(t, "v2-6.1", Target{})
+	c.write("unified/memory.current", "40000000\n")
 	c.Poll(c.now)
 	first := c.Poll(c.now.Add(memoryStatLag))
 	c.write("unified/memory.stat", "anon 4096\n")
 	if sample := c.Poll(c.now.Add(4 * time.Minute)); !c.Idle() || sample.RSSBytes != first.RSSBytes {
 		t.Errorf("an idle task's memory was read: %+v", sample)
 	}
-	within(t, "memory after a reclaim", c.Poll(c.now.Add(5*time.Minute)).RSSBytes, 4096, 0)
+	c.now = c.now.Add(5 * time.Minute)
+	within(t, "memory after five minutes", c.Poll(c.now).RSSBytes, 4096, 0)
+
+	c.write("unified/memory.current", "30000000\n")
+	c.now = c.now.Add(chargeInterval)
+	c.Poll(c.now)
+	c.write("unified/memory.stat", "anon 8192\n")
+	within(t, "memory that lagged behind the charge", c.Poll(c.now.Add(memoryStatLag)).RSSBytes, 8192, 0)
 }
 
 func TestMemoryThatLagsBehindATaskFallingAsleepIsReadAgain(t *testing.T) {

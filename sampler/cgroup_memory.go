@@ -15,6 +15,7 @@ type cgroupMemory struct {
 	estimator  estimator
 	tracking   tracking
 	hugeFaults hugeFaults
+	sharedLeft bool // a group still held shared memory at its final poll
 }
 
 func openCgroupMemory(m *Meter, target Target) source {
@@ -63,6 +64,8 @@ func (s *cgroupMemory) read(p poll) bool {
 		s.estimator.addHugePages(files.charged, s.processes.task.exit, s.hugeFaults, s.host)
 	}
 	p.usage.Peak = s.bestPeak(s.estimator.peak(files.charged, s.host), &p)
+	// One task's shared memory is often still in use by the others, so only a group's counts as left.
+	s.sharedLeft = p.final && s.group && files.stat.shmem.Or(0) > max(s.host.lagBytes(), 1<<20)
 	return true
 }
 
@@ -85,6 +88,15 @@ func (s *cgroupMemory) readMarks(p *poll) window {
 	return window{bounded: ok}
 }
 
-func (s *cgroupMemory) exited(exit Exit, _ bool)  { s.estimator.exited(exit) }
-func (s *cgroupMemory) releaseFiles()             { s.files.release() }
-func (s *cgroupMemory) flag() (record.Flag, bool) { return record.Swapped, s.files.swapped }
+func (s *cgroupMemory) exited(exit Exit, _ bool) { s.estimator.exited(exit) }
+func (s *cgroupMemory) releaseFiles()            { s.files.release() }
+
+func (s *cgroupMemory) appendFlags(flags record.Flags) record.Flags {
+	if s.sharedLeft {
+		flags = append(flags, record.SharedLeft)
+	}
+	if s.files.swapped {
+		flags = append(flags, record.Swapped)
+	}
+	return flags
+}

@@ -61,9 +61,13 @@ func (c *cpuTime) update(p *poll, exit *Exit) {
 	c.idle = c.dir != nil && c.read(p.usage, exit, p.buffer)
 }
 
-// updateFromProcesses does the same for a task whose CPU time no cgroup counts.
-func (c *cpuTime) updateFromProcesses(usage *record.Usage, total processCounters) {
+// updateFromProcesses does the same for a task whose CPU time no cgroup counts. The total lacks the
+// processes that nobody waited for, so it is raised to seenUS, what the polls saw of each process.
+func (c *cpuTime) updateFromProcesses(usage *record.Usage, total processCounters, seenUS int64) {
 	totalUS := total.userUS.Add(total.systemUS)
+	if totalUS.Known() {
+		totalUS = totalUS.Max(record.Known(seenUS))
+	}
 	c.idle = totalUS.Known() && totalUS == usage.CPUUS()
 	if totalUS.Or(-1) >= usage.CPUUS().Or(0) {
 		splitCPU(usage, totalUS.Or(0), total.userUS.Or(0), total.systemUS.Or(0))

@@ -23,6 +23,9 @@ type Exit struct {
 	StorageBytes record.Int `json:"storage_bytes,omitzero"`
 	// RunDelayUS is that of the main thread alone, since it was created. The kernel passes none on to a parent.
 	RunDelayUS record.Int `json:"run_delay_us,omitzero"`
+	// IgnoredSIGCHLD is 1 if the process ignored that signal, and else unknown. The kernel then discards
+	// its children as they exit, and the figures above lack what they used.
+	IgnoredSIGCHLD record.Int `json:"ignored_sigchld,omitzero"`
 }
 
 // ExitOf returns the figures that wait4 reports. [Reap] returns those and more.

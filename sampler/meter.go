@@ -1,6 +1,7 @@
 package sampler
 
 import (
+	"slices"
 	"time"
 
 	"github.com/acctd/acctd/record"
@@ -30,6 +31,8 @@ type Meter struct {
 	firstPolled  time.Time
 	nextDetailed time.Time // when a poll next looks at what seldom changes
 	rereadAt     time.Time // when a task that has fallen idle is read once more; zero once it has been
+	nextCharge   time.Time // when an idle task's charged memory is next compared with idleCharge
+	idleCharge   record.Int
 }
 
 // Meter returns a meter for target. Call it before any process joins the cgroup. It opens nothing.
@@ -65,6 +68,10 @@ func (m *Meter) Claim(pid int) { m.processes.task.add([]int{pid}, m.sampler.host
 // Disown leaves a descendant, and all that it starts, out of a task that has no cgroup. Its counters
 // still come back once its parent reaps it.
 func (m *Meter) Disown(pid int) { m.processes.task.disown(pid, &m.sampler.budget) }
+
+// MarkLauncher notes that descendants of the main process have been moved to tasks of their own, so
+// that its parent will report more CPU time than its cgroup.
+func (m *Meter) MarkLauncher() { m.processes.launcher = true }
 
 // Exited takes in what the parent saw when it reaped the main process.
 func (m *Meter) Exited(exit Exit) { m.observeExit(exit, true) }
@@ -131,11 +138,10 @@ func (m *Meter) Usage() (record.Usage, record.Flags) {
 	}
 	for i := range m.sources {
 		if source, ok := m.sources[i].source.(flagger); ok {
-			if flag, set := source.flag(); set {
-				flags = append(flags, flag)
-			}
+			flags = source.appendFlags(flags)
 		}
 	}
+	slices.Sort(flags)
 	return usage, flags
 }
 

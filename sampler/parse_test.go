@@ -48,6 +48,14 @@ func FuzzNumber(f *testing.F) {
 	})
 }
 
+func FuzzStatus(f *testing.F) {
+	seedFromCaptures(f, "proc/*/status")
+	f.Fuzz(func(t *testing.T, text []byte) {
+		status := parseStatus(text)
+		wantSane(t, record.Known(status.anon+status.shmem), record.Known(status.peak), record.Known(status.file))
+	})
+}
+
 // Whatever memory.stat says, the estimate lies between its bounds.
 func FuzzMemoryStat(f *testing.F) {
 	seedFromCaptures(f, "*/memory.stat")

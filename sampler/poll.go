@@ -9,7 +9,10 @@ import (
 const (
 	// detailInterval is how often a poll of an active task also looks at what seldom changes.
 	detailInterval = 30 * time.Second
-	// idleInterval is how often an idle task is read all the same, since the kernel may reclaim its memory.
+	// chargeInterval is how often an idle task's charged memory is read. The kernel may reclaim it, and
+	// another process may delete the task's files in tmpfs.
+	chargeInterval = 20 * time.Second
+	// idleInterval is how often an idle task is read in full even if that has not changed.
 	idleInterval = 5 * time.Minute
 	// memoryStatLag is how long memory.stat may lag. The kernel adds in small changes every 2 s, by a
 	// timer that can be late.
@@ -63,17 +66,39 @@ func (m *Meter) takeSample(p poll) record.Sample {
 }
 
 // maySkipIdle reports whether the task is idle and its last sample still holds. A task that falls idle
-// is read once more when memory.stat has caught up with its last work, and then every idleInterval.
+// is read once more when memory.stat has caught up with its last work. From then on it is read when its
+// charged memory changes, and every idleInterval.
 func (m *Meter) maySkipIdle(p *poll) bool {
-	if !m.cpu.idle {
+	switch {
+	case p.final:
+		return false
+	case !m.cpu.idle:
 		m.rereadAt = p.now.Add(memoryStatLag)
 		return false
-	}
-	if !m.rereadAt.IsZero() && !p.now.Before(m.rereadAt) {
+	case !m.rereadAt.IsZero() && !p.now.Before(m.rereadAt):
 		m.rereadAt = time.Time{}
+		m.readIdleCharge(p)
 		return false
+	case m.rereadAt.IsZero() && !p.now.Before(m.nextCharge):
+		before := m.idleCharge
+		m.readIdleCharge(p)
+		if m.idleCharge != before {
+			m.rereadAt = p.now.Add(memoryStatLag)
+		}
+		if m.idleCharge != before || !before.Known() {
+			return false
+		}
 	}
-	return !p.final && p.now.Before(m.nextDetailed.Add(idleInterval-detailInterval))
+	return p.now.Before(m.nextDetailed.Add(idleInterval - detailInterval))
+}
+
+// readIdleCharge reads the one number that tells whether an idle task's memory has changed. It costs a
+// fraction of memory.stat. It is unknown without a memory cgroup.
+func (m *Meter) readIdleCharge(p *poll) {
+	m.nextCharge = p.now.Add(chargeInterval)
+	if m.dirs.memory != nil {
+		m.idleCharge = readCurrent(m.dirs.memory, m.dirs.memoryIsV1(), p.buffer)
+	}
 }
 
 // anySourceDue reports whether some source must be read although the task is idle.

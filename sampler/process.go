@@ -22,7 +22,9 @@ type process struct {
 	start       uint64 // in ticks since boot; with the pid, this is its identity
 	faults      int64  // its own
 	childFaults int64  // those of its reaped children
-	ended       bool   // it is exiting, or a zombie
+	ownUS       int64  // its CPU time, without that of its children
+	exiting     bool   // its main thread is exiting, or a zombie
+	ended       bool   // and it has no other thread
 	denied      bool   // its I/O counters are not ours to read
 	counters    processCounters
 	io          file
@@ -58,7 +60,9 @@ func (p *process) readStat(h *host) (procfs.Proc, error) {
 	p.faults = int64(stat.MinFlt + stat.MajFlt)
 	p.childFaults = int64(stat.CMinFlt + stat.CMajFlt)
 	// A main thread can end before the others do.
-	p.ended = (stat.Flags&exiting != 0 || stat.State == "Z") && stat.NumThreads <= 1
+	p.exiting = stat.Flags&exiting != 0 || stat.State == "Z"
+	p.ended = p.exiting && stat.NumThreads <= 1
+	p.ownUS = int64(stat.UTime+stat.STime) * tickUS
 	p.counters.userUS = record.Known((int64(stat.UTime) + int64(stat.CUTime)) * tickUS)
 	p.counters.systemUS = record.Known((int64(stat.STime) + int64(stat.CSTime)) * tickUS)
 	p.counters.majorFaults = known(stat.MajFlt + stat.CMajFlt)
@@ -117,10 +121,11 @@ func parseIO(text []byte) (c processCounters) {
 	return c
 }
 
-// readPSS returns a process's share of the anonymous and shared pages that it maps. This walks its
-// page tables under its memory lock. The keys are from Linux 5.3, and procfs does not parse them.
-func (p *process) readPSS(h *host) record.Int {
-	text, _ := os.ReadFile(h.procPath(p.pid, "smaps_rollup"))
+// readPSS returns a process's share of the anonymous and shared pages that it maps, given one of its
+// live threads. This walks its page tables under its memory lock, which only its owner and root may do.
+// The keys are from Linux 5.3, and procfs does not parse them.
+func readPSS(thread int, h *host) record.Int {
+	text, _ := os.ReadFile(h.procPath(thread, "smaps_rollup"))
 	return parsePSS(text)
 }
 

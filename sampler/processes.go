@@ -20,10 +20,15 @@ type processSource struct {
 	cpu             *cpuTime
 	hasMemoryCgroup bool
 
-	procs     cgroupProcs // its dir is nil if processes are found through /proc
-	task      taskProcesses
-	storage   storageCounter
-	ioPartial bool // some I/O was missed
+	procs   cgroupProcs // its dir is nil if processes are found through /proc
+	task    taskProcesses
+	storage storageCounter
+	missed  missedUsage
+
+	// cpuBeforeUS is the CPU time that the main process had used when it was first followed. It is
+	// unknown if that could not be read.
+	cpuBeforeUS record.Int
+	launcher    bool // see [Meter.MarkLauncher]
 }
 
 func openProcesses(m *Meter, target Target) source {
@@ -31,6 +36,9 @@ func openProcesses(m *Meter, target Target) source {
 	s.sampler = m.sampler
 	s.cpu = &m.cpu
 	s.hasMemoryCgroup = m.dirs.memory != nil
+	if target.Newborn {
+		s.cpuBeforeUS = record.Known(0)
+	}
 	if m.parent != nil {
 		s.storage.parent = &m.parent.processes.storage
 	}
@@ -51,6 +59,11 @@ func (s *processSource) follow(pid int) {
 		return
 	}
 	main := process{pid: pid}
+	if s.cpu.dir != nil && !s.cpuBeforeUS.Known() {
+		before := main
+		_, _ = before.readStat(s.sampler.host)
+		s.cpuBeforeUS = before.counters.userUS.Add(before.counters.systemUS)
+	}
 	if s.procs.dir == nil {
 		// Without a cgroup's list, only the start time will tell this process from a later one with its pid.
 		_, _ = main.readStat(s.sampler.host)
@@ -59,6 +72,7 @@ func (s *processSource) follow(pid int) {
 }
 
 func (s *processSource) exited(exit Exit, main bool) {
+	s.task.discards = s.task.discards || exit.IgnoredSIGCHLD.Or(0) > 0
 	if main {
 		s.task.mainExited(exit, &s.sampler.budget)
 	} else {
@@ -71,8 +85,6 @@ func (s *processSource) releaseFiles() {
 	s.task.releaseFiles(&s.sampler.budget)
 }
 
-func (s *processSource) flag() (record.Flag, bool) { return record.IOPartial, s.ioPartial }
-
 func (s *processSource) read(p poll) bool {
 	listed := s.readProcesses(&p)
 	p.sample.Processes = record.Int{}
@@ -83,7 +95,7 @@ func (s *processSource) read(p poll) bool {
 
 	total := s.task.total()
 	if s.cpu.dir == nil {
-		s.cpu.updateFromProcesses(p.usage, total)
+		s.cpu.updateFromProcesses(p.usage, total, s.task.seenUS())
 	}
 	if p.final {
 		s.checkCompleteness(p.usage, total)
@@ -163,37 +175,21 @@ func (s *processSource) readAll(listed bool, into *buffer) {
 	if !listed || i < 0 || task.members[i].ended || s.mainListed() {
 		return
 	}
-	// It may only have gone into a new nested cgroup, or be about to exit, so look again.
+	// It may only have gone into a new nested cgroup, or be about to exit, so look again. A process whose
+	// threads all exit leaves the list while they are still counted, so only the main thread's state tells.
 	s.procs.dir.close()
 	if !s.procs.read(true, h.self, into) || s.procs.dir.nested || s.mainListed() {
 		return
 	}
-	if main := &task.members[i]; main.read(h) && !main.ended {
+	if main := &task.members[i]; main.read(h) && !main.exiting {
 		s.procs.dir.lost = true
 	}
-}
-
-// checkCompleteness compares, at the final poll, what the processes account for with the figures so far.
-func (s *processSource) checkCompleteness(usage *record.Usage, total processCounters) {
-	measuredUS := usage.CPUUS().Or(0)
-	reportedUS := s.task.exit.CPUUserUS.Add(s.task.exit.CPUSystemUS).Or(0)
-	// If the parent saw far more CPU time than the cgroup did, the task ran outside it.
-	if s.cpu.seen && reportedUS-reportedUS/10-500_000 > measuredUS {
-		s.cpu.dir.lost = true
-	}
-	// If the cgroup saw more than all known processes used, some process was never seen, nor its I/O.
-	knownUS := total.userUS.Add(total.systemUS).Or(0)
-	slackUS := 5000 + knownUS/100 + int64(len(s.task.members))*4*tickUS
-	unseen := s.task.exit.CPUUserUS.Known() && measuredUS > knownUS+slackUS
-	fell := total.read.Or(0) < usage.ReadBytes.Or(0) || total.written.Or(0) < usage.WriteBytes.Or(0)
-	hasIO := usage.ReadBytes.Known() || total.read.Known()
-	s.ioPartial = hasIO && (fell || unseen || s.task.missedIO())
 }
 
 // storageBytes returns the file data that the task or group has read from storage or dirtied for it.
 // It is unknown if some was missed.
 func (s *processSource) storageBytes() record.Int {
-	if !s.storage.known.Load() || s.ioPartial {
+	if !s.storage.known.Load() || s.missed.io {
 		return record.Int{}
 	}
 	return record.Known(s.storage.bytes.Load())

@@ -18,6 +18,7 @@ type procfsMemory struct {
 	lastAlive  mappedMemory // at the last poll that found a process
 	fileBytes  int64        // the most file pages that one process was seen to map
 	swapped    bool
+	spaces     map[int]processMemory // by pid, as last read
 
 	// The last measurement of the proportional set size, which counts shared pages once.
 	pssBytes int64
@@ -25,8 +26,12 @@ type procfsMemory struct {
 	nextPSS  time.Time
 }
 
-// addressSpace holds the sizes by which two address spaces are told apart.
-type addressSpace struct{ virtual, resident, peak uint64 }
+// processMemory is what one process maps.
+type processMemory struct {
+	addressSpace
+	thread   int   // one that is alive
+	ownBytes int64 // anonymous and shared memory; 0 if the address space is its parent's
+}
 
 // mappedMemory is what a task's processes map of anonymous and shared memory.
 type mappedMemory struct {
@@ -39,15 +44,23 @@ func openProcfsMemory(m *Meter, target Target) source {
 	if target.Group || m.dirs.memory != nil {
 		return nil
 	}
-	return &procfsMemory{host: m.sampler.host, task: &m.processes.task, hugeFaults: startHugeFaults(m.sampler.host)}
+	return &procfsMemory{
+		host: m.sampler.host, task: &m.processes.task, hugeFaults: startHugeFaults(m.sampler.host),
+		spaces: map[int]processMemory{},
+	}
 }
 
-func (s *procfsMemory) flag() (record.Flag, bool) { return record.Swapped, s.swapped }
+func (s *procfsMemory) appendFlags(flags record.Flags) record.Flags {
+	if s.swapped {
+		flags = append(flags, record.Swapped)
+	}
+	return flags
+}
 
 func (s *procfsMemory) read(p poll) bool {
-	all := s.readStatus()
+	all := s.readStatus(p.buffer)
 	if all.processes > 1 {
-		all.sum = max(min(all.sum, s.withSharedPagesOnce(all, p.now)), all.largest)
+		all.sum = max(min(all.sum, s.withSharedPagesOnce(all, &p)), all.largest)
 	}
 	p.sample.RSSBytes = record.Known(all.sum)
 	p.sample.SharedBytes = record.Known(min(all.shared, all.sum))
@@ -59,56 +72,63 @@ func (s *procfsMemory) read(p poll) bool {
 	return true
 }
 
-func (s *procfsMemory) readStatus() mappedMemory {
+func (s *procfsMemory) readStatus(into *buffer) mappedMemory {
 	var all mappedMemory
-	spaces := make(map[int]addressSpace, len(s.task.members))
+	clear(s.spaces)
 	for i := range s.task.members {
 		p := &s.task.members[i]
-		proc, err := s.host.proc(p.pid)
-		if err != nil || p.ended {
+		if p.ended {
 			continue
 		}
-		status, err := proc.NewStatus()
-		if err != nil || status.VmRSS == 0 {
+		status, thread := p.readMemoryStatus(s.host, into)
+		if status.resident == 0 {
 			continue
 		}
-		spaces[p.pid] = addressSpace{status.VmSize, status.VmRSS, status.VmHWM}
+		s.task.discards = s.task.discards || status.ignoresSIGCHLD
 		// Between vfork and exec, a child is in its parent's address space.
-		if spaces[p.pid] == spaces[p.parent] && p.faults < 16 {
+		if status.addressSpace == s.spaces[p.parent].addressSpace && p.faults < 16 {
+			s.spaces[p.pid] = processMemory{addressSpace: status.addressSpace, thread: thread}
 			continue
 		}
-		own := int64(status.RssAnon + status.RssShmem)
+		own := status.anon + status.shmem
+		s.spaces[p.pid] = processMemory{addressSpace: status.addressSpace, thread: thread, ownBytes: own}
 		all.sum += own
-		all.shared += int64(status.RssShmem)
+		all.shared += status.shmem
 		all.largest = max(all.largest, own)
 		all.faults += p.faults + p.childFaults
-		s.fileBytes = max(s.fileBytes, int64(status.RssFile))
-		s.swapped = s.swapped || status.VmSwap > 0
-		s.low = s.low.Max(record.Known(max(int64(status.RssAnon)-s.host.processLagBytes(), 0)))
-		s.takeProcessMark(int64(status.VmHWM), known(p.faults))
+		s.fileBytes = max(s.fileBytes, status.file)
+		s.swapped = s.swapped || status.swap > 0
+		s.low = s.low.Max(record.Known(max(status.anon-s.host.processLagBytes(), 0)))
+		s.takeProcessMark(status.peak, known(p.faults))
 	}
-	all.processes = len(spaces)
+	all.processes = len(s.spaces)
 	return all
 }
 
 // withSharedPagesOnce returns the sum without what processes share, as after a fork. Measuring that
 // holds up their page faults, so it is done only for what could be a new peak, and for at most 1% of
 // the time.
-func (s *procfsMemory) withSharedPagesOnce(all mappedMemory, now time.Time) int64 {
-	if all.sum > s.guess.Or(0) && !now.Before(s.nextPSS) {
+func (s *procfsMemory) withSharedPagesOnce(all mappedMemory, p *poll) int64 {
+	if all.sum > s.guess.Or(0) && !p.now.Before(s.nextPSS) {
 		began := time.Now()
 		var pss int64
-		for i := range s.task.members {
-			if p := &s.task.members[i]; !p.ended {
-				pss += p.readPSS(s.host).Or(0)
+		var closed []int
+		for pid, space := range s.spaces {
+			share, ok := readPSS(space.thread, s.host).Get()
+			pss += share
+			if !ok {
+				closed = append(closed, pid)
 			}
 		}
 		// An exit meanwhile would have raised the shares of the processes that were read after it.
-		if after := s.readStatus(); after.processes == all.processes {
+		if after := s.readStatus(p.buffer); after.processes == all.processes {
 			all = after
+			for _, pid := range closed { // a process that is closed to us, such as a setuid program, counts in full
+				pss += s.spaces[pid].ownBytes
+			}
 			s.pssBytes, s.atPSS = pss, after
 		}
-		s.nextPSS = now.Add(100 * time.Since(began))
+		s.nextPSS = p.now.Add(100 * time.Since(began))
 	}
 	switch {
 	case all.processes == s.atPSS.processes:

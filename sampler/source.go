@@ -12,7 +12,7 @@ type sourceType struct {
 	// cgroup that it needs is absent. It runs at the start of every task, so it should read no file.
 	open func(m *Meter, target Target) source
 	// whileIdle is for figures that move while the task uses no CPU, such as those of a device. Other
-	// sources are left unread for up to five minutes then.
+	// sources are left unread for up to five minutes then, unless the task's memory changes.
 	whileIdle bool
 	// readZombie, if it is not nil, adds to exit what is lost once the process pid is reaped. It runs
 	// in the parent of that process, which may have no meter. The source gets exit as an [exitObserver].
@@ -42,8 +42,10 @@ type (
 	// fileHolder keeps descriptors between polls. It closes them when the meter closes, and when new
 	// tasks need their places in the budget.
 	fileHolder interface{ releaseFiles() }
-	// flagger has a flag to put on the record.
-	flagger interface{ flag() (record.Flag, bool) }
+	// flagger may have flags to put on the record.
+	flagger interface {
+		appendFlags(record.Flags) record.Flags
+	}
 )
 
 // everyPoll is embedded by a source that is worth reading at every poll.

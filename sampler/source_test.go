@@ -62,6 +62,7 @@ func TestOnlySourcesThatAskForItAreReadWhileIdle(t *testing.T) {
 
 func TestSourceIsReadAtItsInterval(t *testing.T) {
 	c, s := openCapture(t, "v2-6.1", Target{}), &scriptedSource{every: 10 * time.Second}
+	c.write("unified/memory.current", "40000000\n")
 	c.meterWith(s, false, record.Usage{})
 	for _, phase := range []struct {
 		what          string

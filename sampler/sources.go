@@ -4,7 +4,7 @@ package sampler
 // what those above it have found.
 func sourceTypes() []sourceType {
 	return []sourceType{
-		{open: openProcesses},
+		{open: openProcesses, readZombie: readZombieSignals},
 		{open: openPressure},
 		{open: openRunDelay, readZombie: readZombieRunDelay},
 		{open: openOOMKills},

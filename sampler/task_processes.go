@@ -26,7 +26,10 @@ type taskProcesses struct {
 	departures int
 	reaped     processCounters // orphans, as the collector reported
 	reaps      int
-	unread     bool // some process's I/O could not be read
+	unread     bool  // some process's I/O could not be read
+	overflowed bool  // some process was left out for the limit
+	discards   bool  // some process ignored SIGCHLD, so that the counters of its children pass to nobody
+	goneUS     int64 // the sum of the ownUS of those that are no longer members
 }
 
 func (t *taskProcesses) find(pid int) int {
@@ -64,7 +67,7 @@ func (t *taskProcesses) add(pids []int, h *host) {
 			continue
 		}
 		if len(t.members) >= maxFollowed {
-			t.unread = true
+			t.overflowed = true
 			break
 		}
 		have[pid] = true
@@ -101,6 +104,7 @@ func (t *taskProcesses) refresh(s *Sampler) {
 			continue
 		}
 		p.io.release(&s.budget)
+		t.goneUS += p.ownUS
 		switch {
 		case p.pid == t.main:
 			t.mainGone, t.mainLast = true, p.counters
@@ -127,6 +131,7 @@ func (t *taskProcesses) mainExited(exit Exit, b *descriptorBudget) {
 	if i := t.find(t.main); i >= 0 {
 		t.members[i].io.release(b)
 		t.mainLast = t.members[i].counters
+		t.goneUS += t.members[i].ownUS
 		t.members = slices.Delete(t.members, i, i+1)
 	}
 	t.mainGone, t.exit = true, exit
@@ -149,10 +154,26 @@ func (t *taskProcesses) total() processCounters {
 	return sum
 }
 
+// seenUS adds up the CPU time that each process had used itself when it was last read. Unlike the total,
+// it does not fall when a process goes that nobody waits for.
+func (t *taskProcesses) seenUS() int64 {
+	sum := t.goneUS
+	for i := range t.members {
+		sum += t.members[i].ownUS
+	}
+	return sum
+}
+
+// missedCPU reports whether a process may have used CPU time that is in no process's counters. It is for
+// the end of a task, when all exits have been reported.
+func (t *taskProcesses) missedCPU() bool {
+	return t.discards || t.overflowed || t.departures > t.reaps || t.mainGone && !t.exit.CPUUserUS.Known()
+}
+
 // missedIO reports whether a process is known to have done I/O that was not counted. It is for the
 // end of a task, when all exits have been reported.
 func (t *taskProcesses) missedIO() bool {
-	return t.unread || t.departures > t.reaps || t.mainGone && !t.exit.ReadBytes.Known() ||
+	return t.unread || t.overflowed || t.departures > t.reaps || t.mainGone && !t.exit.ReadBytes.Known() ||
 		slices.ContainsFunc(t.members, func(p process) bool { return p.denied })
 }
 

@@ -109,6 +109,17 @@ func (t *task) work(args ...string) *task {
 
 func (t *task) kill() { _ = syscall.Kill(-t.cmd.Process.Pid, syscall.SIGKILL) }
 
+// killChildren kills every process of the task but the main one, and waits until they have gone.
+func (t *task) killChildren() {
+	t.tb.Helper()
+	for _, pid := range t.Processes() {
+		if pid != t.cmd.Process.Pid {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+			testenv.Await(t.tb, "a child's end", func() bool { return syscall.Kill(pid, 0) != nil })
+		}
+	}
+}
+
 func (t *task) ended() bool {
 	var info unix.Siginfo
 	err := unix.Waitid(unix.P_PID, t.cmd.Process.Pid, &info, unix.WEXITED|unix.WNOWAIT|unix.WNOHANG, nil)
@@ -158,28 +169,12 @@ func (t *task) finish(interval time.Duration) (record.Usage, record.Flags) {
 	var own syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &own)
 	t.exit.InheritedRSSBytes = ExitOf(&own).MaxRSSBytes
-	t.forgetJoining()
 	t.Exited(t.exit)
 	if len(t.paths.Dirs()) > 0 {
 		testenv.Await(t.tb, "an empty cgroup", func() bool { return len(t.Processes()) == 0 })
 	}
 	t.Final(time.Now())
 	return t.Usage()
-}
-
-// forgetJoining drops what the shell used before it was in the cgroup. An emulated guest can stall for seconds,
-// and a stall that is charged to the shell would look like a task that had been moved out.
-func (t *task) forgetJoining() {
-	if t.cpu.dir == nil {
-		return
-	}
-	reader := cpuCounter{dir: &directory{Dir: t.cpu.dir.Dir, budget: new(descriptorBudget)}, v1: t.cpu.v1}
-	defer reader.dir.close()
-	var inside record.Usage
-	reader.read(&inside, &t.exit, new(buffer))
-	if t.exit.CPUUserUS.Add(t.exit.CPUSystemUS).Or(0) > inside.CPUUS().Or(maxNumber) {
-		t.exit.CPUUserUS, t.exit.CPUSystemUS = inside.CPUUserUS, inside.CPUSystemUS
-	}
 }
 
 // diskDir returns a directory whose files are page cache and not shared memory.
