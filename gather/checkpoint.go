@@ -7,16 +7,11 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/commit"
+	"github.com/acctd/acctd/internal/base/rowlag"
 )
 
-const (
-	// firstRowAge is the age at which a task gets a RUNNING row. Most short tasks never need one.
-	firstRowAge = time.Second
-	// A RUNNING row lags behind a task that uses its CPU by at most earlyRefresh, or else a tenth of
-	// the step's age up to maxRefresh. Every refresh is also an update in the cluster's database.
-	earlyRefresh = 30 * time.Second
-	maxRefresh   = 10 * time.Minute
-)
+// firstRowAge is the age at which a task gets a RUNNING row. Most short tasks never need one.
+const firstRowAge = time.Second
 
 // rowState is the state of a task's RUNNING row in the store.
 type rowState uint8
@@ -31,11 +26,6 @@ const (
 type checkpointSchedule struct {
 	firstRowAt time.Time // for the tasks that have none; zero if all have one
 	refreshAt  time.Time // for those that are outdated; zero before the first checkpoint
-}
-
-// refreshAfter returns the time to the next refresh for a step of the given age.
-func refreshAfter(age time.Duration) time.Duration {
-	return min(4*age, max(earlyRefresh, age/10), maxRefresh)
 }
 
 // checkpoint stores the RUNNING rows that are due. It returns when a task next needs its first row.
@@ -68,7 +58,7 @@ func (r *stepRecords) storeRows(now time.Time, refresh bool, tooYoung func(*Task
 		return
 	}
 	if refresh || r.schedule.refreshAt.IsZero() {
-		r.schedule.refreshAt = now.Add(refreshAfter(now.Sub(s.spec.Start.Time())))
+		r.schedule.refreshAt = now.Add(rowlag.RefreshAfter(now.Sub(s.spec.Start.Time())))
 	}
 	var due []*Task
 	for _, t := range r.polledTasks() {

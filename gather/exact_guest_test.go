@@ -57,7 +57,7 @@ func TestGuestExactWithSwap(t *testing.T) {
 	})
 
 	t.Run("one that did not is not", func(t *testing.T) {
-		if task := rig.run(t, gather.Job{Command: exactWork(t, "anon=8")}).Tasks[0]; task.Flags.Has(record.Swapped) {
+		if task := rig.run(t, gather.Job{Command: exactWork(t, "anon=8")}).Tasks[0]; len(task.Flags) != 0 {
 			t.Errorf("got %v", task.Flags)
 		}
 	})

@@ -2,6 +2,7 @@ package gather
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/journal"
@@ -14,6 +15,7 @@ type meter interface {
 	Follow(pid int)
 	Claim(pid int)
 	Disown(pid int)
+	MarkLauncher()
 	Poll(now time.Time) record.Sample
 	PollPeak() bool
 	Idle() bool
@@ -34,7 +36,7 @@ type reading struct {
 	sample  record.Sample
 	usage   record.Usage
 	flags   record.Flags
-	lastOOM time.Time // when the count of OOM kills last rose
+	lastOOM oomKill
 }
 
 // guardedMeter lets several goroutines share a meter. A read can block for good, as on a process that
@@ -43,6 +45,9 @@ type reading struct {
 type guardedMeter struct {
 	busy  chan struct{} // holds a token while the meter is in use
 	meter meter         // nil once closed; only the holder of the token touches it
+	main  Process       // never changes once the meter is shared
+	// closeWanted is set if the last use did not return in time. Whoever frees the token then closes the meter.
+	closeWanted atomic.Bool
 
 	mu       sync.Mutex
 	latest   reading
@@ -56,7 +61,10 @@ func newGuardedMeter(m meter) *guardedMeter {
 }
 
 // follow names the task's main process. It must be called before the meter is shared.
-func (g *guardedMeter) follow(pid int) { g.meter.Follow(pid) }
+func (g *guardedMeter) follow(pid int) {
+	g.main = ProcessNow(pid)
+	g.meter.Follow(pid)
+}
 
 func (g *guardedMeter) latestReading() reading {
 	g.mu.Lock()
@@ -107,7 +115,7 @@ func (g *guardedMeter) poll(now time.Time) {
 	default:
 		return
 	}
-	defer func() { <-g.busy }()
+	defer g.free()
 	if g.meter == nil {
 		return
 	}
@@ -133,13 +141,14 @@ func (g *guardedMeter) repeatsLatest(sample record.Sample) bool {
 // store makes a sample, with the meter's totals, the latest reading. The caller holds the token.
 func (g *guardedMeter) store(sample record.Sample, now time.Time) {
 	usage, flags := g.meter.Usage()
+	before := g.latestReading()
+	lastOOM := before.lastOOM
+	if usage.OOMKills.Or(0) > before.usage.OOMKills.Or(0) {
+		lastOOM = oomKill{at: now, mainKilled: g.main.killed()}
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	subtractChildUsage(&g.children, &sample, &usage)
-	lastOOM := g.latest.lastOOM
-	if usage.OOMKills.Or(0) > g.latest.usage.OOMKills.Or(0) {
-		lastOOM = now
-	}
 	g.latest = reading{sample: sample, usage: usage, flags: flags, lastOOM: lastOOM}
 	g.changed = true
 }
@@ -160,7 +169,7 @@ func (g *guardedMeter) use(limit time.Duration, work func(meter)) bool {
 		if g.meter != nil {
 			work(g.meter)
 		}
-		<-g.busy
+		g.free()
 		close(done)
 	}()
 	select {
@@ -169,6 +178,46 @@ func (g *guardedMeter) use(limit time.Duration, work func(meter)) bool {
 	case <-timer.C:
 		return false
 	}
+}
+
+// free gives the token back, and closes the meter if somebody gave up waiting to do that.
+func (g *guardedMeter) free() {
+	<-g.busy
+	if g.closeWanted.Load() {
+		g.closeUnlessBusy()
+	}
+}
+
+// closeUnlessBusy leaves a busy meter to the holder of the token, who closes it in [guardedMeter.free].
+func (g *guardedMeter) closeUnlessBusy() {
+	select {
+	case g.busy <- struct{}{}:
+		g.closeMeter()
+		<-g.busy
+	default:
+	}
+}
+
+// closeMeter is called by the holder of the token.
+func (g *guardedMeter) closeMeter() {
+	if g.meter != nil {
+		g.meter.Close()
+		g.meter = nil
+	}
+}
+
+// useLast is like use, and then closes the meter. If a blocked read is in the way, the meter is closed when
+// that returns, so that its descriptors do not leak.
+func (g *guardedMeter) useLast(limit time.Duration, work func(meter)) bool {
+	inTime := g.use(limit, func(m meter) {
+		work(m)
+		g.closeMeter()
+	})
+	if !inTime {
+		g.closeWanted.Store(true)
+		go g.closeUnlessBusy() // the read may have returned just now, and closing can block too
+	}
+	return inTime
 }
 
 // enqueue is like use, for a call that must not be lost. If the meter is busy for longer than limit,
@@ -230,23 +279,20 @@ func (g *guardedMeter) processes() ([]int, bool) {
 // final takes the final poll and closes the meter, and reports whether it did so in time. Used is what
 // the parent of the main process saw, if anything.
 func (g *guardedMeter) final(now time.Time, used sampler.Exit) bool {
-	if g.childUsage().Ranks > 0 {
+	isLauncher := g.childUsage().Ranks > 0
+	if isLauncher {
 		used.MaxRSSBytes = record.Int{} // wait4 gives a launcher the peak of its largest rank
 	}
-	return g.use(readTimeout, func(m meter) {
+	return g.useLast(readTimeout, func(m meter) {
+		if isLauncher {
+			m.MarkLauncher()
+		}
 		if used != (sampler.Exit{}) {
 			m.Exited(used)
 		}
 		g.store(m.Final(now), now)
-		m.Close()
-		g.meter = nil
 	})
 }
 
 // close closes the meter without a final poll.
-func (g *guardedMeter) close() {
-	g.use(readTimeout, func(m meter) {
-		m.Close()
-		g.meter = nil
-	})
-}
+func (g *guardedMeter) close() { g.useLast(readTimeout, func(meter) {}) }
