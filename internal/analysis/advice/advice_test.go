@@ -38,6 +38,12 @@ func TestMemoryHasItsBasisAndCaveat(t *testing.T) {
 		"timed out": {func(n *record.Job) { n.State = record.Timeout }, nil, 896, KnownPeak, Incomplete},
 		"killed":    {func(n *record.Job) { n.OOMKills = record.Known(1) }, growing, 1536, OOMKilled, NoCaveat},
 		"swapped":   {func(n *record.Job) { n.Flags = record.Flags{record.Swapped} }, nil, 1536, Swapped, NoCaveat},
+		"end unseen": {
+			func(n *record.Job) { n.Flags = record.Flags{record.EndUnseen} }, nil, 896, NoUpperBound, NoCaveat,
+		},
+		"cgroup lost": {
+			func(n *record.Job) { n.Flags = record.Flags{record.CgroupLost} }, nil, 896, NoUpperBound, NoCaveat,
+		},
 		"imported without a source": {
 			func(n *record.Job) { n.Peak = record.Peak{MaxRSSBytes: n.MaxRSSBytes} }, nil, 896, NoUpperBound, NoCaveat,
 		},

@@ -16,6 +16,7 @@ type CPUs struct {
 	// WaitedPercent is the share of its time in which that rank waited for a CPU. It is known only
 	// if it is so large that the rank could have used more CPUs than it got.
 	WaitedPercent record.Int
+	Minimum       bool // some CPU time may be missing, so a rank may have been busier
 }
 
 const (
@@ -34,7 +35,7 @@ func cpusFor(job *jobview.Job) *CPUs {
 	for _, step := range longSteps(job) {
 		for _, rank := range step.Ranks {
 			used, known := rank.CPUUS().Get()
-			ms := job.ElapsedMS(rank.Outcome).Or(0)
+			ms := job.WorkedMS(jobview.Rank{Rank: rank, Step: step}).Or(0)
 			if !known || ms <= 0 {
 				continue
 			}
@@ -47,8 +48,9 @@ func cpusFor(job *jobview.Job) *CPUs {
 	if advice == nil {
 		return nil
 	}
+	advice.Minimum = job.Last.MayLackCPUTime()
 	advice.PerTask = int64(max(1, math.Ceil(advice.Busy-spareCPU)))
-	ms := job.ElapsedMS(advice.Busiest.Outcome).Or(0)
+	ms := job.WorkedMS(advice.Busiest).Or(0)
 	waited := diagnosis.Percent(float64(advice.Busiest.CPUStallUS.Or(0)), float64(ms)*1000)
 	if ms >= longWaitElapsedMS && waited.Or(0) >= longWaitPercent {
 		advice.WaitedPercent = waited

@@ -90,7 +90,8 @@ func hadOOMKill(node record.Job) bool {
 
 func swapped(node record.Job) bool { return node.Flags.Has(record.Swapped) }
 
-// upperBound returns the most that any node may have held. It is unknown if one node has no bound.
+// upperBound returns the most that any node may have held. It is unknown if one node has no bound, or
+// was not measured to the end.
 func upperBound(nodes []record.Job) record.Int {
 	highest := record.Known(0)
 	for i := range nodes {
@@ -98,7 +99,7 @@ func upperBound(nodes []record.Job) record.Int {
 		if !nodes[i].IsEstimate() {
 			high = high.Max(nodes[i].MaxRSSBytes)
 		}
-		if !high.Known() {
+		if !high.Known() || nodes[i].Flags.MissedEnd() {
 			return record.Int{}
 		}
 		highest = highest.Max(high)

@@ -11,7 +11,9 @@ import (
 // CPUUse compares a job's CPU time with what its CPUs could have given.
 type CPUUse struct {
 	UsedUS record.Int
-	CPUs   int
+	// Minimum says that some CPU time may be missing from UsedUS.
+	Minimum bool
+	CPUs    int
 	// Assumed says that some node has no request on record, so that each rank there counts as one CPU.
 	Assumed bool
 	// Percent is the CPU efficiency. It is unknown without the CPU time, the elapsed time or the CPUs.
@@ -21,8 +23,9 @@ type CPUUse struct {
 
 func cpuUse(job *jobview.Job) CPUUse {
 	use := CPUUse{UsedUS: job.Last.Rows.CPUUS()}
+	use.Minimum = job.Last.MayLackCPUTime()
 	use.CPUs, use.Assumed = allocatedCPUs(&job.Last)
-	ms := job.ElapsedMS(job.Last.Outcome).Or(0)
+	ms := job.LastWorkedMS().Or(0)
 	if used, known := use.UsedUS.Get(); known && ms != 0 && use.CPUs != 0 {
 		use.Percent = Percent(float64(used), float64(ms)*1000*float64(use.CPUs))
 		use.Busy = float64(used) / float64(ms) / 1000

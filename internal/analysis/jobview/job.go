@@ -4,8 +4,10 @@ package jobview
 
 import (
 	"slices"
+	"time"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
+	"github.com/acctd/acctd/internal/base/rowlag"
 	"github.com/acctd/acctd/record"
 )
 
@@ -27,12 +29,17 @@ type Attempt struct {
 	Steps []*Step
 }
 
+// MayLackCPUTime reports whether some task of the attempt may have used more CPU time than its record says.
+func (a *Attempt) MayLackCPUTime() bool { return a.Flags.MissedEnd() || a.Flags.Has(record.CPUPartial) }
+
 // Step is one step on all its nodes. Only the steps of a job's last attempt have ranks and findings.
 type Step struct {
 	*outlier.Step
 	Rows     Rows
 	Outcome  record.Outcome
 	Findings []outlier.Finding
+
+	workedUntil map[*outlier.Rank]record.Time // of the ranks whose history shows work after their end
 }
 
 // Rank is a rank and the step that it belongs to.
@@ -47,6 +54,18 @@ func (j *Job) ElapsedMS(o record.Outcome) record.Int {
 		o.End = j.Now
 	}
 	return o.ElapsedMS()
+}
+
+// RowLag returns how far the figures of the last attempt can be behind their last poll. It is 0 once all
+// its steps have ended.
+func (j *Job) RowLag() time.Duration {
+	var lag time.Duration
+	for i := range j.Last.Rows {
+		if row := &j.Last.Rows[i]; !row.State.Final() {
+			lag = max(lag, rowlag.Most(j.Now.Time().Sub(row.Start.Time())))
+		}
+	}
+	return lag
 }
 
 // MemLimitBytes returns the step's memory limit on a node, or 0 if it has none.

@@ -36,6 +36,9 @@ func Read(ctx context.Context, reader store.Reader, query record.Query, now reco
 		if err != nil {
 			return nil, err
 		}
+		if err := step.findLateWork(ctx, reader); err != nil {
+			return nil, err
+		}
 	}
 	return jobs, nil
 }

@@ -298,6 +298,25 @@ func TestRunningRanksWithoutHistory(t *testing.T) {
 		"cpu rank: rank 2 on n1 has used 0.17 times the median CPU time (00:01:40 against 00:10:00)")
 }
 
+func TestRowsOfAnOldStepMayBeTenMinutesBehind(t *testing.T) {
+	tasks := running(8, 4)
+	setCPU(tasks[2:3], 100e6)
+	launcher := tasks[0]
+	launcher.Rank, launcher.Start = record.Int{}, analysistest.Second(-7200)
+	expect(t, find(t, append([]record.Task{launcher}, tasks...), nil))
+}
+
+func TestCPUTimeThatIsOnlyAMinimumIsNotLow(t *testing.T) {
+	tasks := analysistest.Healthy(8, 8)
+	setCPU(tasks[2:3], 100e6)
+	expect(t, find(t, tasks, nil),
+		"cpu rank: rank 2 on n1 used 0.17 times the median CPU time (00:01:40 against 00:10:00)")
+	for _, flag := range []record.Flag{record.CPUPartial, record.EndUnseen, record.CgroupLost, record.PollMissed} {
+		tasks[2].Flags = record.Flags{flag}
+		expect(t, find(t, tasks, nil))
+	}
+}
+
 func TestAStragglerIsFoundWhileItRuns(t *testing.T) {
 	tasks := analysistest.Healthy(8, 8)
 	tasks[4].State, tasks[4].End = record.Running, record.Time{}

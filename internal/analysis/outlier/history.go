@@ -17,9 +17,19 @@ type Visitor func(index int, samples []record.Sample)
 
 // EachHistory calls visit for each rank that has samples.
 func (s *Step) EachHistory(ctx context.Context, from Histories, visit Visitor) error {
-	indexes := make(map[string]int, len(s.Ranks))
+	return s.SomeHistories(ctx, from, func(*Rank) bool { return true }, visit)
+}
+
+// SomeHistories is [Step.EachHistory] for the ranks that are wanted.
+func (s *Step) SomeHistories(ctx context.Context, from Histories, wanted func(*Rank) bool, visit Visitor) error {
+	indexes := map[string]int{}
 	for i, rank := range s.Ranks {
-		indexes[rank.ID] = i
+		if wanted(rank) {
+			indexes[rank.ID] = i
+		}
+	}
+	if len(indexes) == 0 {
+		return nil
 	}
 	return s.historiesOf(ctx, from, indexes, visit)
 }

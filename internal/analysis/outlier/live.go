@@ -6,17 +6,17 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/acctd/acctd/internal/base/rowlag"
 	"github.com/acctd/acctd/record"
 )
 
 const (
-	// rowAgeMS is how much older than the truth the row of a running task can be.
-	rowAgeMS = 35_000
 	// maxLagMS is how far the comparison goes back for a rank whose samples are behind.
 	maxLagMS = 120_000
-	// longRunMS is the age of a rank from which a stale row understates a steady counter by a tenth at most.
-	longRunMS = 10 * rowAgeMS
-	// maxAligned is the most running ranks whose histories are all read, once they are longRunMS old.
+	// longRunLags is how many times the lag of its row a rank must have run for the row to be of use. It
+	// then understates a steady counter by a tenth at most.
+	longRunLags = 10
+	// maxAligned is the most running ranks whose histories are all read, once their rows are of use.
 	// For more ranks that takes too long, and their rows are compared.
 	maxAligned = 5000
 )
@@ -47,7 +47,7 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 	}
 	age := commonAge(seen)
 	mostRun := 2*len(running) >= len(s.Ranks)
-	s.unaligned = age >= longRunMS && len(running) > maxAligned && mostRun
+	s.unaligned = age >= longRunLags*s.rowLagMS(now) && len(running) > maxAligned && mostRun
 	if age > 0 || len(running) < len(s.Ranks) || !s.readTogether() {
 		s.boundRows(now, age > 0 && !s.unaligned)
 	}
@@ -64,6 +64,11 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 	})
 	s.alignElapsed(seen, age, mostRun)
 	return err
+}
+
+// rowLagMS returns how far the rows of the step's running ranks can be behind.
+func (s *Step) rowLagMS(now record.Time) float64 {
+	return float64(rowlag.Most(now.Time().Sub(s.Start.Time())).Milliseconds())
 }
 
 // readTogether reports whether the rows of running ranks are of one age. A node writes all rows of
@@ -119,13 +124,14 @@ func commonAge(seen []float64) float64 {
 // boundRows widens the readings of running ranks by as much as their rows may be out of date. A rank
 // that has no history keeps these readings.
 func (s *Step) boundRows(now record.Time, othersHaveHistory bool) {
+	rowLagMS := s.rowLagMS(now)
 	for i, rank := range s.Ranks {
 		if rank.State.Final() {
 			continue
 		}
 		age := float64(millis(now) - millis(rank.Start))
-		tooStale := othersHaveHistory || age < longRunMS
-		lag := age / (age - rowAgeMS)
+		tooStale := othersHaveHistory || age < longRunLags*rowLagMS
+		lag := age / (age - rowLagMS)
 		for at := range s.columns {
 			metric, r := &s.columns[at].metric, &s.columns[at].readings[i]
 			switch {

@@ -19,9 +19,12 @@ const (
 // words in internal/output/report/metrics.go. docs/internals/extending.md says how to add one.
 var metrics = []Metric{
 	{Key: MaxRSS, floor: 16 * units.MiB, source: peakMemory(), bound: boundPeakMemory},
-	{Key: CPU, floor: 250_000, source: sumOf(figure("cpu_user_us"), figure("cpu_system_us"))},
-	{Key: "read", floor: 16 * units.MiB, source: sumOf(figure("read_bytes")), bound: boundPartialIO},
-	{Key: "write", floor: 16 * units.MiB, source: sumOf(figure("write_bytes")), bound: boundPartialIO},
+	{
+		Key: CPU, floor: 250_000, source: sumOf(figure("cpu_user_us"), figure("cpu_system_us")),
+		bound: minimumIf(record.CPUPartial),
+	},
+	{Key: "read", floor: 16 * units.MiB, source: sumOf(figure("read_bytes")), bound: minimumIf(record.IOPartial)},
+	{Key: "write", floor: 16 * units.MiB, source: sumOf(figure("write_bytes")), bound: minimumIf(record.IOPartial)},
 	{Key: Elapsed, floor: 1_000_000, source: elapsedTime()},
 	{Key: OOM, source: sumOf(figure("oom_kills"))},
 }

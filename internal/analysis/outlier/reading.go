@@ -51,7 +51,7 @@ func (m *Metric) recorded(rank *Rank) reading {
 	if m.bound != nil {
 		r = m.bound(rank, r)
 	}
-	if m.polled() && (rank.Flags.Has(record.CgroupLost) || rank.Flags.Has(record.PollMissed)) {
+	if m.polled() && rank.Flags.MissedEnd() {
 		r.high = math.Inf(1) // the rank went on after its last poll
 	}
 	return r
@@ -72,10 +72,12 @@ func boundPeakMemory(rank *Rank, r reading) reading {
 	return r
 }
 
-// boundPartialIO removes the upper bound if the I/O of some process could not be read.
-func boundPartialIO(rank *Rank, r reading) reading {
-	if rank.Flags.Has(record.IOPartial) {
-		r.high = math.Inf(1)
+// minimumIf returns a bound that makes the reading only a minimum if the rank has the flag.
+func minimumIf(flag record.Flag) func(*Rank, reading) reading {
+	return func(rank *Rank, r reading) reading {
+		if rank.Flags.Has(flag) {
+			r.high = math.Inf(1)
+		}
+		return r
 	}
-	return r
 }

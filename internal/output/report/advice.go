@@ -66,6 +66,9 @@ func (j *Job) explainMemory(h *headline, memory *advice.Memory) {
 
 func (j *Job) explainCPUs(h *headline, cpus *advice.CPUs) {
 	h.note("The busiest task, %s, kept %.1f CPUs busy on average.", j.rankText(cpus.Busiest), cpus.Busy)
+	if cpus.Minimum {
+		h.note("That is only a minimum, since some CPU time may be missing.")
+	}
 	if cpus.WaitedPercent.Known() {
 		h.note("It waited for a CPU %s%% of the time, so it could use more than it got.", cpus.WaitedPercent)
 	}

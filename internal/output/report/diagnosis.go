@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -9,22 +10,30 @@ import (
 	"github.com/acctd/acctd/internal/analysis/jobview"
 	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/internal/output/listing"
+	"github.com/acctd/acctd/record"
 )
+
+const minimumNote = "This is only a minimum: some processes were not measured to their end."
 
 func (j *Job) cpuHeadline() headline {
 	use := j.diagnosis.CPU
 	h := headline{Label: "CPU", Value: listing.Figure(use.UsedUS, units.Span, unknownText), Percent: use.Percent}
-	if !use.Percent.Known() {
+	if !use.UsedUS.Known() {
 		return h
 	}
-	h.Value = fmt.Sprintf("%s%% of %s", use.Percent, countText(use.CPUs, "CPU"))
-	h.note("CPU time: %s.", units.Span(use.UsedUS.Or(0)))
-	h.note("Busy on average: %.1f CPUs.", use.Busy)
-	if use.Assumed {
+	if use.Percent.Known() {
+		h.Value = fmt.Sprintf("%s%% of %s", use.Percent, countText(use.CPUs, "CPU"))
+		h.note("CPU time: %s.", units.Span(use.UsedUS.Or(0)))
+		h.note("Busy on average: %.1f CPUs.", use.Busy)
+	}
+	if use.Percent.Known() && use.Assumed {
 		h.note("One CPU per rank is assumed.")
 	}
-	if !j.view.Last.State.Final() {
-		h.note("Totals may be 30 s behind.")
+	if use.Minimum {
+		h.note(minimumNote)
+	}
+	if lag := j.view.RowLag(); lag > 0 {
+		h.note("Totals may be %s behind the last poll.", units.Clock(int64(math.Ceil(lag.Seconds()))))
 	}
 	return h
 }
@@ -41,6 +50,12 @@ func (j *Job) memoryHeadline() headline {
 		h.Value = fmt.Sprintf("%s%% of %s", use.Percent, units.Size(node.MemLimitBytes.Or(0)))
 	}
 	h.note("Simultaneous peak: %s on %s.", listing.Peak(node.Peak), node.Node)
+	if j.view.Last.Flags.MissedEnd() {
+		h.note(minimumNote)
+	}
+	if j.view.Last.Flags.Has(record.SharedLeft) && len(j.view.Last.Steps) > 1 {
+		h.note("A step left shared memory behind, which the peaks of later steps lack.")
+	}
 	if use.Largest != nil {
 		h.note("Largest task: %s, %s.", listing.Peak(use.Largest.Peak), j.rankText(*use.Largest))
 	}

@@ -173,3 +173,7 @@ func killRank(victim int64) func(*record.Task) {
 		}
 	}
 }
+
+func flagged(flag record.Flag) func(*record.Task) {
+	return func(task *record.Task) { task.Flags = record.Flags{flag} }
+}

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/dev/analysistest"
 	"github.com/acctd/acctd/record"
 )
 
@@ -84,6 +85,45 @@ func TestReportSays(t *testing.T) {
 		{"swapping", []testStep{{row: func(row *record.Step) {
 			row.Flags = record.Flags{record.Swapped}
 		}}}, []string{"swapped, so the true need is higher"}, nil},
+		{"a young step's rows are fresh", []testStep{{start: 540, task: stillRunning}},
+			[]string{"may be 00:00:35 behind"}, nil},
+		{"an old step's rows are not", []testStep{{start: -7200, task: stillRunning}},
+			[]string{"may be 00:10:05 behind"}, nil},
+		{"a finished job lacks nothing", []testStep{{}}, nil, []string{"behind", "minimum"}},
+		{"an end that nobody saw", []testStep{{task: func(task *record.Task) {
+			task.Outcome = record.Outcome{State: record.Unknown, Start: task.Start}
+			task.Flags = record.Flags{record.EndUnseen}
+		}}},
+			[]string{"CPU        01:20:00\n             " + minimumNote, "on n1.\n             " + minimumNote,
+				"only a minimum: the 800 MiB seen"}, []string{"elapsed,", "behind"}},
+		{"CPU time that nobody waited for", []testStep{{task: flagged(record.CPUPartial)}},
+			[]string{minimumNote, "That is only a minimum", "Per node: the 800 MiB"}, nil},
+		{"children that work on after the main process", []testStep{{task: func(task *record.Task) {
+			task.End, task.Flags = analysistest.Second(100), record.Flags{record.Leftovers}
+			task.CPUStallUS = record.Known(300e6)
+		}}},
+			[]string{"100% of 8 CPUs", "--cpus-per-task 1", "waited for a CPU 50%"}, nil},
+		{"the same while other ranks run", []testStep{{task: func(task *record.Task) {
+			if task.Rank == record.Known(2) {
+				task.End = analysistest.Second(100)
+			}
+		}}},
+			[]string{"--cpus-per-task 1"}, nil},
+		{"children that only sleep on", []testStep{{
+			cpus: func(_ int, s float64) float64 { return map[bool]float64{true: 4, false: 0.01}[s <= 100] },
+			task: func(task *record.Task) {
+				task.End, task.Flags = analysistest.Second(100), record.Flags{record.Leftovers}
+			},
+		}},
+			[]string{"--cpus-per-task 4"}, nil},
+		{"a wait that no poll saw", []testStep{{polls: 1, task: func(task *record.Task) {
+			task.End, task.CPUStallUS = analysistest.Second(100), record.Known(600e6)
+		}}},
+			[]string{"--cpus-per-task 1", "waited for a CPU 100%"}, nil},
+		{"shared memory for the next step", []testStep{{row: func(row *record.Step) {
+			row.Flags, row.MaxSharedBytes = record.Flags{record.SharedLeft}, record.Known(700*units.MiB)
+		}}, {step: "1", start: 600}},
+			[]string{"~800 MiB", "left shared memory behind", "could be 1.5 GiB"}, nil},
 		{"no upper bound", []testStep{{row: bounded(record.Int{}, record.Procfs)}},
 			[]string{"only a minimum", "~800 MiB"}, nil},
 		{"a peak without a source is an estimate", []testStep{{row: bounded(record.Int{}, "")}},
