@@ -85,14 +85,45 @@ func TestOpenMPIInsideRun(t *testing.T) {
 	}
 }
 
+// twoProxies returns the start of a command line for MPICH that gives this node two names. Ranks 0 and 2
+// get one proxy, and rank 1 the other.
+func twoProxies(tb testing.TB) string {
+	return testenv.NeedProgram(tb, "mpiexec.hydra") +
+		" -launcher fork -localhost 127.0.0.1 -hosts 127.0.0.2,127.0.0.3 -n 3"
+}
+
+func TestProxyThatComesAfterAnotherHasEndedJoinsItsLaunch(t *testing.T) {
+	t.Parallel()
+	n := newNode(t).start()
+	n.run(twoProxies(t) + ` sh -c '
+		[ $PMI_RANK != 0 ] || echo $PPID >proxy
+		if [ $PMI_RANK = 1 ]; then
+			until [ -s proxy ]; do sleep 0.05; done
+			while grep -qs "^State:.[^Z]" /proc/$(cat proxy)/status; do sleep 0.05; done
+		fi
+		exec acctd exec --job 42 -- true'`)
+	n.wantNothingLeft()
+	want(t, "all runs", launchesOf(n.tasks("--duplicates -j 42")), "0 1 2")
+	want(t, "steps", len(n.steps("--duplicates -j 42")), 1)
+}
+
+func TestLauncherOfRanksThatComputeIsNotFlagged(t *testing.T) {
+	t.Parallel()
+	n := newExactNode(t)
+	n.run("acctd run -- " + strings.TrimPrefix(mpirun(t, 2), "nice -n 19 ") + " acctd exec -- workload burn=1000")
+	tasks := n.tasks("")
+	want(t, "the ranks", launchesOf(tasks), "-1 0 1")
+	for _, task := range tasks {
+		if len(task.Flags) > 0 || task.MaxRSSSource != record.Exact {
+			t.Errorf("rank %q has the flags %v and a peak that is %s", task.Rank, task.Flags, task.MaxRSSSource)
+		}
+	}
+}
+
 func TestLaunchesNeverMerge(t *testing.T) {
 	t.Parallel()
 	ompi := mpirun(t, 3) + ` sh -c 'acctd exec --job 42 -- true; true'`
-	// Two proxies stand for two nodes, which have no process in common. They do share a daemon here, to which a
-	// proxy that comes after the other has ended is the next launch. So ranks wait for each other, as in MPI_Init.
-	const meet = `sh -c ': >$$.here; until set -- *.here; [ $# = 6 ]; do sleep 0.05; done'`
-	mpich := testenv.NeedProgram(t, "mpiexec.hydra") +
-		" -launcher fork -localhost 127.0.0.1 -hosts 127.0.0.2,127.0.0.3 -n 3 acctd exec --job 42 -- " + meet
+	mpich := twoProxies(t) + " acctd exec --job 42 -- true"
 	const byHand = `for i in 0 1 2; do (timeout 600 acctd exec --job 42 --rank $i -- true; true) & done; wait`
 	for name, script := range map[string]string{
 		"Open MPI at once":     "mkdir a b; TMPDIR=$PWD/a " + ompi + " & TMPDIR=$PWD/b " + ompi + "; wait",

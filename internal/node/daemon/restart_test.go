@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 )
@@ -19,18 +17,11 @@ import (
 // twoPhases has a peak of 64 MiB before its first line, and uses CPU and writes after its input ends.
 const twoPhases = `sh -c 'workload anon=64 hold=100; echo $$; read x; workload anon=16 burn=200 file=5; exit 3'`
 
-// sourceAfterRestart is exact where the tracker is pinned. Elsewhere it dies with the daemon, unless
-// another acctd on the host happens to hold it.
-func sourceAfterRestart(task record.Task) record.Source {
-	var fs unix.Statfs_t
-	pinned := unix.Statfs("/sys/fs/bpf", &fs) == nil && uint32(fs.Type) == unix.BPF_FS_MAGIC
-	if pinned || !task.Flags.Has(record.Recovered) {
-		return record.Exact
-	}
-	if task.MaxRSSSource == record.Exact {
-		return record.Exact
-	}
-	return record.Estimate
+// keepTracker runs another daemon until the test ends. Without a BPF filesystem, the tracker outlives a
+// daemon only if another collector has it open.
+func keepTracker(tb testing.TB) {
+	tb.Helper()
+	newExactNode(tb, "peak = 'exact'")
 }
 
 func wantTwoPhases(tb testing.TB, task record.Task, source record.Source) {
@@ -45,6 +36,7 @@ func wantTwoPhases(tb testing.TB, task record.Task, source record.Source) {
 
 func TestTaskEndsWhileTheDaemonIsDown(t *testing.T) {
 	t.Parallel()
+	keepTracker(t)
 	for _, way := range []string{"exec", "run -q"} {
 		t.Run(way, func(t *testing.T) {
 			t.Parallel()
@@ -54,7 +46,7 @@ func TestTaskEndsWhileTheDaemonIsDown(t *testing.T) {
 			want(t, "exit status", rank.finish().ExitStatus(), 3)
 			ended := time.Now()
 			task := n.start().onlyTask("j")
-			wantTwoPhases(t, task, sourceAfterRestart(task))
+			wantTwoPhases(t, task, record.Exact)
 			if task.End.Time().After(ended) {
 				t.Errorf("the record ends at %v, after the task did at %v", task.End, ended)
 			}
@@ -65,6 +57,7 @@ func TestTaskEndsWhileTheDaemonIsDown(t *testing.T) {
 
 func TestTaskOutlivesTheDaemon(t *testing.T) {
 	t.Parallel()
+	keepTracker(t)
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		t.Run(signal.String(), func(t *testing.T) {
 			n := newExactNode(t)
@@ -76,7 +69,7 @@ func TestTaskOutlivesTheDaemon(t *testing.T) {
 			n.wantNothingLeft()
 			tasks := n.tasks("--duplicates")
 			want(t, "the steps' ranks", launchesOf(tasks), "0 1")
-			wantTwoPhases(t, tasks[0], sourceAfterRestart(tasks[0]))
+			wantTwoPhases(t, tasks[0], record.Exact)
 			want(t, "steps", len(n.steps("--duplicates")), 1)
 		})
 	}
@@ -136,6 +129,7 @@ func TestRebootClosesOpenRecords(t *testing.T) {
 // Each rank's own cgroup tells whether it was accepted, whatever became of the daemon afterwards.
 func TestKillsAtRandomLoseNothing(t *testing.T) {
 	t.Parallel()
+	keepTracker(t)
 	n := newExactNode(t)
 	const launchers, kills = 3, 24
 	var scripts []*held
@@ -178,7 +172,7 @@ func TestKillsAtRandomLoseNothing(t *testing.T) {
 		if tasks := records[name]; len(tasks) != 1 || ending(tasks[0].Outcome) != "FAILED 7" {
 			t.Errorf("%s has the records %+v", name, tasks)
 		} else {
-			wantPeak(t, tasks[0], 4, sourceAfterRestart(tasks[0]))
+			wantPeak(t, tasks[0], 4, record.Exact)
 		}
 		delete(records, name)
 	}

@@ -1,6 +1,10 @@
 package launcher
 
-import "slices"
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+)
 
 // kind describes one type of launcher. Every field but name holds the names of environment variables that
 // the launcher sets for its ranks, and is empty if it sets none for that purpose.
@@ -90,4 +94,19 @@ func (k kind) sharedToken(env environment, launcher *process) (token string, tok
 		}
 	}
 	return token, false
+}
+
+// pastLocalProxy returns the mpiexec that started one of Hydra's proxies, if that is its parent, and else
+// the proxy. Mpiexec starts a proxy for each name of this node. One of them can end before another has
+// started its ranks, and only the life of mpiexec shows that they are one launch.
+func pastLocalProxy(proxy *process) *process {
+	parent := proxy.parent()
+	if parent == nil || len(parent.args()) == 0 || !slices.Contains(proxy.args(), "--control-port") {
+		return proxy
+	}
+	program := filepath.Base(parent.args()[0])
+	if strings.HasPrefix(program, "mpiexec") || strings.HasPrefix(program, "mpirun") {
+		return parent
+	}
+	return proxy
 }

@@ -143,6 +143,8 @@ func findLaunch(given Given, env environment, self *process) launch {
 	if allOnThisNode || found.token == "" {
 		found.token += found.process.identity()
 		found.tokenMayRepeat = false
+	} else if found.name == hydra {
+		found.process = pastLocalProxy(found.process)
 	}
 	return found
 }

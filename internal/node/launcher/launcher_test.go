@@ -197,3 +197,13 @@ func FuzzIdentify(f *testing.F) {
 		}
 	})
 }
+
+func TestHydrasLauncherIsMpiexecWhereThatStartedTheProxy(t *testing.T) {
+	const environ = "PMI_RANK=1 MPI_LOCALRANKID=0 PMI_SIZE=3 MPI_LOCALNRANKS=1"
+	proxy := ancestor{pid: 200, args: "hydra_pmi_proxy --control-port n1:33260"}
+	local := identify(t, "n1", Given{}, environ, proxy, ancestor{pid: 100, args: "/usr/bin/mpiexec.hydra -n 3 app"})
+	remote := identify(t, "n2", Given{}, environ, proxy, ancestor{pid: 100, args: "sshd"})
+	if local.Launcher != 100 || remote.Launcher != 200 || local.Launch != remote.Launch {
+		t.Errorf("beside mpiexec: %+v\non another node: %+v", local, remote)
+	}
+}
