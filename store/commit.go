@@ -36,8 +36,8 @@ const (
 )
 
 // Commit stores a batch, all or nothing, and survives a power cut if the batch holds a final record.
-// A record replaces the one with its id, except that RUNNING never replaces a final one. Commit
-// waits for a busy store until ctx ends, and keeps no reference to the batch.
+// A record replaces the one with its id, except that a final one is never replaced by a RUNNING or a
+// poorer one. Commit waits for a busy store until ctx ends, and keeps no reference to the batch.
 func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 	if len(batch.Tasks)+len(batch.Steps)+len(batch.Polls) == 0 {
 		return Receipt{}, nil
@@ -60,7 +60,7 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 		return Receipt{}, errors.New("a record has no id")
 	}
 	var foldAtMS int64
-	err := s.w.write(ctx, len(final) > 0, func() error {
+	change := func() error {
 		var head heads
 		if err := s.w.get(getHeads, nil, &head.records, &head.polls); err != nil {
 			return err
@@ -76,7 +76,11 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 			return err
 		}
 		return s.w.exec(setHeads, head.records, head.polls)
-	})
+	}
+	err := s.w.write(ctx, len(final) > 0, change)
+	if isDamage(err) || errors.Is(err, errReplaced) { // the next write goes to a sound file
+		err = s.w.write(ctx, len(final) > 0, change)
+	}
 	if err != nil {
 		return Receipt{}, err
 	}
@@ -84,6 +88,7 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 	if foldAtMS != 0 {
 		s.foldSoon(ctx, foldAtMS)
 	}
+	s.losses.save()
 	slices.Sort(final)
 	return Receipt{final}, nil
 }

@@ -13,28 +13,22 @@ import (
 	"github.com/acctd/acctd/internal/base/filelock"
 )
 
+// createLockName is the file that is locked while the database is made or set aside.
+const createLockName = "create.lock"
+
+// sideSuffixes returns what follows a database's name in those of SQLite's side files.
+func sideSuffixes() []string { return []string{"-wal", "-shm", "-journal"} }
+
 // create makes the database unless it exists. It appears whole, by a rename, so nobody ever opens
 // half of one, and a file without a schema can only be a damaged one.
 func create(ctx context.Context, path, journalMode string) error {
-	for {
-		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-			return err
-		}
-		if err := buildAlone(ctx, path, journalMode); !errors.Is(err, filelock.ErrTaken) {
-			return err
-		}
-		if err := pause(ctx); err != nil {
-			return err
-		}
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-}
-
-// buildAlone fails with [filelock.ErrTaken] while another process is making the database.
-func buildAlone(ctx context.Context, path, journalMode string) error {
-	lock, err := lockFile(filepath.Join(filepath.Dir(path), "create.lock"))
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	lock, err := awaitLock(ctx, filepath.Join(filepath.Dir(path), createLockName))
 	if err != nil {
 		return err
 	}
@@ -52,7 +46,7 @@ func build(ctx context.Context, path, journalMode string) error {
 	if err := os.WriteFile(draft, nil, 0o600); err != nil {
 		return err
 	}
-	db := connect(draft, "mode=rw&_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)")
+	db := connect(draft, scratchOptions)
 	_, err := db.ExecContext(ctx, fmt.Sprintf(
 		"PRAGMA auto_vacuum=INCREMENTAL;BEGIN;PRAGMA application_id=%d;%s;COMMIT;PRAGMA journal_mode=%s",
 		applicationID, script(migrations(), 0), journalMode))
@@ -64,7 +58,7 @@ func build(ctx context.Context, path, journalMode string) error {
 	}
 	// If an earlier database was moved away, its side files may still be here. SQLite would replay them
 	// into the new one, so they are set aside.
-	for _, side := range []string{"-wal", "-shm", "-journal"} {
+	for _, side := range sideSuffixes() {
 		if err := os.Rename(path+side, path+side+".old"); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

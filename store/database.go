@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"iter"
+	"sync/atomic"
 
 	sqlite3 "modernc.org/sqlite/lib"
 
@@ -16,29 +17,42 @@ const maxPageRows = 512
 // database reads one node's file. It opens it at the first query.
 type database struct {
 	path   string
-	db     *sql.DB
+	idle   int // how many connections to keep between queries
+	pool   atomic.Pointer[sql.DB]
 	source schema.Source
+	// failed, if it is not nil, is told of each error of a query.
+	failed func(error)
 }
 
 // newDatabase takes SQLite's mode, ro or rw, and the number of connections to keep between queries.
 func newDatabase(path, mode string, idle, pageRows int) *database {
-	options := "mode=" + mode + "&_pragma=query_only(1)&_pragma=cache_size(-256)"
-	d := &database{path: path, db: connect(path, options)}
-	d.db.SetMaxOpenConns(4)
-	d.db.SetMaxIdleConns(idle)
+	d := &database{path: path, idle: idle}
+	d.reconnect(mode)
 	d.source = schema.Source{Dialect: schema.SQLite, PageRows: pageRows, Version: schema.Version(), Query: d.query}
 	return d
 }
 
-func (d *database) Close() error { return d.db.Close() }
+// reconnect has later queries open the file that is at the path then.
+func (d *database) reconnect(mode string) {
+	pool := connect(d.path, "mode="+mode+"&_pragma=query_only(1)&_pragma=cache_size(-256)")
+	pool.SetMaxOpenConns(4)
+	pool.SetMaxIdleConns(d.idle)
+	if old := d.pool.Swap(pool); old != nil {
+		_ = old.Close()
+	}
+}
+
+func (d *database) Close() error { return d.pool.Load().Close() }
 
 // rollbackTries bounds the wait for a rollback journal that seems abandoned. It may belong to a commit
 // in progress on a node whose locks this one cannot see.
 const rollbackTries = 400
 
 func (d *database) query(ctx context.Context, statement string, args []any, read func(*sql.Rows) error) error {
+	var pool *sql.DB
 	try := func() error {
-		rows, err := d.db.QueryContext(ctx, statement, args...)
+		pool = d.pool.Load()
+		rows, err := pool.QueryContext(ctx, statement, args...)
 		if err != nil {
 			return err
 		}
@@ -49,11 +63,17 @@ func (d *database) query(ctx context.Context, statement string, args []any, read
 		return rows.Err()
 	}
 	err := whileBusy(ctx, try)
+	for err != nil && pool != d.pool.Load() { // the error is of a file that has been replaced since
+		err = whileBusy(ctx, try)
+	}
 	for range rollbackTries {
 		if code(err) != sqlite3.SQLITE_READONLY_ROLLBACK || pause(ctx) != nil {
 			break
 		}
 		err = whileBusy(ctx, try)
+	}
+	if err != nil && d.failed != nil {
+		d.failed(err)
 	}
 	return explain(d.path, err)
 }

@@ -27,6 +27,16 @@ func isBusy(err error) bool {
 	return code(err)&0xff == sqlite3.SQLITE_BUSY || code(err)&0xff == sqlite3.SQLITE_PROTOCOL
 }
 
+// errBadRow is wrapped by the error for a row that SQLite can read, and that acctd cannot have written.
+var errBadRow = errors.New("a row makes no sense")
+
+// isDamage reports whether err says that the database file itself is damaged.
+func isDamage(err error) bool {
+	primary := code(err) & 0xff
+	return primary == sqlite3.SQLITE_CORRUPT || primary == sqlite3.SQLITE_NOTADB ||
+		errors.Is(err, errNotOurs) || errors.Is(err, errBadRow)
+}
+
 // explain says what went wrong with the database at path, and what to do about it.
 func explain(path string, err error) error {
 	if err == nil {
@@ -35,10 +45,11 @@ func explain(path string, err error) error {
 	dir, primary := filepath.Dir(path), code(err)&0xff
 	fileFault := primary == sqlite3.SQLITE_IOERR || primary == sqlite3.SQLITE_CANTOPEN
 	switch {
-	case primary == sqlite3.SQLITE_CORRUPT, primary == sqlite3.SQLITE_NOTADB,
-		errors.Is(err, errNotOurs), errors.Is(err, blob.ErrDamaged):
-		return fmt.Errorf("the database %s is damaged (%w); "+
-			"restore it from a backup, or move it away to start a new one", path, err)
+	case isDamage(err):
+		return fmt.Errorf("the database %s is damaged (%w); the next job or 'acctd flush' on its node repairs it",
+			path, err)
+	case errors.Is(err, blob.ErrDamaged):
+		return fmt.Errorf("a history in %s is damaged (%w); the records are not affected", path, err)
 	case primary == sqlite3.SQLITE_FULL, errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT),
 		fileFault && isFull(dir):
 		return fmt.Errorf("the state directory %s is full: %w; free some space there or use another --state-dir",

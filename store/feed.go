@@ -5,14 +5,14 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"maps"
-	"net/url"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync/atomic"
 	"time"
 
 	"github.com/acctd/acctd/internal/base/filelock"
+	"github.com/acctd/acctd/internal/base/statedir"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store/internal/blob"
 )
@@ -41,6 +41,11 @@ type Feed struct {
 	due map[string]int64
 	// dueOnceDelivered holds the same for the histories that Next last returned. Advance moves it to due.
 	dueOnceDelivered map[string]int64
+	// generation is the writer's as of the last Next. Its positions mean nothing in a later file.
+	generation int64
+	// unsaved is an advance that did not fit on the disk. Delivery goes on from it, so that a full disk
+	// strands no backlog.
+	unsaved atomic.Pointer[advance]
 }
 
 // Feed registers a sink, which starts with all that the store holds, and returns its feed. It never
@@ -49,7 +54,9 @@ func (s *Store) Feed(sink string, kind Kind) (*Feed, error) {
 	if kind != Records && kind != Polls {
 		return nil, fmt.Errorf("%q is not a kind of feed", kind)
 	}
-	f := &Feed{store: s, kind: kind, name: url.PathEscape(sink) + "." + string(kind), due: map[string]int64{}}
+	f := &Feed{store: s, kind: kind, name: feedName(sink, kind), due: map[string]int64{}}
+	f.generation = s.w.generation.Load()
+	s.feeds.add(f.name)
 	return f, f.register()
 }
 
@@ -60,12 +67,12 @@ func (f *Feed) register() error {
 	if now.Unix()-f.touched.Load() < 3600 {
 		return nil
 	}
-	err := os.MkdirAll(filepath.Dir(f.path()), 0o700)
-	if err == nil && os.Chtimes(f.path(), now, now) != nil {
-		err = os.WriteFile(f.path(), nil, 0o600)
-	}
+	err := touch(f.path())
 	if err == nil {
 		f.touched.Store(now.Unix())
+	}
+	if statedir.IsFull(err) { // see ownFeeds
+		return nil
 	}
 	return explain(f.store.w.path, err)
 }
@@ -77,6 +84,9 @@ func (f *Feed) TryLock() (bool, error) {
 		return f.lock != nil, err
 	}
 	lock, err := lockFile(f.path())
+	if errors.Is(err, fs.ErrNotExist) && touch(f.path()) == nil { // the directory had been deleted
+		lock, err = lockFile(f.path())
+	}
 	if errors.Is(err, filelock.ErrTaken) {
 		return false, nil
 	}
@@ -107,8 +117,12 @@ func (f *Feed) Next(ctx context.Context, limit int) (Changes, error) {
 	if err := f.register(); err != nil {
 		return Changes{}, err
 	}
+	f.generation = f.store.w.generation.Load()
 	var c Changes
 	err := f.readRow(ctx, ", f.memo", &c.From, &c.To, &c.Memo)
+	if unsaved := f.unsavedPast(c.From); unsaved != nil {
+		c.From, c.Memo = unsaved.to, unsaved.memo
+	}
 	switch {
 	case err != nil, c.From == c.To:
 	case f.kind == Polls:
@@ -138,7 +152,7 @@ func (f *Feed) nextPolls(ctx context.Context, limit int, c *Changes) error {
 			var samples int
 			var data sql.RawBytes
 			if err := rows.Scan(&seq, &samples, &data); err != nil {
-				return err
+				return fmt.Errorf("%w: %w", errBadRow, err)
 			}
 			total += samples
 			if total > limit && last != 0 {
@@ -146,51 +160,13 @@ func (f *Feed) nextPolls(ctx context.Context, limit int, c *Changes) error {
 				return errEnough
 			}
 			last = seq
-			// An unreadable poll must not hold up all that follow it.
+			// An unreadable poll must not hold up all that follow it. The fold counts it, and sets it aside.
 			var poll record.Poll
 			if blob.ReadPoll(&poll, data) == nil {
 				c.Polls = append(c.Polls, poll)
 			}
 			return nil
 		})
-	})
-}
-
-// Rejection is an item that a server refused for good.
-type Rejection struct {
-	ID     string // of the record, or of the sample's task
-	Reason string
-}
-
-// keptRejections bounds the reasons that are kept for samples. Those for records are all kept,
-// since they save the records from pruning.
-const keptRejections = 100
-
-// Advance moves the cursor, never backwards, and with it stores what the sink set aside and its memo:
-// bytes that the store does not read, and hands back with the next changes. A power cut may undo
-// all this, so that the sink is given the same again.
-func (f *Feed) Advance(ctx context.Context, to Position, memo []byte, setAside []Rejection) error {
-	w := f.store.w
-	maps.Copy(f.due, f.dueOnceDelivered)
-	return w.write(ctx, false, func() error {
-		if err := w.exec(addFeed, f.name); err != nil {
-			return err
-		}
-		for _, r := range setAside {
-			if err := w.exec("REPLACE INTO set_aside VALUES (?,?,?,?)", f.name, r.ID, int64(to), r.Reason); err != nil {
-				return err
-			}
-		}
-		if f.kind == Polls && len(setAside) > 0 {
-			err := w.exec(`DELETE FROM set_aside WHERE rowid IN
-				(SELECT rowid FROM set_aside WHERE feed=? ORDER BY rowid DESC LIMIT -1 OFFSET ?)`,
-				f.name, keptRejections)
-			if err != nil {
-				return err
-			}
-		}
-		return w.exec("UPDATE feeds SET seq=MAX(seq,?), memo=?, set_aside=set_aside+? WHERE name=?",
-			int64(to), memo, len(setAside), f.name)
 	})
 }
 
@@ -206,19 +182,26 @@ type FeedStatus struct {
 // Positions returns the cursor and the newest position, at less cost than Status.
 func (f *Feed) Positions(ctx context.Context) (cursor, head Position, err error) {
 	err = f.readRow(ctx, "", &cursor, &head)
+	if unsaved := f.unsavedPast(cursor); unsaved != nil {
+		cursor = unsaved.to
+	}
 	return cursor, head, err
 }
 
 // Status counts the backlog. It needs no lock.
 func (f *Feed) Status(ctx context.Context) (FeedStatus, error) {
-	backlog := "(SELECT COUNT(*) FROM tasks WHERE seq>COALESCE(f.seq,0))" +
-		"+(SELECT COUNT(*) FROM steps WHERE seq>COALESCE(f.seq,0))"
+	cursor := "COALESCE(f.seq,0)"
+	if unsaved := f.unsavedPast(0); unsaved != nil {
+		cursor = fmt.Sprintf("MAX(%s,%d)", cursor, unsaved.to)
+	}
+	backlog := "(SELECT COUNT(*) FROM tasks WHERE seq>" + cursor + ")" +
+		"+(SELECT COUNT(*) FROM steps WHERE seq>" + cursor + ")"
 	if f.kind == Polls {
-		backlog = "(SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>COALESCE(f.seq,0))"
+		backlog = "(SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>" + cursor + ")"
 	}
 	var s FeedStatus
-	err := f.readRow(ctx, ", "+backlog+", COALESCE(f.set_aside,0), COALESCE(f.dropped,0)",
-		&s.Cursor, &s.Head, &s.Backlog, &s.SetAside, &s.Dropped)
+	err := f.readRow(ctx, ", "+cursor+", "+backlog+", COALESCE(f.set_aside,0), COALESCE(f.dropped,0)",
+		new(Position), &s.Head, &s.Cursor, &s.Backlog, &s.SetAside, &s.Dropped)
 	if err == nil && s.SetAside > 0 {
 		err = f.store.db.get(ctx, "SELECT id, reason FROM set_aside WHERE feed=? ORDER BY rowid DESC LIMIT 1",
 			[]any{f.name}, &s.LastRejected.ID, &s.LastRejected.Reason)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -64,14 +65,23 @@ func (f *Feed) nextRecords(ctx context.Context, limit int, c *Changes) (err erro
 func appendChanged[T any](ctx context.Context, all []T, db *database, table *schema.Table[T],
 	from, to Position) ([]T, error) {
 	statement := "SELECT seq," + table.Columns() + " FROM " + table.Name() + " WHERE seq>? AND seq<=? ORDER BY seq"
+	return appendRows(ctx, all, db, table, statement, []any{from, to})
+}
+
+// appendRows appends the records of a query that selects seq and then the table's columns.
+func appendRows[T any](ctx context.Context, all []T, db *database, table *schema.Table[T],
+	statement string, args []any) ([]T, error) {
 	known := len(all)
-	err := db.query(ctx, statement, []any{from, to}, func(rows *sql.Rows) error {
+	err := db.query(ctx, statement, args, func(rows *sql.Rows) error {
 		var seq int64
 		all = all[:known]
 		return eachRow(rows, func(rows *sql.Rows) error {
 			row, err := table.Scan(rows, &seq)
+			if err != nil {
+				return fmt.Errorf("%w: %w", errBadRow, err)
+			}
 			all = append(all, row)
-			return err
+			return nil
 		})
 	})
 	return all, err

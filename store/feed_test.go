@@ -3,6 +3,7 @@ package store
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -189,6 +190,7 @@ func TestBacklogIsBounded(t *testing.T) {
 	stood, left := status(t, samples), drain(t, samples, 100).Polls
 	same(t, "the polls that are left", left, polls(tasks, count-len(left), count))
 	same(t, "the samples dropped", stood.Dropped, int64(5*(count-len(left))))
+	same(t, "the samples lost", lossOf(s, LostSamples).Items, record.Known(stood.Dropped))
 	same(t, "the history", allHistories(t, s)[0], schematest.History(tasks[0], count))
 	same(t, "records", drain(t, records, 10).Tasks, tasks)
 }
@@ -228,4 +230,15 @@ func TestDamagedSamplesHoldNothingUp(t *testing.T) {
 	same(t, "records", drain(t, records, 10).Tasks, tasks)
 	commitPolls(t, s, tasks, 1000, 1001)
 	same(t, "the history", allHistories(t, s)[0].Samples, append(schematest.History(tasks[0], 2).Samples, schematest.Sample(0, 1000)))
+	same(t, "the lost samples", lossOf(s, LostSamples).Items, record.Known(2))
+	kept, _ := filepath.Glob(filepath.Join(s.dir, "damaged", "*-poll"))
+	same(t, "copies of the poll", len(kept), 1)
+
+	change(t, s, "UPDATE histories SET data=x'02ff'")
+	commitPolls(t, s, tasks, 2000, 2001)
+	drain(t, samples, 10)
+	commitPolls(t, s, tasks, 3000, 3001)
+	kept, _ = filepath.Glob(filepath.Join(s.dir, "damaged", "*-history"))
+	same(t, "copies of the history", len(kept), 1)
+	same(t, "the times that samples were lost", lossOf(s, LostSamples).Times, 2)
 }

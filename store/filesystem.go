@@ -79,6 +79,21 @@ func lockFile(path string) (*os.File, error) {
 	}
 }
 
+// awaitLock is lockFile, and waits for another holder until ctx ends.
+func awaitLock(ctx context.Context, path string) (*os.File, error) {
+	for {
+		if file, err := lockFile(path); !errors.Is(err, filelock.ErrTaken) {
+			return file, err
+		}
+		if err := pause(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// HasOneHost reports whether only this host can reach a state directory, so that all stores in it are its own.
+func HasOneHost(dir string) bool { return isPrivate(dir) }
+
 func syncPath(path string) error {
 	file, err := os.Open(path)
 	if err != nil {

@@ -48,10 +48,10 @@ func checkVersion(id, version, known int) error {
 }
 
 // migrate brings the database up to date, all or nothing. It takes no lock if there is nothing to do.
-func (w *writer) migrate(ctx context.Context, all [][]string) error {
+func (c *connection) migrate(ctx context.Context, all [][]string) error {
 	var id, version int
 	read := func() error {
-		if err := w.conn.QueryRowContext(context.WithoutCancel(ctx), versionQuery).Scan(&id, &version); err != nil {
+		if err := c.conn.QueryRowContext(context.WithoutCancel(ctx), versionQuery).Scan(&id, &version); err != nil {
 			return err
 		}
 		return checkVersion(id, version, len(all))
@@ -59,11 +59,11 @@ func (w *writer) migrate(ctx context.Context, all [][]string) error {
 	if err := whileBusy(ctx, read); err != nil || version == len(all) {
 		return err
 	}
-	return w.transact(ctx, true, func() error {
+	return c.transact(ctx, true, func() error {
 		if err := read(); err != nil { // another process may have been faster
 			return err
 		}
-		_, err := w.conn.ExecContext(ctx, script(all, version))
+		_, err := c.conn.ExecContext(ctx, script(all, version))
 		return err
 	})
 }

@@ -1,15 +1,18 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
+	"fmt"
 	"hash/fnv"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/acctd/acctd/internal/base/schema"
+	"github.com/acctd/acctd/internal/base/statedir"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store/internal/blob"
 )
@@ -32,10 +35,10 @@ const (
 // SetBacklogLimit bounds the bytes of samples that wait for a sink. Past it the oldest are thinned
 // into histories undelivered, and counted as dropped. The default is 256 MiB.
 func (s *Store) SetBacklogLimit(bytes int64) {
-	s.w.lock <- struct{}{}
-	defer func() { <-s.w.lock }()
-	s.backlogLimit = cmp.Or(bytes, defaultBacklogBytes)
+	s.backlogLimit.Store(cmp.Or(bytes, defaultBacklogBytes))
 }
+
+const insertPoll = "INSERT INTO polls VALUES (?,?,?,?,?)"
 
 // stepHash finds a step's polls. Steps that share one are folded together, which does no harm.
 func stepHash(key *record.StepKey) int64 {
@@ -64,12 +67,12 @@ func (s *Store) logPolls(polls []record.Poll, head *int64) (foldAtMS int64, err 
 		*head += int64(len(data))
 		foldAtMS = at.UnixMilli().Or(0)
 		step := stepHash(&poll.StepKey)
-		err := s.w.exec("INSERT INTO polls VALUES (?,?,?,?,?)", *head, step, foldAtMS, int64(samples), data)
+		err := s.w.exec(insertPoll, *head, step, foldAtMS, int64(samples), data)
 		if err != nil {
 			return 0, err
 		}
 	}
-	stride := min(recheckBytes, s.backlogLimit/16+1)
+	stride := min(recheckBytes, s.backlogLimit.Load()/16+1)
 	grewMuch := *head/stride != before/stride
 	waitMS := s.nextFoldMS - foldAtMS // above foldAfterMS only if the clock was set back
 	if waitMS > 0 && waitMS <= foldAfterMS && !grewMuch {
@@ -105,7 +108,7 @@ func (s *Store) fold(nowMS, ageMS int64) (more bool, err error) {
 			return false, err
 		}
 		// A poll from the future means that the clock was set back.
-		if max(nowMS-at, at-nowMS) < ageMS && head.polls-seq < min(foldBytes, s.backlogLimit) {
+		if max(nowMS-at, at-nowMS) < ageMS && head.polls-seq < min(foldBytes, s.backlogLimit.Load()) {
 			s.nextFoldMS = at + ageMS
 			return false, nil
 		}
@@ -136,15 +139,12 @@ func (s *Store) boundBacklog(head int64) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	delivered := head
+	delivered, limit := head, s.backlogLimit.Load()
 	for name, seq := range cursors {
-		if head-seq > s.backlogLimit {
+		if head-seq > limit {
 			from := seq
-			seq = head - s.backlogLimit + s.backlogLimit/8
-			err := s.w.exec(`UPDATE feeds SET seq=?1,
-				dropped=dropped+(SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>?2 AND seq<=?1)
-				WHERE name=?3`, seq, from, name)
-			if err != nil {
+			seq = head - limit + limit/8
+			if err := s.skipPolls(name, from, seq); err != nil {
 				return 0, err
 			}
 		}
@@ -153,18 +153,44 @@ func (s *Store) boundBacklog(head int64) (int64, error) {
 	return delivered, nil
 }
 
+// skipPolls moves a feed past polls that it has not had, and counts their samples as lost.
+func (s *Store) skipPolls(feed string, from, to int64) error {
+	var samples int64
+	err := s.w.get("SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>? AND seq<=?", []any{from, to}, &samples)
+	if err != nil {
+		return err
+	}
+	s.w.afterCommit(func() {
+		detail := "sink " + sinkOf(feed) + " is more than backlog_size behind, and will not get the oldest samples"
+		s.losses.add(Loss{Kind: LostSamples, Items: record.Known(samples), Detail: detail})
+	})
+	return s.w.exec("UPDATE feeds SET seq=?, dropped=dropped+? WHERE name=?", to, samples, feed)
+}
+
+// setAsideSamples counts the loss of a poll or a history that cannot be read, and keeps its bytes.
+func (s *Store) setAsideSamples(kind string, data []byte, samples record.Int) {
+	data = slices.Clone(data)
+	s.w.afterCommit(func() {
+		where := statedir.SetAside(s.dir, kind, bytes.NewReader(data))
+		s.losses.add(Loss{Kind: LostSamples, Items: samples, Detail: "a stored " + kind + " is damaged; " + where})
+	})
+}
+
 // foldStep moves a step's oldest delivered polls into its tasks' histories. It returns the
 // count of histories that it rewrote, and of bytes that it read.
 func (s *Store) foldStep(step, delivered int64) (tasks, size int, err error) {
 	var fresh samplesByTask
 	var last int64
-	const statement = "SELECT seq, data FROM polls WHERE step=? AND seq<=? ORDER BY seq"
+	const statement = "SELECT seq, samples, data FROM polls WHERE step=? AND seq<=? ORDER BY seq"
 	err = s.w.each(statement, []any{step, delivered}, func(rows *sql.Rows) error {
 		var data sql.RawBytes
-		if err := rows.Scan(&last, &data); err != nil {
-			return err
+		var count int64
+		if err := rows.Scan(&last, &count, &data); err != nil {
+			return fmt.Errorf("%w: %w", errBadRow, err)
 		}
-		_ = fresh.add(data) // an unreadable poll must not stop the log from draining
+		if fresh.add(data) != nil { // an unreadable poll must not stop the log from draining
+			s.setAsideSamples("poll", data, record.Known(count))
+		}
 		size += len(data)
 		if size >= foldBytes {
 			return errEnough
@@ -181,7 +207,10 @@ func (s *Store) foldStep(step, delivered int64) (tasks, size int, err error) {
 		if err := s.w.get("SELECT data FROM histories WHERE task_id=?", []any{id}, &stored); err != nil {
 			return 0, 0, err
 		}
-		samples, _ = blob.AppendSamples(samples[:0], stored) // keep what can be read
+		samples, err = blob.AppendSamples(samples[:0], stored)
+		if err != nil { // the history goes on from what can be read
+			s.setAsideSamples("history", stored, record.Int{})
+		}
 		samples = fresh.after(samples, id)
 		packed.Reset()
 		packed.Add(samples...)

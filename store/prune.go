@@ -51,10 +51,7 @@ func (s *Store) Prune(ctx context.Context, r Retention) (Pruned, error) {
 		err = s.repeat(ctx, s.vacuum)
 	}
 	if err == nil && due.Known() {
-		expired, args := schema.SQLite.Expired(due)
-		count := "SELECT (SELECT COUNT(*) FROM tasks WHERE " + expired + ")" +
-			"+(SELECT COUNT(*) FROM steps WHERE " + expired + ")"
-		err = s.db.get(ctx, count, append(args, args...), &p.Undelivered)
+		err = s.w.write(ctx, false, func() error { return p.countUndelivered(due) })
 	}
 	return p.Pruned, err
 }
@@ -90,6 +87,19 @@ func (p *pruner) reached() (int64, error) {
 		reached = min(reached, seq)
 	}
 	return reached, err
+}
+
+// countUndelivered counts the records that ended before due, and that stay only for a sink.
+func (p *pruner) countUndelivered(due record.Time) error {
+	reached, err := p.reached()
+	if err != nil {
+		return err
+	}
+	expired, args := schema.SQLite.Expired(due)
+	args = append(args, reached)
+	held := " r WHERE " + expired + " AND NOT (+" + delivered + ")"
+	return p.w.get("SELECT (SELECT COUNT(*) FROM tasks"+held+")+(SELECT COUNT(*) FROM steps"+held+")",
+		append(args, args...), &p.Undelivered)
 }
 
 func (p *pruner) deleteSome(before record.Time, rows int64) (more bool, err error) {

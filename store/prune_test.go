@@ -38,13 +38,14 @@ func TestPruneBySize(t *testing.T) {
 	s := newStore(t)
 	var tasks []record.Task
 	for n := range 1500 {
-		tasks = append(tasks, schematest.Task(schematest.Key(fmt.Sprint(n), "n1"), 0, n))
+		tasks = append(tasks, schematest.Task(schematest.Key(fmt.Sprint(n), "n1"), 0, n/10)) // many end together
 	}
 	commit(t, s, Batch{Tasks: tasks})
 	const limit = 500 << 10
 	pruned, err := s.Prune(t.Context(), Retention{MaxBytes: limit})
 	must(t, err)
 	same(t, "the tasks that are left", allTasks(t, s), tasks[pruned.Tasks:])
+	same(t, "records that stay for a sink", pruned.Undelivered, 0)
 	must(t, s.Close())
 	info, err := os.Stat(s.w.path)
 	must(t, err)

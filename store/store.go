@@ -15,8 +15,10 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/acctd/acctd/internal/base/broadcast"
+	"github.com/acctd/acctd/internal/base/statedir"
 	"github.com/acctd/acctd/record"
 )
 
@@ -40,20 +42,38 @@ func DefaultDir() (string, error) {
 
 // Store is one node's database. It is a [Reader], and safe for concurrent use.
 type Store struct {
-	dir string
-	db  *database // for reading
-	w   *writer
+	dir    string
+	db     *database // for reading
+	w      *writer
+	losses *lossLedger
+	feeds  ownFeeds
 
-	// The writer's lock guards these.
-	backlogLimit int64
-	nextFoldMS   int64
+	backlogLimit atomic.Int64
+	nextFoldMS   int64 // the writer's lock guards it
+	// readsUnlocked is set while a full disk leaves only the reading of the main file.
+	readsUnlocked atomic.Bool
 
 	changed broadcast.Change
 }
 
 // Open opens the store of a node in the state directory dir, and makes it if there is none. Only
 // its owner can read it. Open waits for other processes only to create or migrate the database.
+// A damaged database is set aside and replaced; see [Store.Repair] and [Store.Losses].
 func Open(ctx context.Context, dir, node string) (*Store, error) {
+	s, err := New(dir, node)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Repair(ctx); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// New is [Open] for a caller that must go on even if the disk is full. It opens nothing. Each write, and
+// [Store.Repair], tries to.
+func New(dir, node string) (*Store, error) {
 	if err := record.CheckID("node name", node); err != nil {
 		return nil, err
 	}
@@ -64,17 +84,40 @@ func Open(ctx context.Context, dir, node string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return open(ctx, dir, journalMode(dir))
+	return newIn(dir, journalMode(dir)), nil
 }
 
-func open(ctx context.Context, dir, journalMode string) (*Store, error) {
+func newIn(dir, journalMode string) *Store {
 	path := filepath.Join(dir, fileName)
-	w, err := openWriter(ctx, path, journalMode)
-	if err != nil {
-		return nil, explain(path, err)
+	s := &Store{dir: dir, db: newDatabase(path, "rw", 1, maxPageRows), losses: newLossLedger(dir)}
+	s.w = &writer{
+		path: path, journalMode: journalMode, losses: s.losses, connected: s.followWriter,
+		lock: make(chan struct{}, 1),
 	}
-	db := newDatabase(path, "rw", 1, maxPageRows)
-	return &Store{dir: dir, db: db, w: w, backlogLimit: defaultBacklogBytes}, nil
+	s.db.failed = func(err error) {
+		if !s.readsUnlocked.Load() { // without locks, another process's commit looks like damage
+			s.w.noteDamage(err)
+		}
+	}
+	s.backlogLimit.Store(defaultBacklogBytes)
+	return s
+}
+
+// followWriter has the readers use the file that the writer has just tried to connect to.
+func (s *Store) followWriter(err error) {
+	// On a full disk SQLite cannot make its side files. If they hold nothing, the main file has all.
+	path := s.w.path
+	mainFileOnly := statedir.IsFull(explain(path, err)) && !hasContent(path+"-wal") && !hasContent(path+"-journal")
+	s.readsUnlocked.Store(mainFileOnly)
+	if mainFileOnly {
+		s.db.reconnect(unlocked)
+	} else {
+		s.db.reconnect("rw")
+	}
+	if err == nil {
+		_ = s.feeds.registerAll(s.dir) // nothing is pruned or folded until this has succeeded
+		s.changed.Announce()
+	}
 }
 
 // Dir returns the node's own directory, where callers may keep files of theirs.
@@ -96,7 +139,13 @@ func (s *Store) History(ctx context.Context, q record.Query) iter.Seq2[record.Hi
 }
 
 // Close closes the store, once a commit in progress has ended.
-func (s *Store) Close() error { return errors.Join(s.db.Close(), s.w.close()) }
+func (s *Store) Close() error {
+	defer s.losses.save()
+	// The readers go first, so that the writer is the last connection and folds the write-ahead log in.
+	// They are closed again, since a last repair would give them new connections.
+	_ = s.db.Close()
+	return errors.Join(s.w.close(), s.db.Close())
+}
 
 // Changed returns a channel that is closed at the next commit or import through this Store. Take it
 // before reading, so as to miss nothing. Other processes' commits do not close it.

@@ -277,16 +277,21 @@ func TestUnusableDatabase(t *testing.T) {
 			must(t, c.spoil(s.w.path))
 			before, err := os.ReadFile(s.w.path)
 			must(t, err)
-			_, err = Open(t.Context(), dir, "n1")
-			wantError(t, err, c.want)
-			wantError(t, err, s.w.path)
 			_, err = OpenAll(t.Context(), dir)
 			wantError(t, err, c.want)
+			wantError(t, err, s.w.path)
 			after, _ := os.ReadFile(s.w.path)
-			same(t, "the file", after, before)
+			same(t, "the file after reading", after, before)
 
-			must(t, os.Rename(s.w.path, s.w.path+".bad"))
-			commit(t, openAt(t, dir, "n1"), Batch{Tasks: job("1", 1)})
+			if name == "newer" {
+				_, err = Open(t.Context(), dir, "n1")
+				wantError(t, err, c.want)
+				after, _ = os.ReadFile(s.w.path)
+			} else {
+				commit(t, openAt(t, dir, "n1"), Batch{Tasks: job("2", 1)})
+				after, _ = os.ReadFile(onlySetAside(t, s.dir))
+			}
+			same(t, "the file that a writer keeps", after, before)
 		})
 	}
 	for _, node := range []string{"", ".", "..", "a/b"} {
@@ -323,4 +328,10 @@ func TestDefaultDir(t *testing.T) {
 		must(t, err)
 		same(t, "the directory", got, want)
 	}
+}
+
+// open is Open with a given journal mode.
+func open(ctx context.Context, dir, mode string) (*Store, error) {
+	s := newIn(dir, mode)
+	return s, s.Repair(ctx)
 }

@@ -37,6 +37,7 @@ func runSuite(t *testing.T, open func(*testing.T) backend) {
 		"every field comes back":     testRoundTrip,
 		"users' text stays text":     testText,
 		"an end before its start":    testEndFirst,
+		"a poorer final record":      testPoorerFinal,
 		"selectors":                  testSelectors,
 		"random records and query":   testAgainstModel,
 		"long, nested and cut short": testStreams,
@@ -239,6 +240,42 @@ func testEndFirst(t *testing.T, b backend) {
 		must(t, b.write(sinks.Batch{Histories: []record.History{schematest.History(end, length)}}))
 	}
 	equal(t, schematest.Collect(t, b.History(t.Context(), record.Query{})), whole)
+}
+
+// Each change makes a record poorer. In whichever order the two arrive, the good one must stay.
+func testPoorerFinal(t *testing.T, b backend) {
+	for name, spoil := range map[string]func(*record.Task){
+		"unseen":     func(t *record.Task) { t.Flags = record.Flags{record.EndUnseen} },
+		"no-exit":    func(t *record.Task) { t.State, t.ExitCode = record.Unknown, record.Int{} },
+		"no-figures": func(t *record.Task) { t.Usage = record.Usage{} },
+		"no-peak":    func(t *record.Task) { t.Peak = record.Peak{} },
+		"lost":       func(t *record.Task) { t.Flags = record.Flags{record.CgroupLost} },
+		"missed":     func(t *record.Task) { t.Flags = record.Flags{record.PollMissed} },
+		"estimate":   func(t *record.Task) { t.MaxRSSSource = record.Estimate },
+		"made-again": func(t *record.Task) { t.Flags = record.Flags{record.Recovered} },
+		"earlier":    func(t *record.Task) { t.CPUUserUS = t.CPUUserUS.Add(record.Known(-1)) },
+	} {
+		good := schematest.Task(schematest.Key(name, "n1"), 0, 0)
+		poor := good
+		spoil(&poor)
+		// An unrelated row in the same statement must not share the decision.
+		other := schematest.Running(schematest.Task(schematest.Key(name+"-other", "n1"), 0, 0))
+		for i, turn := range []struct{ write, want record.Task }{{poor, poor}, {good, good}, {poor, good}} {
+			other.CPUUserUS = record.Known(int64(i))
+			step := record.SumTasks([]record.Task{turn.write})
+			must(t, b.write(sinks.Batch{Tasks: []record.Task{turn.write, other}, Steps: []record.Step{step}}))
+			q := record.Query{Jobs: []record.Selector{record.Selector(name), record.Selector(other.Job)}}
+			equal(t, schematest.Collect(t, b.Tasks(t.Context(), q)), []record.Task{turn.want, other})
+			equal(t, schematest.Collect(t, b.Steps(t.Context(), q)), []record.Step{record.SumTasks([]record.Task{turn.want})})
+		}
+	}
+	tasks := schematest.Tasks(schematest.Key("fewer", "n1"), 3, 0)
+	tasks[2].Usage = record.Usage{}
+	for _, count := range []int{2, 3, 1} {
+		must(t, b.write(sinks.Batch{Steps: []record.Step{record.SumTasks(tasks[:count])}}))
+	}
+	q := record.Query{Jobs: []record.Selector{"fewer"}}
+	equal(t, schematest.Collect(t, b.Steps(t.Context(), q)), []record.Step{record.SumTasks(tasks)})
 }
 
 func testSelectors(t *testing.T, b backend) {

@@ -77,7 +77,6 @@ func usageCells(u *record.Usage) []cell {
 	)
 }
 
-// outcomeCells come last in a table and end with the state, because [Table.OnConflict] needs that on MariaDB.
 func outcomeCells(o *record.Outcome) []cell {
 	return []cell{
 		column("exit_code", &o.ExitCode), column("exit_signal", &o.Signal),

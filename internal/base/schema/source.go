@@ -107,7 +107,7 @@ func (p *pager[T]) statement(span span) (statement string, args []any) {
 			args = append(args, rank)
 		}
 	}
-	return "SELECT sort_key," + p.table.columnsOf(p.Version) + " FROM " + p.table.name +
+	return "SELECT sort_key," + p.table.ColumnsOf(p.Version) + " FROM " + p.table.name +
 		" WHERE sort_key>? AND sort_key<?" + where + " ORDER BY sort_key", args
 }
 

@@ -24,8 +24,8 @@ func (t *Table[T]) Name() string { return t.name }
 // Columns returns the columns that [Table.Scan] reads, with commas between them.
 func (t *Table[T]) Columns() string { return strings.Join(t.names(), ",") }
 
-// columnsOf is [Table.Columns] for a database of any version. It has NULL for each column that came later.
-func (t *Table[T]) columnsOf(version int) string {
+// ColumnsOf is [Table.Columns] for a database of any version. It has NULL for each column that came later.
+func (t *Table[T]) ColumnsOf(version int) string {
 	names := t.names()
 	for i := range t.cells {
 		if t.cells[i].since > version {
@@ -85,15 +85,18 @@ func (t *Table[T]) Insert(d Dialect, rows int) string {
 // Upsert returns a statement that writes rows by [Table.OnConflict].
 func (t *Table[T]) Upsert(d Dialect, rows int) string { return t.Insert(d, rows) + t.OnConflict(d) }
 
-// OnConflict returns the end of an insert that makes it idempotent and indifferent to order:
-// RUNNING never replaces a final row, and an identical row changes nothing.
+// OnConflict returns the end of an insert that makes it idempotent and indifferent to order. RUNNING
+// never replaces a final row, a final row never replaces a better one, and an identical row changes nothing.
 func (t *Table[T]) OnConflict(d Dialect) string {
 	columns := t.written()
 	if d == MariaDB {
-		// Each assignment sees the result of those before it. All of them test the stored state, so
-		// that is assigned last. MariaDB itself skips a row in which nothing changes.
+		// Each assignment sees the result of those before it, so the first one decides for all of them.
+		// MariaDB itself skips a row in which nothing changes.
+		replaces := t.replaces("$1", "VALUES($1)")
+		decision := "@acctd_replaces:=(" + replaces + ")"
 		for i, c := range columns {
-			columns[i] = fmt.Sprintf("%s=IF(state='RUNNING' OR VALUES(state)<>'RUNNING',VALUES(%[1]s),%[1]s)", c)
+			columns[i] = fmt.Sprintf("%s=IF(%s,VALUES(%[1]s),%[1]s)", c, decision)
+			decision = "@acctd_replaces"
 		}
 		return " ON DUPLICATE KEY UPDATE " + strings.Join(columns, ",")
 	}
@@ -104,7 +107,7 @@ func (t *Table[T]) OnConflict(d Dialect) string {
 	if d == SQLite {
 		set += ",seq=excluded.seq"
 	}
-	return fmt.Sprintf(" ON CONFLICT (id) DO UPDATE SET %s"+
-		" WHERE (%s.state='RUNNING' OR excluded.state<>'RUNNING') AND (%s) IS DISTINCT FROM (%s)",
-		set, t.name, stored, offered)
+	replaces := t.replaces(t.name+".$1", "excluded.$1")
+	return fmt.Sprintf(" ON CONFLICT (id) DO UPDATE SET %s WHERE (%s) AND (%s) IS DISTINCT FROM (%s)",
+		set, replaces, stored, offered)
 }
