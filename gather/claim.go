@@ -13,6 +13,7 @@ import (
 	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/internal/base/runs"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
 // NewJobID returns a job id that is unique across nodes. Later ids sort after earlier ones.
@@ -35,7 +36,10 @@ func (g *Gatherer) claimRun(ctx context.Context, spec *StepSpec) (*journal.Journ
 		return j, err
 	}
 	claim := runs.Claim{Key: spec.StepKey, Start: spec.Start, FirstRank: spec.FirstRank, Ranks: spec.Tasks}
-	for launch := runs.Find(ctx, claim, runs.Earlier{Store: g.options.Store}); ; launch = launch.Next(claim) {
+	earlier := runs.Earlier{Store: g.options.Store, Failed: func(err error) {
+		g.options.Store.CountLoss(store.Loss{Kind: store.LostRunNames, Detail: runs.MayMerge(spec.Job, err)})
+	}}
+	for launch := runs.Find(ctx, claim, earlier); ; launch = launch.Next(claim) {
 		spec.Run = launch.Key().Run
 		if j, err := g.createJournal(name(), spec); !errors.Is(err, fs.ErrExist) {
 			return j, err

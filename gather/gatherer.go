@@ -13,7 +13,9 @@ import (
 	"github.com/acctd/acctd/gather/internal/commit"
 	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/internal/base/statedir"
+	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler"
+	"github.com/acctd/acctd/store"
 )
 
 // gcPercent is for a process that only gathers. Its memory is taken from the node's jobs, and since
@@ -56,7 +58,8 @@ func Open(ctx context.Context, options Options) (*Gatherer, error) {
 		options: options, role: options.role(), log: options.Logger, slots: newKernelSlots(),
 		journals: journal.Dirs{Main: statedir.JournalDir(options.Store.Dir()), Spare: options.SpareDir},
 	}
-	if err := os.MkdirAll(g.journals.Main, 0o700); err != nil {
+	g.journals.Lost = func(detail string) { options.Store.CountLoss(store.Loss{Kind: store.LostJournal, Detail: detail}) }
+	if err := os.MkdirAll(g.journals.Main, 0o700); err != nil && !statedir.IsFull(err) {
 		return nil, fmt.Errorf("preparing the state directory: %w", err)
 	}
 	g.host = openHost(ctx, options.Store.Dir(), options.Dedicated)
@@ -78,10 +81,26 @@ func Open(ctx context.Context, options Options) (*Gatherer, error) {
 	g.workers = newWorkerGroup(context.WithoutCancel(ctx))
 	g.workers.spawn(func() { g.commits.Run(g.workers.ctx) })
 	g.workers.spawn(func() { g.poller.run(g.workers.ctx) })
+	g.workers.spawn(func() { g.keepFiles(g.workers.ctx) })
 	if g.role == roleDaemon {
 		g.recoverer.runRegularly(ctx)
 	}
 	return g, nil
+}
+
+// keepFiles brings back the journals and the store if they are deleted, for as long as the gatherer is open.
+func (g *Gatherer) keepFiles(ctx context.Context) {
+	for sleep(ctx, statedir.CheckInterval) == nil {
+		for _, s := range g.steps.all() {
+			s.journal.Restore()
+		}
+		_ = g.options.Store.Repair(ctx) // a fault that lasts shows in the next commit
+	}
+}
+
+// countLoss counts and logs the loss of so many items.
+func (g *Gatherer) countLoss(kind store.LossKind, items int, detail string) {
+	g.options.Store.CountLoss(store.Loss{Kind: kind, Items: record.Known(int64(items)), Detail: detail})
 }
 
 // Steps returns the steps that have not ended.

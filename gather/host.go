@@ -21,6 +21,7 @@ type host struct {
 	// Inodes mean something within one boot, and pids within one namespace.
 	boot, pidSpace string
 	storeID        string // the identity of the store's directory, whatever path leads to it
+	storeName      string // names the store also after its directory has been deleted and made again
 }
 
 // openHost looks at the host. With mayMove, it moves this process if that lets tasks have memory cgroups.
@@ -29,6 +30,7 @@ func openHost(ctx context.Context, storeDir string, mayMove bool) host {
 	var dir unix.Stat_t
 	_ = unix.Stat(storeDir, &dir) // the journals' directory has just been made in it
 	h.storeID = fmt.Sprint(dir.Dev, ":", dir.Ino)
+	h.storeName = fmt.Sprint(dir.Dev, ":", storeDir)
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	h.boot = strings.TrimSpace(string(boot))
 	h.pidSpace, _ = os.Readlink("/proc/self/ns/pid")

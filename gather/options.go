@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/acctd/acctd/internal/base/statedir"
 	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
@@ -35,15 +36,16 @@ type Options struct {
 	// Dedicated says that the process does nothing but gather. It may then be moved to a cgroup from
 	// which memory can be measured, and without a cgroup it becomes the parent of its tasks' orphans.
 	Dedicated bool
-	// Resident is for a daemon. Its steps are left to its successor, Open picks up the running steps
-	// of its predecessor, and a full disk does not stop it from taking new ones.
+	// Resident is for a daemon. Its steps are left to its successor, and Open picks up the running
+	// steps of its predecessor.
 	Resident bool
 	// LateExit is asked for a task's exit if its reporter ended without calling [Task.Exited].
 	LateExit func(taskID string) (Exit, bool)
-	// SpareDir is a private directory on another file system. While the store's disk is full, what a
-	// successor must know of running steps goes there. Leave alone the files that appear in it.
+	// SpareDir is a private directory on another file system, or a link to one. While the store's disk is
+	// full, what a successor must know of running steps goes there.
+	// Leave alone the files that appear in it.
 	SpareDir string
-	// Logger is told of failures that no call can return. By default nothing is logged.
+	// Logger is told of failures that no call can return, and of the store's losses. By default nothing is logged.
 	Logger *slog.Logger
 }
 
@@ -53,11 +55,13 @@ func (o *Options) complete() error {
 	o.Interval = cmp.Or(o.Interval, time.Second)
 	o.Grace = cmp.Or(o.Grace, defaultGrace)
 	o.Peak = cmp.Or(o.Peak, PeakAuto)
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
-	}
 	if o.Store == nil {
 		return errors.New("a gatherer needs a store")
+	}
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.DiscardHandler)
+	} else {
+		o.Store.LogLosses(o.Logger)
 	}
 	return cmp.Or(
 		units.CheckInterval(o.Interval), o.Peak.Check(),
@@ -70,10 +74,9 @@ type role uint8
 
 const (
 	// roleTemporary is a gatherer in acctd run, acctd flush or a Go program. Its recovery finishes the
-	// tasks that have ended and lets go of the rest. It refuses a step for which it can write no journal.
+	// tasks that have ended and lets go of the rest.
 	roleTemporary role = iota
-	// roleDaemon is a gatherer that stays. Its recovery also takes over the tasks that still run, and it
-	// takes a step even on a full disk.
+	// roleDaemon is a gatherer that stays. Its recovery also takes over the tasks that still run.
 	roleDaemon
 )
 
@@ -84,5 +87,6 @@ func (o *Options) role() role {
 	return roleTemporary
 }
 
-// needsJournal reports whether a step is refused if its journal cannot be written.
-func (r role) needsJournal() bool { return r == roleTemporary }
+// refusesStep reports whether a step is refused because its journal cannot be written. A full disk is an
+// accident that must not stop a job. Other errors show a wrong state directory, which the user should hear of.
+func (r role) refusesStep(cause error) bool { return r == roleTemporary && !statedir.IsFull(cause) }

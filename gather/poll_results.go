@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/journal"
+	"github.com/acctd/acctd/gather/internal/sums"
 	"github.com/acctd/acctd/record"
 )
 
@@ -91,11 +92,11 @@ func (r *stepRecords) commitPoll(now time.Time, delay time.Duration, samples []r
 	if len(tasks) == 0 || s.life.currentPhase() == stepStopped {
 		return samples
 	}
-	total := r.finished.counters
+	total := r.finished.Counters
 	total.At = record.At(now)
 	for _, t := range tasks {
 		sample := t.meter.latestSample()
-		addToTotal(&total, &sample)
+		sums.AddSample(&total, &sample)
 		if sample.At == total.At { // else its read is blocked, or it entered after the poll began
 			samples = append(samples, record.TaskSample{ID: t.id, Rank: t.state.currentRank(), Sample: sample})
 		}

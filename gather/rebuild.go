@@ -38,8 +38,14 @@ func rebuildStep(ctx context.Context, g *Gatherer, j *journal.Journal, replay *j
 	from := &stepRemains{replay: replay, rebooted: begin.Boot != g.host.boot}
 	from.samePIDs = !from.rebooted && begin.PIDSpace == g.host.pidSpace
 	var err error
-	if from.stored, err = readStoredStep(ctx, g.options.Store, replay, from.rebooted); err != nil {
-		return nil, err
+	from.stored, err = readStoredStep(ctx, g.options.Store, replay, from.rebooted || replay.Damaged)
+	// A store that cannot be read must not keep the step's tasks from being measured. A journal of the first
+	// format needs it, though, to tell which of them are finished.
+	if ctx.Err() != nil || (err != nil && begin.Version < 2) {
+		return nil, cmp.Or(err, ctx.Err())
+	}
+	if from.takeInCommits() || replay.Damaged {
+		j.Replace(replay)
 	}
 
 	spec := specFromJournal(&begin.Spec)
@@ -50,8 +56,10 @@ func rebuildStep(ctx context.Context, g *Gatherer, j *journal.Journal, replay *j
 	s := newStep(g, spec, j)
 	s.history = takenOver
 	s.life.impose(replay.State)
+	replay.Finished.Keep = s.records.finished.Keep
+	s.records.finished = replay.Finished
 	var rowUsage record.Usage
-	switch row := from.stored.step; {
+	switch row := cmp.Or(replay.StepDone, from.stored.step); {
 	case row == nil:
 	case row.State.Final():
 		s.history = takenOverStored
@@ -77,15 +85,34 @@ func rebuildStep(ctx context.Context, g *Gatherer, j *journal.Journal, replay *j
 	return rebuilt, nil
 }
 
+// takeInCommits adds to the replay the final records that only the store knows of, and reports whether
+// the journal should be written anew. The owner died just after their commit, or wrote the first format.
+func (from *stepRemains) takeInCommits() (found bool) {
+	replay := from.replay
+	for id, row := range from.stored.tasks {
+		if _, done := replay.Done[id]; row.State.Final() && !done {
+			replay.Done[id] = journal.Done{Record: row, HadCgroup: len(replay.Tasks[id].Cgroup) > 0}
+			found = true
+		}
+	}
+	if row := from.stored.step; row != nil && row.State.Final() && replay.StepDone == nil {
+		replay.StepDone = row
+		found = true
+	}
+	return found || replay.Begin.Version < 2
+}
+
 // addTask rebuilds one task. The step is not listed yet, so its records need no lock.
 func (r *rebuiltStep) addTask(line journal.Task, from *stepRemains) {
 	s := r.step
 	t := reopenTask(s, line, from.samePIDs)
 	row, inStore := from.stored.tasks[t.id]
-	if inStore && row.State.Final() {
-		s.records.finished.add(row)
+	if done, ok := from.replay.Done[t.id]; ok {
+		s.records.finished.Add(done.Record, done.HadCgroup)
 		if t.hasCgroup() {
-			r.unreleased = append(r.unreleased, unreleasedTask{task: t, final: row})
+			r.unreleased = append(r.unreleased, unreleasedTask{task: t, final: done.Record})
+		} else {
+			t.logRelease()
 		}
 		return
 	}
@@ -93,6 +120,9 @@ func (r *rebuiltStep) addTask(line journal.Task, from *stepRemains) {
 	last := from.stored.lastSamples[t.id]
 	t.reopenMeter(priorUsage(from.replay, t.id, row.Usage, last), line.Children)
 	if !line.Placed && !inStore && !t.mayHaveRun() {
+		if !t.hasCgroup() {
+			t.logRelease()
+		}
 		t.undoCreate()
 		t.meter.close()
 		return
@@ -195,7 +225,7 @@ func (r *rebuiltStep) resume(tasks []*Task) {
 	}
 	for _, u := range r.unreleased {
 		s.tasks.countUnreleased()
-		pending := s.g.commits.AddTask(u.final) // this changes nothing in the store, and yields the receipt
+		pending := s.g.commits.AddTask(u.final) // this yields the receipt, and changes no record
 		s.workers.spawn(func() {
 			receipt, err := pending.Await(s.workers.ctx)
 			if err != nil {

@@ -30,7 +30,8 @@ type Recovery struct {
 
 // Recover finishes what dead processes left on this node's store: it commits the records of tasks
 // that have ended, and removes their cgroups. A resident gatherer also takes over the tasks that
-// still run. It never touches a step whose process is alive.
+// still run. It never touches a step whose process is alive. RUNNING records whose journal is lost are
+// closed with the flag [record.EndUnseen].
 func (g *Gatherer) Recover(ctx context.Context) (Recovery, error) { return g.recoverer.run(ctx) }
 
 // recoverer takes over the steps of dead processes.
@@ -40,8 +41,10 @@ type recoverer struct {
 
 	// running is held for a whole recovery, which reads the disk and the store. Only another recovery
 	// waits for it.
-	running      sync.Mutex
-	foundEarlier bool // the last recovery took over a step
+	running        sync.Mutex
+	foundEarlier   bool // the last recovery took over a step
+	sawLoss        bool // some journal was damaged
+	sweptForgotten bool // nothing is left of the steps that have no journal
 }
 
 // runRegularly recovers now, and then for as long as the gatherer is open.
@@ -63,6 +66,7 @@ func (r *recoverer) runRegularly(ctx context.Context) {
 func (r *recoverer) run(ctx context.Context) (Recovery, error) {
 	r.running.Lock()
 	defer r.running.Unlock()
+	r.sweptForgotten = r.sweptForgotten && r.g.role == roleDaemon
 	steps, takeOverErr := r.takeOverAll(ctx)
 	found := len(steps) > 0
 
@@ -83,6 +87,9 @@ func (r *recoverer) run(ctx context.Context) (Recovery, error) {
 	r.foundEarlier = found
 	if sweep && r.g.tracker.loaded() {
 		_, sweepErr = r.g.tracker.Sweep()
+	}
+	if takeOverErr == nil && finishErr == nil {
+		finishErr = r.sweepForgotten(ctx)
 	}
 	return recovery, errors.Join(takeOverErr, finishErr, sweepErr)
 }
@@ -114,6 +121,12 @@ func (r *recoverer) takeOver(ctx context.Context, path string) (*rebuiltStep, er
 	}
 	if err != nil {
 		return nil, err
+	}
+	if replay.Damaged {
+		r.sweptForgotten, r.sawLoss = false, true
+	}
+	if replay.Begin == nil && replay.Damaged {
+		replay.Begin = r.guessBegin(ctx, path, replay)
 	}
 	if replay.Begin == nil || r.undoBegin(replay) {
 		j.Remove()
@@ -150,8 +163,9 @@ func (r *recoverer) undoBegin(replay *journal.Replay) bool {
 	for _, path := range slices.Backward(replay.Mkdirs) {
 		hierarchy.RemoveEmpty(path)
 	}
+	isEmpty := len(replay.TaskIDs)+replay.Finished.Count == 0
 	// If an empty step of acctd exec were kept, the ranks that joined it later would get no cgroups.
-	return len(replay.TaskIDs) == 0 && (len(replay.Mkdirs) > 0 || replay.Begin.Spec.Origin == record.OriginExec)
+	return isEmpty && (len(replay.Mkdirs) > 0 || replay.Begin.Spec.Origin == record.OriginExec)
 }
 
 // resumeAll has the steps go on as if this gatherer had begun them.

@@ -3,6 +3,7 @@ package gather
 import (
 	"context"
 	"errors"
+	"iter"
 	"sync"
 	"time"
 
@@ -67,7 +68,7 @@ func newStep(g *Gatherer, spec StepSpec, j *journal.Journal) *Step {
 	}
 	s.life = newStepLifecycle(s.workers.ctx)
 	s.records.step = s
-	s.records.finished.keep = resultTasksOf(&spec)
+	s.records.finished.Keep = resultTasksOf(&spec)
 	return s
 }
 
@@ -93,6 +94,18 @@ func (s *Step) Tasks() []*Task { return s.tasks.appendPolled(nil) }
 
 // Task returns the task with this id, or nil if there is none or its final record is on disk.
 func (s *Step) Task(id string) *Task { return s.tasks.find(id) }
+
+// Ranks yields the first and the last of each range of ranks that the step has had, also before a restart.
+// The unknown rank is -1. Of ranks that are scattered over a thousand ranges, some gaps are filled.
+func (s *Step) Ranks() iter.Seq2[int64, int64] {
+	return func(yield func(first, last int64) bool) {
+		for _, ranks := range s.records.ranks() {
+			if !yield(ranks[0], ranks[1]) {
+				return
+			}
+		}
+	}
+}
 
 // Impose gives the step a state that its tasks cannot tell, such as CANCELLED. Of several, the one
 // that [record.State.Over] prefers stands. It counts until the step's final record is made.

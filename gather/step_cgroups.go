@@ -74,7 +74,10 @@ func makeCgroups(s *Step) (stepCgroups, error) {
 
 // createDirs returns the step's new cgroups, or nil, and the reason to give if they cannot measure memory.
 func createDirs(s *Step) (dirs *hierarchy.Step, whyNoMemory string) {
-	plan := hierarchy.Plan{Key: s.spec.StepKey, Store: s.g.host.storeID, RecordID: s.id, BeforeMkdir: s.journal.LogMkdir}
+	plan := hierarchy.Plan{
+		Key: s.spec.StepKey, Store: s.g.host.storeID, StoreName: s.g.host.storeName, RecordID: s.id,
+		BeforeMkdir: s.journal.LogMkdir,
+	}
 	var err error
 	if outer := s.spec.Within; outer != nil {
 		whyNoMemory = "the step that holds it has no cgroup"

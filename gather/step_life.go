@@ -20,10 +20,10 @@ func (g *Gatherer) Begin(ctx context.Context, spec StepSpec) (*Step, error) {
 	}
 	j, err := g.claimRun(ctx, &spec)
 	if err != nil {
-		if g.role.needsJournal() {
+		if g.role.refusesStep(err) {
 			return nil, fmt.Errorf("the state directory cannot be written: %w", err)
 		}
-		g.log.Warn("a step has no journal, and would not outlive a restart", "job", spec.Job, "error", err)
+		g.journals.Lost(fmt.Sprintf("a step of job %s has no journal, and would not outlive a crash: %v", spec.Job, err))
 	}
 	s := newStep(g, spec, j)
 	if s.cgroups, err = makeCgroups(s); err != nil {
@@ -68,10 +68,16 @@ func (s *Step) run() {
 		return
 	}
 	receipt, err := s.g.commits.AddStep(final, s.way.commitDelay()).Await(ctx)
-	if err != nil || !s.tasks.await(ctx, taskCounts.allReleased) {
+	if err != nil {
 		return
 	}
-	s.life.result = Result{Steps: []record.Step{final}, Tasks: s.records.resultTasks()}
+	if s.history != takenOverStored {
+		s.journal.Append(journal.Entry{StepDone: &final})
+	}
+	if !s.tasks.await(ctx, taskCounts.allReleased) {
+		return
+	}
+	s.life.result = Result{Steps: []record.Step{final}, Tasks: s.records.resultTasks(ctx)}
 	s.release(func(dirs *hierarchy.Step) error { return dirs.Release(receipt) })
 }
 
@@ -122,6 +128,9 @@ func (s *Step) finishTasks(ctx context.Context) bool {
 // cannot be removed, the journal stays, and [Gatherer.Recover] tries again from that.
 func (s *Step) release(remove func(*hierarchy.Step) error) {
 	s.stop()
+	if s.history != begunHere && s.cgroups.kind != noCgroup && s.tasks.counts().stuck == 0 {
+		s.g.countUnrecorded(s.cgroups.dirs.RemoveUnknownTasks()) // the journal may have lost their lines
+	}
 	err := s.cgroups.release(s, remove)
 	if err == nil && s.tasks.counts().stuck == 0 {
 		s.g.steps.clearStuck(s.id)
@@ -147,6 +156,7 @@ func (s *Step) detach() {
 		s.g.retries.forget(task)
 	}
 	s.cgroups.close()
+	s.journal.Restore()
 	s.journal.Close()
 	s.g.steps.remove(s)
 }

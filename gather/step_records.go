@@ -2,11 +2,14 @@ package gather
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/commit"
+	"github.com/acctd/acctd/gather/internal/sums"
+	"github.com/acctd/acctd/internal/base/runs"
 	"github.com/acctd/acctd/record"
 )
 
@@ -20,7 +23,7 @@ type stepRecords struct {
 	stored record.Step // the final record of a step whose history is takenOverStored
 
 	mu          sync.Mutex
-	finished    finishedTasks
+	finished    sums.Finished
 	total       record.Sample // of the last poll
 	sampledPeak record.Int    // the most memory that one poll saw in all tasks
 	savedPeak   record.Int    // the step's last peak in the journal
@@ -72,10 +75,7 @@ func (r *stepRecords) commitTask(t *Task, final record.Task, last record.Sample)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	commits.AddPoll(r.poll(record.Sample{}, []record.TaskSample{sample}), commit.RecordDelay)
-	r.finished.add(final)
-	if !t.hasCgroup() && final.MaxRSSBytes.Known() {
-		r.finished.outsideCgroup = true
-	}
+	r.finished.Add(final, t.hasCgroup())
 	r.step.tasks.stopPolling(t)
 	return commits.AddTask(final)
 }
@@ -117,8 +117,8 @@ func (r *stepRecords) finalRecord() record.Step {
 	final.State = final.State.Over(s.life.imposedState())
 	final.End = cmp.Or(final.End, now)
 	final.JobPeak = jobPeak(&s.cgroups, final.Peak)
-	if r.finished.count > 0 {
-		total := r.finished.counters
+	if r.finished.Count > 0 {
+		total := r.finished.Counters
 		total.At = now
 		total.MaxRSSBytes = final.MaxRSSBytes
 		s.g.commits.AddPoll(r.poll(total, nil), commit.RecordDelay)
@@ -126,29 +126,45 @@ func (r *stepRecords) finalRecord() record.Step {
 	return final
 }
 
-// resultTasks returns the records for [Result.Tasks].
-func (r *stepRecords) resultTasks() []record.Task {
+// resultTasks returns the records for [Result.Tasks], once all are in the store.
+func (r *stepRecords) resultTasks(ctx context.Context) []record.Task {
+	r.mu.Lock()
+	tasks := r.finished.Sorted()
+	foldedInJournal := len(tasks) < r.finished.Count && r.finished.Count <= r.finished.Keep
+	r.mu.Unlock()
+	if foldedInJournal {
+		tasks, _ = storedTasksOf(ctx, r.step.g.options.Store, &r.step.spec, false) // the result is only a courtesy
+	}
+	return tasks
+}
+
+// ranks returns the ranks of the step's tasks, finished or not.
+func (r *stepRecords) ranks() runs.Ranks {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.finished.sorted()
+	ranks := slices.Clone(r.finished.Ranks)
+	for _, t := range r.polledTasks() {
+		ranks.Add(t.state.currentRank())
+	}
+	return ranks
 }
 
 // sum returns the step's record from its finished tasks and the given running ones. The caller holds r.mu.
 func (r *stepRecords) sum(running []*Task) record.Step {
 	s := r.step
-	tasks := slices.Grow(slices.Clip(r.finished.records), len(running))
-	outsideCgroup := r.finished.outsideCgroup
+	tasks := slices.Grow(slices.Clip(r.finished.Records), len(running))
+	outsideCgroup := r.finished.OutsideCgroup
 	for _, t := range running {
 		tasks = append(tasks, t.runningRecord(t.meter.latestReading()))
 		outsideCgroup = outsideCgroup || !t.hasCgroup()
 	}
 	step := record.Step{StepKey: s.spec.StepKey, Request: s.spec.Request}
 	if len(tasks) > 0 {
-		step = sumTasks(tasks)
+		step = sums.Tasks(tasks)
 	}
 	step.ID = s.id
 	step.Start = s.spec.Start
-	step.Tasks = r.finished.count + len(running)
+	step.Tasks = r.finished.Count + len(running)
 	if s.history != begunHere {
 		step.Flags = step.Flags.With(record.Recovered)
 	}
@@ -173,7 +189,7 @@ func takeCgroupPeaks(step *record.Step, s *Step) {
 	// Besides its tasks, the cgroup may have held prologs, inner steps, its owner's helpers, or tasks that
 	// a crash hid from us.
 	heldOthers := s.cgroups.dirs.HasAux() || len(s.life.innerSteps()) > 0 || s.way == wayWatch || s.history != begunHere
-	step.Peak = narrowPeak(whole.usage.Peak, step.Peak, heldOthers)
+	step.Peak = sums.NarrowPeak(whole.usage.Peak, step.Peak, heldOthers)
 	step.MaxSharedBytes = cmp.Or(whole.usage.MaxSharedBytes, step.MaxSharedBytes)
 	step.MaxChargedBytes = cmp.Or(whole.usage.MaxChargedBytes, step.MaxChargedBytes)
 	step.Flags = step.Flags.With(whole.flags...)
@@ -188,7 +204,7 @@ func jobPeak(c *stepCgroups, step record.Peak) record.JobPeak {
 	if job.MaxRSSSource != record.Exact || step.MaxRSSSource != record.Exact {
 		return record.JobPeak{}
 	}
-	job = narrowPeak(job, step, true)
+	job = sums.NarrowPeak(job, step, true)
 	return record.JobPeak{
 		JobCgroup: c.dirs.JobIdentity(), JobMaxRSSBytes: job.MaxRSSBytes, JobMaxRSSSource: job.MaxRSSSource,
 		JobMaxRSSLowBytes: job.MaxRSSLowBytes, JobMaxRSSHighBytes: job.MaxRSSHighBytes,

@@ -2,8 +2,10 @@ package gather
 
 import (
 	"context"
+	"slices"
 
 	"github.com/acctd/acctd/gather/internal/journal"
+	"github.com/acctd/acctd/gather/internal/sums"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )
@@ -15,44 +17,69 @@ type storedStep struct {
 	lastSamples map[string]record.Sample // of the tasks that are RUNNING
 }
 
-// readStoredStep reads the rows of a journal's step. A power cut can take a task's line from the journal
-// and leave its RUNNING row, so after a reboot such tasks are added to the replay.
-func readStoredStep(ctx context.Context, from *store.Store, replay *journal.Replay, rebooted bool) (storedStep, error) {
-	spec := &replay.Begin.Spec
+// readStoredStep reads the rows of a journal's step, and of its tasks that have not been released. It
+// returns what it could read, also with an error.
+//
+// A power cut or damage can take a task's line from the journal and leave its RUNNING row. If linesLost
+// is set, such tasks are added to the replay.
+func readStoredStep(ctx context.Context, from *store.Store, replay *journal.Replay, linesLost bool) (storedStep, error) {
+	spec := specFromJournal(&replay.Begin.Spec)
 	found := storedStep{tasks: map[string]record.Task{}, lastSamples: map[string]record.Sample{}}
-	query := record.Query{
-		Jobs: []record.Selector{record.Selector(spec.Job)}, UIDs: []uint32{spec.UID}, Since: spec.Start, Duplicates: true,
+	rows, err := from.Find(ctx, append(slices.Clip(replay.TaskIDs), spec.StepID(spec.Start)))
+	if err != nil {
+		return found, err
 	}
-	id := spec.StepID(spec.Start)
-	for step, err := range from.Steps(ctx, query) {
+	if len(rows.Steps) > 0 {
+		found.step = &rows.Steps[0]
+	}
+	if linesLost {
+		running, err := storedTasksOf(ctx, from, &spec, true)
 		if err != nil {
 			return found, err
 		}
-		if step.ID == id {
-			found.step = &step
-		}
+		rows.Tasks = append(rows.Tasks, running...)
 	}
-	for task, err := range from.Tasks(ctx, query) {
-		if err != nil {
-			return found, err
-		}
-		if _, ok := replay.Tasks[task.ID]; ok {
-			found.tasks[task.ID] = task
-		} else if rebooted && task.StepKey == spec.StepKey && !task.State.Final() {
+	anyRunning := false
+	for _, task := range rows.Tasks {
+		if _, ok := replay.Tasks[task.ID]; !ok {
 			replay.Apply(journal.Entry{Task: &journal.Task{ID: task.ID, Rank: task.Rank, Start: task.Start, Placed: true}})
-			found.tasks[task.ID] = task
 		}
+		found.tasks[task.ID] = task
+		anyRunning = anyRunning || !task.State.Final()
 	}
-	query.Running = true
-	for history, err := range from.History(ctx, query) {
-		if err != nil {
-			return found, err
+	if !anyRunning {
+		return found, nil
+	}
+	for history, err := range from.History(ctx, queryOf(&spec, true)) {
+		if err != nil { // the rows and the journal's peaks are nearly as new
+			break
 		}
 		if n := len(history.Samples); n > 0 {
 			found.lastSamples[history.ID] = history.Samples[n-1]
 		}
 	}
 	return found, nil
+}
+
+// queryOf selects the records of a step, and others of its job.
+func queryOf(spec *StepSpec, onlyRunning bool) record.Query {
+	return record.Query{
+		Jobs: []record.Selector{record.Selector(spec.Job)}, UIDs: []uint32{spec.UID}, Since: spec.Start,
+		Duplicates: true, Running: onlyRunning,
+	}
+}
+
+func storedTasksOf(ctx context.Context, from *store.Store, spec *StepSpec, onlyRunning bool) ([]record.Task, error) {
+	var tasks []record.Task
+	for task, err := range from.Tasks(ctx, queryOf(spec, onlyRunning)) {
+		if err != nil {
+			return nil, err
+		}
+		if task.StepKey == spec.StepKey {
+			tasks = append(tasks, task)
+		}
+	}
+	return tasks, nil
 }
 
 // priorUsage returns the most that was known of a task or step when its collector died. The three
@@ -65,7 +92,7 @@ func priorUsage(replay *journal.Replay, id string, row record.Usage, last record
 		usage = saved
 	}
 	// Counters and peaks never fall, so the largest value is the latest.
-	figures := allFigures()
+	figures := sums.Figures()
 	for i := range figures {
 		f := &figures[i]
 		value := f.InUsage(&usage)

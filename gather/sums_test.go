@@ -4,36 +4,24 @@ import (
 	"testing"
 
 	"github.com/acctd/acctd/gather/internal/journal"
+	"github.com/acctd/acctd/gather/internal/sums"
 	"github.com/acctd/acctd/record"
 )
 
-func TestFinishedTasksAreFoldedOnceTooManyToReturn(t *testing.T) {
-	const wanted = 1000
-	kept := finishedTasks{keep: wanted}
-	for count := 1; count <= 3*wanted; count++ {
-		kept.add(record.Task{Usage: record.Usage{CPUUserUS: record.Known(2)}})
-		if count == wanted && len(kept.sorted()) != wanted {
-			t.Fatalf("it kept %d of %d records", len(kept.sorted()), wanted)
-		}
-	}
-	cpu := sumTasks(kept.records).CPUUserUS
-	if len(kept.records) > foldAt || kept.sorted() != nil || cpu != record.Known(6*wanted) {
-		t.Errorf("it holds %d records with %v µs, and returns %d", len(kept.records), cpu, len(kept.sorted()))
-	}
-}
-
 func TestEverySampledCounterReachesTotalsAndRecovery(t *testing.T) {
-	for _, f := range sampledFigures() {
-		if f.Kind != record.KindCounter || f.Scope != record.ScopeTask {
+	for _, f := range record.Figures() {
+		if f.Kind != record.KindCounter || f.Scope != record.ScopeTask || f.InSample(new(record.Sample)) == nil {
 			continue
 		}
 		var ended, row record.Usage
-		var running, unread, total record.Sample
+		var running, unread record.Sample
 		*f.InUsage(&ended) = record.Known(3)
 		*f.InSample(&running) = record.Known(4)
-		addCountersToTotal(&total, &ended)
-		addToTotal(&total, &running)
-		addToTotal(&total, &unread)
+		var finished sums.Finished
+		finished.Add(record.Task{Usage: ended}, true)
+		total := finished.Counters
+		sums.AddSample(&total, &running)
+		sums.AddSample(&total, &unread)
 		if got := *f.InSample(&total); got != record.Known(7) {
 			t.Errorf("the total of %s is %v", f.Key, got)
 		}

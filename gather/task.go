@@ -29,8 +29,9 @@ type Task struct {
 
 	published taskPublished // guarded by the step's [stepRecords]
 
-	ending sync.Once  // the first of Exited and Abandon counts, and later calls wait for it
-	saving sync.Mutex // keeps the task's lines in the journal in order; see save
+	ending   sync.Once  // the first of Exited and Abandon counts, and later calls wait for it
+	saving   sync.Mutex // keeps the task's lines in the journal in order; see save
+	released bool       // guarded by saving
 }
 
 // ID returns the id of the task's record.
@@ -81,10 +82,21 @@ func (t *Task) identity() journal.Task {
 func (t *Task) save() {
 	t.saving.Lock()
 	defer t.saving.Unlock()
+	if t.released { // a line would bring it back, as when a launcher's rank outlives it
+		return
+	}
 	line := t.identity()
 	line.Placed = true
 	line.Children = t.meter.childUsage()
 	t.step.journal.Append(journal.Entry{Task: &line})
+}
+
+// logRelease writes the task's last line, after which the journal keeps only its part of the step's sums.
+func (t *Task) logRelease() {
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	t.released = true
+	t.step.journal.Append(journal.Entry{Released: t.id})
 }
 
 func (t *Task) hasCgroup() bool { return t.cgroup != nil }

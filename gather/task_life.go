@@ -14,13 +14,13 @@ import (
 	"os"
 	"time"
 
-	"github.com/acctd/acctd/gather/internal/commit"
 	"github.com/acctd/acctd/gather/internal/hierarchy"
 	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/gather/internal/launch"
 	"github.com/acctd/acctd/internal/base/runs"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler"
+	"github.com/acctd/acctd/store"
 )
 
 // launchTask starts a program that is born in a new task's cgroup. It needs [stepCgroups.canFork].
@@ -155,7 +155,9 @@ func (t *Task) undoCreate() {
 		return
 	}
 	t.meter.close()
-	if err := t.cgroup.Discard(); err != nil {
+	if err := t.cgroup.Discard(); err == nil {
+		t.logRelease()
+	} else {
 		t.step.tasks.countStuck()
 	}
 	t.step.g.sampler.Forget(t.cgroup.View())
@@ -253,10 +255,12 @@ func (t *Task) finish(ctx context.Context, exit Exit) {
 	if ctx.Err() != nil {
 		return
 	}
-	receipt, err := t.finalPoll(exit).Await(ctx)
+	final, last := t.finalPoll(exit)
+	receipt, err := t.step.records.commitTask(t, final, last).Await(ctx)
 	if err != nil {
 		return
 	}
+	t.step.journal.Append(journal.Entry{Done: &journal.Done{Record: final, HadCgroup: t.hasCgroup()}})
 	t.release(func() error { return t.cgroup.Release(receipt) })
 }
 
@@ -276,8 +280,8 @@ func (t *Task) awaitEmpty() {
 	until(wait, t.empty)
 }
 
-// finalPoll reads the task for the last time, and hands its final record to the committer.
-func (t *Task) finalPoll(exit Exit) *commit.Pending {
+// finalPoll reads the task for the last time, and returns its final record and sample.
+func (t *Task) finalPoll(exit Exit) (record.Task, record.Sample) {
 	g := t.step.g
 	now := time.Now()
 	inTime := false
@@ -285,6 +289,7 @@ func (t *Task) finalPoll(exit Exit) *commit.Pending {
 	if !inTime {
 		t.state.flag(record.PollMissed)
 		g.missedFinalPolls.Add(1)
+		g.countLoss(store.LostFinalPolls, 1, "a task of job "+t.step.spec.Job+" could not be read at its end")
 	}
 	last := t.meter.latestReading()
 	last.sample.At = record.At(now)
@@ -299,7 +304,7 @@ func (t *Task) finalPoll(exit Exit) *commit.Pending {
 		// A kill that only the final poll saw would be dated after its victim's end.
 		final.FirstOOMAt = final.FirstOOMAt.Min(final.End)
 	}
-	return t.step.records.commitTask(t, final, last.sample)
+	return final, last.sample
 }
 
 // discard takes the place of finish for a task that gets no record.
@@ -314,14 +319,17 @@ func (t *Task) discard(ctx context.Context) {
 // release removes the task's cgroup, if it has one, with the given function. The step then forgets the task.
 func (t *Task) release(remove func() error) {
 	s := t.step
+	var err error
 	if t.hasCgroup() {
-		var err error
 		s.g.slots.run(func() { err = remove() })
-		if err == nil {
+	}
+	if err == nil {
+		if t.hasCgroup() {
 			s.g.sampler.Forget(t.cgroup.View())
-		} else {
-			s.tasks.countStuck()
 		}
+		t.logRelease()
+	} else {
+		s.tasks.countStuck()
 	}
 	s.tasks.remove(t)
 	close(t.done)

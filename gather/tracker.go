@@ -71,7 +71,7 @@ func (g *Gatherer) lendCgroup() (sampler.Loan, error) {
 	spec.JobKey = record.JobKey{Job: NewJobID(), UID: uint32(os.Geteuid())}
 	spec.Step = "selftest"
 	j, err := g.createJournal(spec.Job, &spec)
-	if err != nil && g.role.needsJournal() {
+	if err != nil && g.role.refusesStep(err) {
 		return sampler.Loan{}, err
 	}
 	cgroup, err := g.host.parent.Create(hierarchy.Plan{Key: spec.StepKey, BeforeMkdir: j.LogMkdir})

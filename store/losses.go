@@ -20,15 +20,16 @@ type LossKind string
 
 // The kinds of loss.
 const (
-	LostStore     LossKind = "store"      // the database was damaged or deleted; what that cost is counted apart
-	LostRecords   LossKind = "records"    // they could not be read or stored
-	LostSamples   LossKind = "samples"    // they could not be read or stored
-	LostJournal   LossKind = "journal"    // the journal of an open step was damaged or could not be written
-	LostEnds      LossKind = "ends"       // RUNNING tasks were closed with [record.EndUnseen]
-	LostTasks     LossKind = "tasks"      // they ran, and have no record
-	LostExitNotes LossKind = "exit_notes" // running tasks can no longer leave their exits for a daemon that is down
-	LostRunNames  LossKind = "run_names"  // a run was named without the store, and may merge with an earlier one
-	LostInSink    LossKind = "sink"       // a sink had lost records, and is given again what the node holds
+	LostStore      LossKind = "store"       // the database was damaged or deleted; what that cost is counted apart
+	LostRecords    LossKind = "records"     // they could not be read or stored
+	LostSamples    LossKind = "samples"     // they could not be read or stored
+	LostJournal    LossKind = "journal"     // the journal of an open step was damaged or could not be written
+	LostEnds       LossKind = "ends"        // RUNNING tasks were closed with [record.EndUnseen]
+	LostFinalPolls LossKind = "final_polls" // tasks were closed with [record.PollMissed]
+	LostTasks      LossKind = "tasks"       // they ran, and nothing measured them to their end
+	LostExitNotes  LossKind = "exit_notes"  // running tasks can no longer leave their exits for a daemon that is down
+	LostRunNames   LossKind = "run_names"   // a run was named without the store, and may merge with an earlier one
+	LostInSink     LossKind = "sink"        // a sink had lost records, and is given again what the node holds
 )
 
 // Loss counts the losses of one kind.

@@ -53,11 +53,12 @@ type Committer struct {
 
 	sending *batch // belongs to Run, and afterwards to Flush
 
-	mu      sync.Mutex // never held while the store is called
-	filling *batch
-	due     time.Time // when filling is to be sent; zero if nothing waits
-	hurried int       // how many calls of Hurry are in force
-	status  Status
+	mu        sync.Mutex // never held while the store is called
+	filling   *batch
+	due       time.Time // when filling is to be sent; zero if nothing waits
+	hurried   int       // how many calls of Hurry are in force
+	status    Status
+	uncounted int64 // samples that were dropped, and that the store has yet to count
 }
 
 // New returns a committer, which commits nothing until [Committer.Run] is called.
@@ -97,6 +98,7 @@ func (c *Committer) AddPoll(poll record.Poll, delay time.Duration) {
 	b := c.filling
 	if poll.Total.At.Known() && len(b.samples)+len(b.Polls) > maxHeldSamples {
 		c.status.DroppedSamples += int64(len(poll.Tasks))
+		c.uncounted += int64(len(poll.Tasks))
 		return
 	}
 	b.putPoll(poll)
@@ -219,7 +221,15 @@ func (c *Committer) setStatus(err error) {
 	if err != nil && !wasFailing {
 		c.status.Since = time.Now()
 	}
+	dropped := c.uncounted
+	c.uncounted = 0
 	c.mu.Unlock()
+	if dropped > 0 {
+		c.store.CountLoss(store.Loss{
+			Kind: store.LostSamples, Items: record.Known(dropped),
+			Detail: "samples do not fit in memory while the store refuses commits",
+		})
+	}
 	switch {
 	case err != nil && !wasFailing:
 		c.log.Warn("cannot store records yet; they wait, with their cgroups", "error", err)

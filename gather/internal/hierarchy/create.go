@@ -19,6 +19,8 @@ const (
 	treeName = "acctd"
 	// runMark is the extended attribute that says which run of a job a job cgroup counts.
 	runMark = "user.acctd.run"
+	// storeMark is the one that says which store its records go to.
+	storeMark = "user.acctd.store"
 	// maxSuffix bounds the cgroups of one name that live side by side: step_0, step_0~2 and so on.
 	maxSuffix = 20000
 )
@@ -28,6 +30,8 @@ type Plan struct {
 	Key record.StepKey
 	// Store names the store that the step's records go to. The name of a run means something only there.
 	Store string
+	// StoreName marks the job's cgroup, so that [Layout.StepDirs] finds it even if the store is deleted.
+	StoreName string
 	// RecordID is the step's record, without whose receipt the cgroups cannot be released.
 	RecordID string
 	// BeforeMkdir is told of each job or step directory before it is made, so that a crash cannot leak it.
@@ -140,6 +144,7 @@ func joinJob(user *os.File, r roles, plan Plan) (heldDir, *os.File, error) {
 		if !joining {
 			// Without extended attributes (before Linux 5.7) steps never share a job cgroup.
 			_ = unix.Fsetxattr(int(file.Fd()), runMark, []byte(mark), 0)
+			_ = unix.Fsetxattr(int(file.Fd()), storeMark, []byte(plan.StoreName), 0)
 			return job, file, nil
 		}
 		if markOf(file) == mark {

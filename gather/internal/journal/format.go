@@ -5,12 +5,16 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/gather/internal/sums"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler"
 )
 
-// version is the format that this build writes. It rises with any change that an earlier build would misread.
-const version = 1
+// Version is the format that this build writes. It rises with any change that an earlier build would misread.
+//
+// Version 2 has the entries Done, Released, StepDone, Finished and Continues. In version 1 only the store
+// tells which tasks are finished.
+const Version = 2
 
 // Entry is one line of a journal. One of its fields is set.
 type Entry struct {
@@ -23,6 +27,20 @@ type Entry struct {
 	Drop    string                `json:"drop,omitempty"`   // the id of a task whose program never ran
 	State   record.State          `json:"state,omitempty"`  // a state that was imposed on the step
 	Ending  bool                  `json:"ending,omitempty"` // the step takes no more tasks
+
+	Done     *Done          `json:"done,omitempty"`
+	Released string         `json:"released,omitempty"`  // the id of a task of which no cgroup is left
+	StepDone *record.Step   `json:"step_done,omitempty"` // the step's final record, which has been committed
+	Finished *sums.Finished `json:"finished,omitempty"`  // stands for the lines of all tasks released before a rewrite
+	// Continues is the first line of a continuation, and names the [Begin.Rewrites] of its journal.
+	Continues int `json:"continues,omitempty"`
+}
+
+// Done holds a task's final record, once that has been committed. The record is never made again,
+// whatever becomes of the store.
+type Done struct {
+	Record    record.Task `json:"record"`
+	HadCgroup bool        `json:"had_cgroup,omitempty"`
 }
 
 // Begin is the first line. Inodes in the later lines hold only in its boot, and pids only in its pid namespace.
@@ -31,6 +49,7 @@ type Begin struct {
 	Boot     string `json:"boot"`
 	PIDSpace string `json:"pid_space"`
 	Resident bool   `json:"resident,omitempty"` // a daemon began the step
+	Rewrites int    `json:"rewrites,omitempty"` // how often the file has been written anew
 	Spec     Spec   `json:"spec"`
 }
 

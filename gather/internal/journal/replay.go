@@ -2,12 +2,16 @@ package journal
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
+	"github.com/acctd/acctd/gather/internal/sums"
 	"github.com/acctd/acctd/record"
 )
 
@@ -19,49 +23,113 @@ type Replay struct {
 	State   record.State          // what was imposed on the step
 	Ending  bool
 
+	// These leave out the tasks that have been released.
 	TaskIDs []string // in order of arrival
 	Tasks   map[string]Task
 	Exits   map[string]Exit
 	Peaks   map[string]record.Usage // by the id of a task or of the step
+	Done    map[string]Done
+
+	Finished sums.Finished // the tasks that have been released, and that got a record
+	StepDone *record.Step  // nil unless the step's final record has been committed
+	Damaged  bool          // some line is neither whole nor merely cut short
 
 	lastToMake map[string]string // the id of the last task that was about to make a directory, by its path
 }
 
-// Read replays a journal. It passes over lines that a crash or a full disk cut short.
+// Read replays a journal. It passes over lines that are damaged, or that a crash or a full disk cut short.
 func Read(journal io.Reader) (*Replay, error) {
 	r := &Replay{
-		Tasks: map[string]Task{}, Exits: map[string]Exit{}, Peaks: map[string]record.Usage{},
+		Tasks: map[string]Task{}, Exits: map[string]Exit{}, Peaks: map[string]record.Usage{}, Done: map[string]Done{},
 		lastToMake: map[string]string{},
 	}
-	lines := bufio.NewReader(journal)
+	if err := r.readLines(journal); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *Replay) readLines(from io.Reader) error {
+	lines := bufio.NewReader(from)
 	for {
 		line, err := lines.ReadBytes('\n')
 		atEnd := errors.Is(err, io.EOF)
 		if err != nil && !atEnd {
-			return nil, err
+			return err
 		}
 		if r.Begin == nil {
 			if err := checkVersion(line); err != nil {
-				return nil, err
+				return err
 			}
 		}
 		var entry Entry
 		if json.Unmarshal(line, &entry) == nil {
 			r.Apply(entry)
+		} else if !isCutShort(line) {
+			r.Damaged = true
 		}
 		if atEnd {
-			return r, nil
+			r.TaskIDs = slices.DeleteFunc(r.TaskIDs, func(id string) bool { return r.Tasks[id].ID == "" })
+			return nil
 		}
 	}
+}
+
+// isCutShort reports whether a line is empty, or the beginning of a good one.
+func isCutShort(line []byte) bool {
+	err := json.NewDecoder(bytes.NewReader(bytes.TrimSuffix(line, []byte("\n")))).Decode(new(json.RawMessage))
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+// readContinuation goes on with the continuation of a journal, and reports whether it was one. A crash
+// can leave one behind whose lines a rewrite has already taken in.
+func (r *Replay) readContinuation(from io.ReaderAt) (bool, error) {
+	var first Entry
+	_ = json.NewDecoder(fromStart(from)).Decode(&first)
+	if r.Begin != nil && first.Continues != r.Begin.Rewrites {
+		return false, nil
+	}
+	return true, r.readLines(fromStart(from))
+}
+
+func fromStart(file io.ReaderAt) io.Reader { return io.NewSectionReader(file, 0, math.MaxInt64) }
+
+// entries returns the fewest entries from which the same state follows, apart from the folding of Finished.
+func (r *Replay) entries() []Entry {
+	entries := []Entry{{Begin: r.Begin}}
+	for _, path := range r.Mkdirs {
+		entries = append(entries, Entry{Mkdir: path})
+	}
+	finished := r.Finished
+	finished.Fold()
+	entries = append(entries,
+		Entry{Cgroups: r.Cgroups}, Entry{State: r.State}, Entry{Ending: r.Ending},
+		Entry{Finished: &finished}, Entry{StepDone: r.StepDone},
+	)
+	for _, id := range r.TaskIDs {
+		entries = append(entries, Entry{Task: new(r.Tasks[id])})
+		if exit, ok := r.Exits[id]; ok {
+			entries = append(entries, Entry{Exit: &TaskExit{ID: id, Exit: exit}})
+		}
+		if done, ok := r.Done[id]; ok {
+			entries = append(entries, Entry{Done: &done})
+		}
+	}
+	for _, id := range append(slices.Clip(r.TaskIDs), r.Begin.Spec.StepID(r.Begin.Spec.Start)) {
+		if usage, ok := r.Peaks[id]; ok {
+			entries = append(entries, Entry{Peak: &Peak{ID: id, Usage: usage}})
+		}
+	}
+	return slices.DeleteFunc(entries, func(e Entry) bool { return e == Entry{} })
 }
 
 // checkVersion refuses the first line of a later format. It decodes nothing but the version, because
 // the rest of such a line need not fit [Begin].
 func checkVersion(line []byte) error {
 	var first struct{ Begin struct{ Version int } }
-	if json.Unmarshal(line, &first) == nil && first.Begin.Version > version {
+	if json.Unmarshal(line, &first) == nil && first.Begin.Version > Version {
 		return fmt.Errorf("it has format %d, and this acctd reads up to %d; use the newer acctd",
-			first.Begin.Version, version)
+			first.Begin.Version, Version)
 	}
 	return nil
 }
@@ -75,7 +143,7 @@ func (r *Replay) Apply(e Entry) {
 		r.Mkdirs = append(r.Mkdirs, e.Mkdir)
 	case e.Cgroups != nil:
 		r.Cgroups = e.Cgroups
-	case e.Task != nil:
+	case e.Task != nil && e.Task.ID != "":
 		if _, ok := r.Tasks[e.Task.ID]; !ok {
 			r.TaskIDs = append(r.TaskIDs, e.Task.ID)
 		}
@@ -90,9 +158,27 @@ func (r *Replay) Apply(e Entry) {
 			task.Placed = false
 			r.Tasks[e.Drop] = task
 		}
+	case e.Done != nil:
+		r.Done[e.Done.Record.ID] = *e.Done
+	case e.Released != "":
+		r.release(e.Released)
+	case e.StepDone != nil:
+		r.StepDone = e.StepDone
+	case e.Finished != nil:
+		r.Finished = *e.Finished
 	}
 	r.Ending = r.Ending || e.Ending
 	r.State = r.State.Over(e.State)
+}
+
+func (r *Replay) release(id string) {
+	if done, ok := r.Done[id]; ok {
+		r.Finished.Add(done.Record, done.HadCgroup)
+	}
+	delete(r.Tasks, id)
+	delete(r.Exits, id)
+	delete(r.Peaks, id)
+	delete(r.Done, id)
 }
 
 // reassignDirectory takes a directory away from a task that never got into it, once a later task is

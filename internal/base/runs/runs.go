@@ -72,6 +72,39 @@ type OpenStep struct {
 type Earlier struct {
 	Store Store
 	Open  iter.Seq[OpenStep] // may be nil; only a Reused claim reads it
+	// Failed, unless it is nil, is told if the store cannot be read. The launch gets a name all the same,
+	// because a task is waiting to start, but an earlier launch may have had that name.
+	Failed func(error)
+}
+
+// MayMerge says what a failure of the store means for a job's launch.
+func MayMerge(job string, cause error) string {
+	return "a launch of job " + job + " may get the name of an earlier one: " + cause.Error()
+}
+
+// reportingStore tells of each error of a Store.
+type reportingStore struct {
+	Store
+	failed func(error)
+}
+
+func (s reportingStore) Tasks(ctx context.Context, q record.Query) iter.Seq2[record.Task, error] {
+	return reporting(s.Store.Tasks(ctx, q), s.failed)
+}
+
+func (s reportingStore) Steps(ctx context.Context, q record.Query) iter.Seq2[record.Step, error] {
+	return reporting(s.Store.Steps(ctx, q), s.failed)
+}
+
+func reporting[Row any](rows iter.Seq2[Row, error], failed func(error)) iter.Seq2[Row, error] {
+	return func(yield func(Row, error) bool) {
+		rows(func(row Row, err error) bool {
+			if err != nil {
+				failed(err)
+			}
+			return yield(row, err)
+		})
+	}
 }
 
 // storeTimeout bounds the wait for a busy store, because a task is waiting to start.
@@ -82,7 +115,7 @@ type Launch struct {
 	key    record.StepKey
 	number int
 	dated  bool // the run is one that Find chose
-	ranks  map[record.Int]bool
+	ranks  Ranks
 	closed bool
 }
 
@@ -90,6 +123,9 @@ type Launch struct {
 func Find(ctx context.Context, claim Claim, earlier Earlier) *Launch {
 	if claim.Key.Run != "" && claim.OnRepeat == "" && !claim.Reused {
 		return Numbered(claim, 1) // the claim itself says that it joins whatever has its name
+	}
+	if earlier.Failed != nil {
+		earlier.Store = reportingStore{earlier.Store, earlier.Failed}
 	}
 	if claim.Key.Run == "" {
 		return datedLaunch(claim, findDatedRun(ctx, claim, earlier.Store))
@@ -120,7 +156,7 @@ func (l *Launch) Number() int { return l.number }
 
 // Joins reports whether a rank with the given claim belongs to this launch. If not, it begins the next.
 func (l *Launch) Joins(claim Claim, rank record.Int) bool {
-	repeated := claim.OnRepeat != "" && l.ranks[rank]
+	repeated := claim.OnRepeat != "" && l.ranks.Has(rank)
 	return !l.closed && !repeated
 }
 
@@ -128,19 +164,12 @@ func (l *Launch) Joins(claim Claim, rank record.Int) bool {
 // other launches can go on for weeks and have millions.
 func (l *Launch) Add(claim Claim, rank record.Int) {
 	if claim.OnRepeat != "" {
-		l.Restore(rank)
+		l.ranks.Add(rank)
 	}
 }
 
-// Restore notes ranks that the launch had before a restart.
-func (l *Launch) Restore(ranks ...record.Int) {
-	if l.ranks == nil {
-		l.ranks = map[record.Int]bool{}
-	}
-	for _, rank := range ranks {
-		l.ranks[rank] = true
-	}
-}
+// Restore notes the ranks from first to last, which the launch had before a restart.
+func (l *Launch) Restore(first, last int64) { l.ranks.AddRange(first, last) }
 
 // Close ends the launch, so that no further rank joins it.
 func (l *Launch) Close() { l.closed = true }

@@ -18,6 +18,8 @@ const (
 	JournalSuffix = ".jsonl"
 	// ContinuationSuffix follows a journal's name in that of the file where it goes on once its disk is full.
 	ContinuationSuffix = ".rest"
+	// CheckInterval is how often a process looks whether the files that it holds open have been deleted.
+	CheckInterval = 2 * time.Second
 )
 
 // JournalDir returns the directory of the journals, given that of the node's store.
@@ -26,10 +28,8 @@ func JournalDir(storeDir string) string { return filepath.Join(storeDir, "open")
 // IsJournal reports whether a file of this name is a journal.
 func IsJournal(name string) bool { return strings.HasSuffix(name, JournalSuffix) }
 
-// BelongsToJournal reports whether a file of this name is a journal or the continuation of one.
-func BelongsToJournal(name string) bool {
-	return IsJournal(strings.TrimSuffix(name, ContinuationSuffix))
-}
+// BelongsToJournal reports whether a file of this name is a journal, or the continuation or draft of one.
+func BelongsToJournal(name string) bool { return strings.Contains(name, JournalSuffix) }
 
 // DamagedDir returns the directory in which damaged files are set aside, given that of the node's store.
 func DamagedDir(storeDir string) string { return filepath.Join(storeDir, "damaged") }

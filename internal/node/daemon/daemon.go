@@ -144,7 +144,7 @@ func (d *daemon) run(ctx context.Context, socket *socket) error {
 	if err != nil {
 		return err
 	}
-	d.service.resume(ctx)
+	d.service.resume()
 	level := d.gatherer.Level()
 	d.log.Info("ready", "version", d.options.Version, "socket", c.Socket, "state_dir", c.StateDir,
 		"peak", level.Source, "resumed_tasks", d.gatherer.Health().Tasks)

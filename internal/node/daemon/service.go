@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"runtime"
-	"time"
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/node/intake"
@@ -17,9 +16,6 @@ import (
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/store"
 )
-
-// resumeTimeout bounds the wait for the store at the start, since ranks may be waiting for the daemon.
-const resumeTimeout = 500 * time.Millisecond
 
 // serviceOptions is what a [service] is made of.
 type serviceOptions struct {
@@ -93,9 +89,9 @@ func (s *service) ops() map[wire.Op]handler {
 }
 
 // resume takes on the clients' steps that an earlier daemon left. It comes before [service.serve].
-func (s *service) resume(ctx context.Context) {
+func (s *service) resume() {
 	steps := s.intake.Resume()
-	s.launches.Resume(ctx, steps, func() { s.records.AwaitCommits(ctx, resumeTimeout) })
+	s.launches.Resume(steps)
 	s.intake.SweepNotes()
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/acctd/acctd/internal/node/intake"
 	"github.com/acctd/acctd/internal/node/notes"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
 // Rank is a process that waits before its exec, and what its client says about its launch.
@@ -56,7 +57,7 @@ type stepLabel struct {
 type Options struct {
 	Gatherer *gather.Gatherer
 	Intake   *intake.Intake
-	Store    runs.Store
+	Store    *store.Store
 	Notes    *notes.Dir // may be nil
 }
 
@@ -64,7 +65,7 @@ type Options struct {
 type Registry struct {
 	gatherer *gather.Gatherer
 	intake   *intake.Intake
-	store    runs.Store
+	store    *store.Store
 	idleTime time.Duration // after which a step without tasks ends
 
 	joined joinedLaunches
@@ -186,7 +187,9 @@ func (r *Registry) firstLaunch(ctx context.Context, rank *Rank) *runs.Launch {
 		return runs.Numbered(claim, 1)
 	}
 	claim.LauncherStart = earliestStart(rank.Step.Owner)
-	return runs.Find(ctx, claim, runs.Earlier{Store: r.store, Open: r.openSteps})
+	return runs.Find(ctx, claim, runs.Earlier{Store: r.store, Open: r.openSteps, Failed: func(err error) {
+		r.store.CountLoss(store.Loss{Kind: store.LostRunNames, Detail: runs.MayMerge(claim.Key.Job, err)})
+	}})
 }
 
 // earliestStart returns a time that is at most one clock tick before a process started.

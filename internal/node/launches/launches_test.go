@@ -85,7 +85,7 @@ func (f *fixture) run(rank Rank) *gather.Step {
 func (f *fixture) restart() {
 	f.Close()
 	f.Registry = New(f.options)
-	f.Resume(f.t.Context(), f.gatherer.Steps(), func() {})
+	f.Resume(f.gatherer.Steps())
 }
 
 // isEmpty reports whether the registry and the intake have forgotten every step.
