@@ -34,6 +34,10 @@ const (
 	failingStoreLimit = 3 * time.Second
 )
 
+// ErrNotStored is wrapped by the error of a job that has run, and whose records the store has not taken.
+// [Result.Status] is the job's own then.
+var ErrNotStored = errors.New("the records are not stored")
+
 // localStep is the [Ledger] of a step that a gatherer launches itself.
 type localStep struct{ step *Step }
 
@@ -77,8 +81,11 @@ func (l localStep) End(ctx context.Context, state record.State) (Result, error) 
 			return result, err
 		}
 		if ctx.Err() != nil || hasFailedTooLong(l.step.g.commits.Status(), begun) {
-			return result, fmt.Errorf("the records are not stored yet, and 'acctd flush' will finish them: %w",
-				l.step.g.whyLate(context.Cause(ctx)))
+			fate := "yet, and 'acctd flush' will finish them"
+			if l.step.journal == nil {
+				fate = "and are lost"
+			}
+			return result, fmt.Errorf("%w %s: %w", ErrNotStored, fate, l.step.g.whyLate(context.Cause(ctx)))
 		}
 	}
 }

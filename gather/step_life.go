@@ -155,6 +155,10 @@ func (s *Step) detach() {
 		task.meter.close()
 		s.g.retries.forget(task)
 	}
+	if s.journal == nil && s.cgroups.kind != noCgroup { // nobody could come back for them
+		s.g.countUnrecorded(s.cgroups.dirs.RemoveUnknownTasks())
+		_ = s.cgroups.dirs.Discard()
+	}
 	s.cgroups.close()
 	s.journal.Restore()
 	s.journal.Close()

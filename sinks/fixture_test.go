@@ -89,6 +89,15 @@ type process struct {
 
 func start(t *testing.T, dir string, servers ...*fakeServer) *process {
 	t.Helper()
+	var all []Sink
+	for _, server := range servers {
+		all = append(all, server)
+	}
+	return startWith(t, dir, all...)
+}
+
+func startWith(t *testing.T, dir string, servers ...Sink) *process {
+	t.Helper()
 	p := &process{t: t}
 	var targets []Target
 	for i, server := range servers {

@@ -14,6 +14,9 @@ import (
 // progress is the part of a worker's state that Flush, Settle and Status read.
 type progress struct {
 	cursor       store.Position
+	caughtUpAt   time.Time // an instant at which nothing waited; zero since a rewind
+	audits       int       // how often the server was asked whether it has lost records
+	lacking      bool      // it has, and has not been given them again
 	delivered    time.Time // the last write that succeeded
 	writingSince time.Time // zero between writes
 	failingSince time.Time // zero unless err is set
@@ -82,6 +85,8 @@ func (w *worker) flush(ctx context.Context, throughFailures bool) error {
 	switch {
 	case cause != nil && err != nil:
 		return fmt.Errorf("%s still wait: %w", w.policy.unit, cause)
+	case now.lacking:
+		return errors.New("the server has lost records again, and will be given them after a pause")
 	case cause != nil && status.Cursor < head:
 		return fmt.Errorf("%s still to deliver: %w", w.count(status.Backlog), cause)
 	case now.setAside > 0:
@@ -102,7 +107,12 @@ func (w *worker) count(n int64) string {
 func (w *worker) awaitCursor(ctx context.Context, head store.Position, throughFailures bool) error {
 	w.waiters.Add(1)
 	defer w.waiters.Add(-1)
+	called := time.Now()
 	first := w.progress.get()
+	mustAudit := throughFailures && w.auditor != nil
+	if mustAudit {
+		w.audits.wanted.Store(true)
+	}
 	select {
 	case w.wake <- struct{}{}:
 	default:
@@ -110,7 +120,9 @@ func (w *worker) awaitCursor(ctx context.Context, head store.Position, throughFa
 	for {
 		changed := w.progress.changed.Next()
 		now := w.progress.get()
-		if now.cursor >= head {
+		// A repair of the store can give it lower positions, and the cursor then never reaches head.
+		arrived := now.cursor >= head || now.caughtUpAt.After(called)
+		if arrived && !now.lacking && (!mustAudit || now.audits > first.audits) {
 			return nil
 		}
 		if !throughFailures && now.failures > first.failures && now.err != nil {

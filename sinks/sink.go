@@ -3,9 +3,9 @@
 // Each sink has a durable cursor into the store and a goroutine of its own, so an outage costs only
 // time, and the failure of one sink delays no other. The backends are the subpackages sqldb and influx.
 //
-// The supported core is [Sink] with [Content], [Batch], [Sample], [ErrRejected] and [PartialError]
-// for writing a backend, and [New], [Target], [Delivery.Run], [Delivery.Flush] and [Delivery.Status]
-// for feeding one. [Delivery.Settle] exists only for the end of acctd's own commands.
+// The supported core is [Sink] with [Content], [Batch], [Sample], [ErrRejected], [PartialError] and
+// [Auditor] for writing a backend, and [New], [Target] and the methods of [Delivery] for feeding one.
+// [Delivery.Settle] exists only for the end of acctd's own commands.
 package sinks
 
 import (
@@ -33,6 +33,14 @@ type Sink interface {
 	// Rest closes the connections. It is called when there has been nothing to write for a while,
 	// after a failed write, and at the end. A later Write or Check connects again.
 	Rest()
+}
+
+// Auditor is a [Sink] of records that can tell whether its server has lost some, as a database has that
+// was restored from a backup. It is then given again all that the store holds.
+type Auditor interface {
+	// Lacks reports whether the server no longer has a final record of a task that it was given, although
+	// nobody meant to delete that. Calls on it never overlap with those of Sink.
+	Lacks(ctx context.Context, task record.Task) (bool, error)
 }
 
 // ErrRejected marks an error that the content of a batch caused, so that the same batch can never

@@ -50,6 +50,8 @@ type worker struct {
 	policy   batchPolicy
 	store    *store.Store
 	feed     *store.Feed
+	auditor  Auditor // nil if the sink is none
+	audits   auditSchedule
 	progress sharedProgress
 	waiters  atomic.Int32  // the number of callers in Flush or Settle
 	wake     chan struct{} // a send ends the current or the next pause
@@ -65,10 +67,15 @@ type worker struct {
 func newWorker(from *store.Store, target Target, log *slog.Logger) (*worker, error) {
 	policy := policyFor(target.Takes())
 	feed, err := from.Feed(target.Name, policy.kind)
-	return &worker{
+	w := &worker{
 		Target: target, policy: policy, store: from, feed: feed, wake: make(chan struct{}, 1),
 		log: failureLog{log: log}, limit: policy.maxBatch / 4,
-	}, err
+	}
+	if policy.kind == store.Records {
+		w.auditor, _ = target.Sink.(Auditor)
+	}
+	w.audits.postpone(firstIdleAudit)
+	return w, err
 }
 
 // passResult is how a pass ended, if it ended without an error.
@@ -151,31 +158,46 @@ func (w *worker) pause(ctx context.Context, span time.Duration, changed <-chan s
 // pass delivers one batch. It holds the sink's lock only for that batch, so a process that backs
 // off, or is suspended between batches, does not keep other processes from delivering.
 func (w *worker) pass(ctx context.Context) (passResult, error) {
+	began := time.Now()
 	cursor, head, err := w.feed.Positions(ctx)
 	if err != nil {
 		return caughtUp, err
 	}
-	w.progress.update(func(p *progress) { p.cursor = cursor })
-	if cursor >= head {
+	w.progress.update(func(p *progress) {
+		p.cursor = cursor
+		if cursor >= head {
+			p.caughtUpAt = began
+		}
+	})
+	if cursor >= head && !w.auditIsDue() {
 		return caughtUp, nil
 	}
 	if locked, err := w.feed.TryLock(); !locked {
 		return lockedOut, err
 	}
 	defer w.feed.Unlock()
+	if cursor >= head {
+		return w.auditWhileIdle(ctx)
+	}
 	changes, err := w.feed.Next(ctx, w.limit)
 	if err != nil {
 		return caughtUp, err
 	}
-	batch, deltas := w.makeBatch(&changes)
+	batch, memo := w.makeBatch(&changes)
 	setAside, err := w.write(ctx, batch)
 	if err != nil {
 		return caughtUp, err
 	}
+	if rewound, err := w.audit(ctx, changes.Memo); rewound || err != nil {
+		return moreWaiting, err
+	}
+	if w.auditor != nil {
+		memo = lastDelivered(batch.Tasks, setAside, changes.Memo)
+	}
 	// The server has the batch. Moving the cursor even if ctx has just ended saves sending it again.
 	advancing, cancel := withGrace(ctx)
 	defer cancel()
-	if err := w.feed.Advance(advancing, changes.To, deltas, setAside); err != nil {
+	if err := w.feed.Advance(advancing, changes.To, memo, setAside); err != nil {
 		return caughtUp, err
 	}
 	w.log.setAside(setAside)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 
-	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/internal/base/statedir"
 )
 
@@ -86,22 +85,4 @@ func (f *Feed) Rewind(ctx context.Context) error {
 		}
 		return w.exec("UPDATE feeds SET seq=0, memo=NULL WHERE name=?", f.name)
 	})
-}
-
-// LastDelivered returns the newest final task that a feed of records has passed and not set aside. The
-// batch is empty if the store holds none. A server that lacks this task has lost records.
-func (f *Feed) LastDelivered(ctx context.Context) (Batch, error) {
-	cursor, _, err := f.Positions(ctx)
-	if err != nil {
-		return Batch{}, err
-	}
-	var seq Position
-	err = f.store.db.get(ctx, `SELECT seq FROM tasks r WHERE seq<=? AND +state<>'RUNNING'
-		AND NOT EXISTS (SELECT 1 FROM set_aside a WHERE a.id=r.id AND a.feed=?) ORDER BY seq DESC LIMIT 1`,
-		[]any{cursor, f.name}, &seq)
-	if err != nil || seq == 0 {
-		return Batch{}, err
-	}
-	tasks, err := appendChanged(ctx, nil, f.store.db, schema.Tasks(), seq-1, seq)
-	return Batch{Tasks: tasks}, err
 }

@@ -14,10 +14,9 @@ import (
 )
 
 const (
-	feedSamples = 128 // in a history, which ends up in a database for all nodes
-	feedPage    = 128 // records that are read at a time
+	feedPage = 128 // records that are read at a time
 	// maxChangedSamples ends a stretch early, so that long histories take about 3 MiB.
-	maxChangedSamples = feedPage * feedSamples
+	maxChangedSamples = feedPage * schema.SentSamples
 	// firstHistoryMS is the age from which a running task's history is sent.
 	firstHistoryMS = 20_000
 )
@@ -92,7 +91,7 @@ func appendRows[T any](ctx context.Context, all []T, db *database, table *schema
 // however often its record changes.
 func (f *Feed) histories(ctx context.Context, tasks []record.Task, nowMS int64) ([]record.History, error) {
 	var all []record.History
-	h := historyReader{db: f.store.db, limit: feedSamples, lenient: true}
+	h := historyReader{db: f.store.db, limit: schema.SentSamples, lenient: true}
 	h.logged.only = map[string]bool{}
 	for i := range tasks {
 		t := &tasks[i]

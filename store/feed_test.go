@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/internal/dev/schematest"
 	"github.com/acctd/acctd/record"
 )
@@ -92,21 +93,21 @@ func TestFeedOfRecords(t *testing.T) {
 func TestFeedOfHistories(t *testing.T) {
 	s, tasks := newStore(t), job("1", 2*feedPage)
 	f := newFeed(t, s, "db", Records)
-	commitPolls(t, s, tasks, 0, feedSamples)
+	commitPolls(t, s, tasks, 0, schema.SentSamples)
 	young, old := schematest.Running(tasks[0]), schematest.Running(tasks[1])
 	young.Start, old.Start = record.At(time.Now().Add(time.Hour)), record.At(time.Now().Add(-time.Hour))
 	commit(t, s, Batch{Tasks: []record.Task{young, old}})
 	_, err := f.Next(t.Context(), 10) // as if the server had been down
 	must(t, err)
-	same(t, "running histories", drain(t, f, 10).Histories, []record.History{schematest.History(old, feedSamples)})
+	same(t, "running histories", drain(t, f, 10).Histories, []record.History{schematest.History(old, schema.SentSamples)})
 	old.CPUUserUS = record.Known(7)
 	commit(t, s, Batch{Tasks: []record.Task{old}})
 	same(t, "running histories soon after", drain(t, f, 10).Histories, nil)
 
-	commit(t, s, Batch{Tasks: tasks, Polls: polls(tasks[:1], feedSamples, 3*feedSamples)})
+	commit(t, s, Batch{Tasks: tasks, Polls: polls(tasks[:1], schema.SentSamples, 3*schema.SentSamples)})
 	c, err := f.Next(t.Context(), 1000)
 	must(t, err)
-	if n := len(c.Histories[0].Samples); n > feedSamples || c.Histories[0].Samples[n-1] != schematest.Sample(0, 3*feedSamples-1) {
+	if n := len(c.Histories[0].Samples); n > schema.SentSamples || c.Histories[0].Samples[n-1] != schematest.Sample(0, 3*schema.SentSamples-1) {
 		t.Fatalf("a long history has %d samples, or lacks its end", n)
 	}
 	same(t, "final histories", len(drain(t, f, 1000).Histories), len(tasks))

@@ -55,6 +55,14 @@ func parseBefore(text string) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, errors.New("say what to delete with --before DATE, such as --before 2026-01-01")
 	}
+	before, err := parseDate(text)
+	if err != nil {
+		return before, fmt.Errorf("--before: %w", err)
+	}
+	return before, nil
+}
+
+func parseDate(text string) (time.Time, error) {
 	plain := strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
 	layouts := []string{
 		time.DateOnly, "2006-01-02T15:04", "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", time.RFC3339,
@@ -64,5 +72,5 @@ func parseBefore(text string) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, fmt.Errorf("--before: %.40q is not a date; write 2026-01-31 or 2026-01-31T06:00", text)
+	return time.Time{}, fmt.Errorf("%.40q is not a date; write 2026-01-31 or 2026-01-31T06:00", text)
 }

@@ -55,6 +55,7 @@ func newRoot() *cobra.Command {
 		newStatus,
 		newTop,
 		newFlush,
+		newResend,
 		newDoctor,
 		newVersion,
 	} {

@@ -19,14 +19,14 @@ func newStatus(g *globals) *cobra.Command {
 		Long: `Show how the daemon and its sinks are doing.
 
 The exit status is 1 if the daemon does not answer or cannot store records. Without a daemon, the
-backlog of your own sinks is shown.`,
+backlog and the losses of your own store are shown.`,
 		Example: "  acctd status\n  acctd status --json | jq .sinks",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := g.DaemonStatus(cmd.Context())
 			if client.Absent(err) && !asJSON {
-				backlog := maintain.Backlog(cmd.Context(), &g.Locator)
-				printResults(cmd.OutOrStdout(), doctor.DescribeSinks(backlog)...)
+				backlog, losses := maintain.OwnStatus(cmd.Context(), &g.Locator)
+				printResults(cmd.OutOrStdout(), append(doctor.DescribeSinks(backlog), doctor.DescribeLosses(losses)...)...)
 			}
 			if err != nil {
 				return suggestServe(err)

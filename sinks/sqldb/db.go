@@ -120,6 +120,12 @@ func (db *DB) History(ctx context.Context, q record.Query) iter.Seq2[record.Hist
 // Prune deletes the finished records that ended before an instant, and their histories. It works in
 // small statements, so nodes go on writing, and after an interruption it can simply be run again.
 func (db *DB) Prune(ctx context.Context, before time.Time) (pruned store.Pruned, err error) {
+	// Without this note, a node whose newest record is deleted delivers all that it holds again. That is no
+	// reason not to prune a database that is too old for the note, or as a user who may only delete.
+	beforeMS := min(before.UnixMilli(), time.Now().UnixMilli())
+	const note = "UPDATE acctd_schema SET pruned_before_ms=? WHERE COALESCE(pruned_before_ms,0)<?"
+	_, _ = db.db.ExecContext(ctx, db.server.dialect.Bind(note), beforeMS, beforeMS)
+
 	pruned.Tasks, err = db.prune(ctx, before, "tasks", "histories WHERE task_id")
 	if err != nil {
 		return pruned, err

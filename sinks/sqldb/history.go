@@ -1,9 +1,11 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -52,6 +54,16 @@ func appendHistory(args []any, _ schema.Dialect, h *record.History) []any {
 
 // fill adds the samples to histories. Figures that a newer acctd has added to a sample are ignored.
 func (db *DB) fill(ctx context.Context, histories []record.History) error {
+	return db.server.explain(fillHistories(ctx, db.query, histories))
+}
+
+type queryFunc func(ctx context.Context, statement string, args []any, read func(*sql.Rows) error) error
+
+var errBadHistory = errors.New("is unreadable")
+
+// fillHistories fills all that it can. If some are unreadable, its error wraps errBadHistory.
+func fillHistories(ctx context.Context, query queryFunc, histories []record.History) error {
+	var unreadable error
 	ids := make([]any, len(histories))
 	byID := make(map[string]*record.History, len(histories))
 	for i := range histories {
@@ -60,7 +72,7 @@ func (db *DB) fill(ctx context.Context, histories []record.History) error {
 	}
 	var samples [][]record.Int // reused from one history to the next
 	statement := "SELECT task_id, samples FROM histories WHERE task_id IN " + schema.Marks(len(ids))
-	return db.query(ctx, statement, ids, func(rows *sql.Rows) error {
+	err := query(ctx, statement, ids, func(rows *sql.Rows) error {
 		for rows.Next() {
 			var id string
 			var text sql.RawBytes
@@ -69,7 +81,8 @@ func (db *DB) fill(ctx context.Context, histories []record.History) error {
 			}
 			h := byID[id]
 			if err := json.Unmarshal(text, &samples); err != nil || h == nil {
-				return fmt.Errorf("the history of task %q is unreadable", id)
+				unreadable = fmt.Errorf("the history of task %q %w", id, errBadHistory)
+				continue
 			}
 			h.Samples = make([]record.Sample, len(samples))
 			for i := range samples {
@@ -80,4 +93,5 @@ func (db *DB) fill(ctx context.Context, histories []record.History) error {
 		}
 		return nil
 	})
+	return cmp.Or(err, unreadable)
 }

@@ -79,7 +79,7 @@ func migrate(ctx context.Context, conn *sql.Conn, d schema.Dialect, all []migrat
 		return err
 	}
 	for ; have < len(all); have++ {
-		done := fmt.Sprintf("INSERT INTO acctd_schema VALUES (%d, %d)", have+1, all[have].oldest)
+		done := fmt.Sprintf("INSERT INTO acctd_schema (version, oldest) VALUES (%d, %d)", have+1, all[have].oldest)
 		if err := run(ctx, conn, append(slices.Clip(all[have].statements), done)...); err != nil {
 			return err
 		}

@@ -64,7 +64,11 @@ func (s *Sink) connect(ctx context.Context) (err error) {
 }
 
 // Write implements [sinks.Sink], in one transaction.
-func (s *Sink) Write(ctx context.Context, batch sinks.Batch) error {
+func (s *Sink) Write(ctx context.Context, batch sinks.Batch) (err error) {
+	batch.Histories, err = s.completeHistories(ctx, batch)
+	if err != nil {
+		return err
+	}
 	return s.transact(ctx, batch, "COMMIT")
 }
 

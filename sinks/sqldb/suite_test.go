@@ -38,6 +38,7 @@ func runSuite(t *testing.T, open func(*testing.T) backend) {
 		"users' text stays text":     testText,
 		"an end before its start":    testEndFirst,
 		"a poorer final record":      testPoorerFinal,
+		"the end of a history": testHistoryKeepsItsBeginning,
 		"selectors":                  testSelectors,
 		"random records and query":   testAgainstModel,
 		"long, nested and cut short": testStreams,
@@ -276,6 +277,19 @@ func testPoorerFinal(t *testing.T, b backend) {
 	}
 	q := record.Query{Jobs: []record.Selector{"fewer"}}
 	equal(t, schematest.Collect(t, b.Steps(t.Context(), q)), []record.Step{record.SumTasks(tasks)})
+}
+
+// A node that has lost its store knows only the end of a running task's history.
+func testHistoryKeepsItsBeginning(t *testing.T, b backend) {
+	task := schematest.Task(schematest.Key("1", "n1"), 0, 0)
+	task.Flags = record.Flags{record.Recovered}
+	whole := schematest.History(task, 9)
+	for _, part := range [][]record.Sample{whole.Samples[:5], whole.Samples[5:]} {
+		history := whole
+		history.Samples = part
+		must(t, b.write(sinks.Batch{Tasks: []record.Task{task}, Histories: []record.History{history}}))
+	}
+	equal(t, schematest.Collect(t, b.History(t.Context(), record.Query{})), []record.History{whole})
 }
 
 func testSelectors(t *testing.T, b backend) {

@@ -7,6 +7,9 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
+// SentSamples is the most samples in a history that goes to a database for all nodes.
+const SentSamples = 128
+
 // Thin sorts samples by time and reduces them, in place, to at most limit, which is 4 or more. It
 // keeps the first, the last, and the one with the most memory in each stretch of time. The stretches
 // are a power of two long and aligned, so thinning again never wears down the older part.

@@ -89,7 +89,7 @@ func (s *remoteStep) Exited(ctx context.Context, taskID string, exit gather.Exit
 		defer func() { <-s.reports }()
 	case <-ctx.Done():
 	}
-	_, err := ask[struct{}](ctx, s.Client, wire.OpExit, report)
+	err := s.sendExit(ctx, report, noted)
 	if !noted {
 		s.noteFailure(err)
 	}

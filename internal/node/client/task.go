@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"os"
 	"time"
 
@@ -58,9 +59,22 @@ func (t *Task) Exited(ctx context.Context, seen gather.Exit) error {
 	noted := t.writeNote(exit)
 	ctx, cancel := context.WithTimeout(ctx, exitDeadline(noted))
 	defer cancel()
-	_, err := ask[struct{}](ctx, t.client, wire.OpExit, exit)
+	err := t.client.sendExit(ctx, exit, noted)
 	if noted {
 		return nil
+	}
+	return err
+}
+
+// sendExit waits for a daemon that is restarting only if the exit has no note.
+func (c Client) sendExit(ctx context.Context, exit wire.Exit, noted bool) error {
+	send := func() error {
+		_, err := ask[struct{}](ctx, c, wire.OpExit, exit)
+		return err
+	}
+	err := send()
+	if !noted && (Absent(err) || errors.Is(err, ErrHungUp)) {
+		return RetryDuringRestart(ctx, send)
 	}
 	return err
 }
@@ -75,7 +89,9 @@ func (t *Task) writeNote(exit wire.Exit) bool {
 	if err == nil {
 		_, err = t.note.WriteAt(text, 0)
 	}
-	return t.note.Close() == nil && err == nil
+	var stat unix.Stat_t
+	deleted := unix.Fstat(int(t.note.Fd()), &stat) == nil && stat.Nlink == 0 // as by an epilog that empties /dev/shm
+	return t.note.Close() == nil && err == nil && !deleted
 }
 
 // exitDeadline allows more time for an exit that has no note, since the report is then its only copy.

@@ -9,7 +9,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -20,14 +19,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/acctd/acctd/gather"
-	"github.com/acctd/acctd/internal/base/filelock"
 	"github.com/acctd/acctd/internal/node/client"
 	"github.com/acctd/acctd/internal/node/config"
 	"github.com/acctd/acctd/internal/node/daemon/logoutput"
 	"github.com/acctd/acctd/internal/node/daemon/retention"
+	"github.com/acctd/acctd/internal/node/daemon/stale"
 	"github.com/acctd/acctd/internal/node/daemon/systemd"
 	"github.com/acctd/acctd/internal/node/metrics"
-	"github.com/acctd/acctd/internal/node/notes"
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
@@ -53,6 +51,8 @@ type daemon struct {
 	options  Options
 	started  time.Time
 	log      *slog.Logger
+	state    *state
+	former   []string // see formerNames
 	gatherer *gather.Gatherer
 	delivery *sinks.Delivery
 	service  *service
@@ -81,25 +81,17 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer socket.remove()
-	records, err := store.Open(ctx, c.StateDir, c.Node)
+	d.state, err = openState(ctx, &c, d.log)
 	if err != nil {
 		return err
 	}
-	defer records.Close()
-	lock, err := lockStore(ctx, records.Dir())
-	if err != nil {
-		return fmt.Errorf("the state directory %s: %w", c.StateDir, err)
-	}
-	defer func() { _ = filelock.Close(lock) }()
+	defer d.state.close()
+	d.former = formerNames(&c)
+	records, noteDir := d.state.records, d.state.notes
 	d.delivery, err = options.Deliver(c, records, d.log)
 	if err != nil {
 		return err
 	}
-	noteDir, err := notes.Open(records.Dir())
-	if err != nil {
-		d.log.Warn("exits that occur while the daemon is down will be unknown", "error", err)
-	}
-	defer noteDir.Close()
 	d.gatherer, err = gather.Open(ctx, noteDir.Configure(gather.Options{
 		Store: records, Cluster: c.Cluster, Node: c.Node, Interval: c.Interval.Duration, Peak: gather.PeakMode(c.Peak),
 		Stream: len(c.Sinks) > 0, Dedicated: true, Resident: true, Logger: d.log,
@@ -159,6 +151,9 @@ func (d *daemon) run(ctx context.Context, socket *socket) error {
 	others.Go(func() { d.service.serve(ctx, socket.UnixListener) })
 	others.Go(func() { d.service.slurm.Run(ctx) })
 	others.Go(func() { d.pruner.Run(ctx) })
+	others.Go(func() { d.state.keep(ctx) })
+	others.Go(func() { d.finishFormerStores(ctx, d.former) })
+	others.Go(func() { stale.Close(ctx, c, d.state.records) })
 	others.Go(func() { d.reloader.run(ctx, d.options.Reloads) })
 	others.Go(func() { systemd.Report(ctx, d.log, d.checkAlive) })
 	err = fallible.Wait()
@@ -207,5 +202,6 @@ func (d *daemon) describe(ctx context.Context, status *wire.Status) {
 	status.Started = record.At(d.started)
 	status.IntervalMS = d.reloader.current().Interval.Milliseconds()
 	status.Sinks = append([]sinks.Status{}, d.delivery.Status(ctx)...) // never null in JSON
+	status.Losses = append([]store.Loss{}, d.state.records.Losses()...)
 	status.ReloadError = d.reloader.lastError()
 }

@@ -91,6 +91,9 @@ func hideDetails(status *wire.Status) {
 			sink.Error = hidden
 		}
 	}
+	for i := range status.Losses {
+		status.Losses[i].Detail = hidden
+	}
 	if status.ReloadError != "" {
 		status.ReloadError = hidden
 	}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/acctd/acctd/internal/node/launches"
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
 // taskOps are the ops by which clients hand over steps and tasks. This file has what "acctd exec" and
@@ -20,6 +22,7 @@ type taskOps struct {
 	intake   *intake.Intake
 	launches *launches.Registry
 	users    *userNames
+	store    *store.Store
 }
 
 // stepSpec checks the ids and the request that a client claims, and adds who the client is.
@@ -71,15 +74,24 @@ func checkRank(rank record.Int) error {
 // accept makes a process a task, which place puts in a step, and returns the reply. The task's exit
 // note goes with the reply, and the task is withdrawn if the reply cannot be sent.
 func (o *taskOps) accept(c *call, place func() (intake.Placed, error)) (any, error) {
+	countUnmeasured := func(cause error) {
+		detail := fmt.Sprintf("a rank of uid %d was not accepted, and runs unmeasured: %v", c.peer.UID, cause)
+		o.store.CountLoss(store.Loss{Kind: store.LostTasks, Items: record.Known(1), Detail: detail})
+	}
 	if c.conn.HungUp() {
+		countUnmeasured(errGaveUp)
 		return nil, errGaveUp
 	}
 	placed, note, err := o.intake.Accept(c.peer.UID, place)
 	if err != nil {
+		countUnmeasured(err)
 		return nil, err
 	}
 	c.attach = note
-	c.undo = placed.Task.Abandon
+	c.undo = func() {
+		placed.Task.Abandon()
+		countUnmeasured(errGaveUp)
+	}
 	return wire.Adopted{TaskID: placed.Task.ID(), StepID: placed.Step.Info().ID}, nil
 }
 

@@ -62,7 +62,9 @@ func newService(o serviceOptions) *service {
 
 // ops is the table of what the socket can do.
 func (s *service) ops() map[wire.Op]handler {
-	tasks := &taskOps{gatherer: s.options.gatherer, intake: s.intake, launches: s.launches, users: s.users}
+	tasks := &taskOps{
+		gatherer: s.options.gatherer, intake: s.intake, launches: s.launches, users: s.users, store: s.options.store,
+	}
 	reads := &readOps{records: s.records, currentStatus: s.status}
 	plugin := &slurmOps{backend: s.slurm}
 	return map[wire.Op]handler{

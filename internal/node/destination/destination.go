@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/acctd/acctd/internal/node/config"
+	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
 )
 
@@ -27,8 +28,7 @@ func Targets(tables []config.Sink) []sinks.Target {
 // Validate returns the first fault that can be found without a server, such as a secret that cannot be read.
 func Validate(tables []config.Sink) error {
 	for _, table := range tables {
-		sink := lazySink{table: table}
-		if err := sink.use(func(sinks.Sink) error { return nil }); err != nil {
+		if err := Use(table, func(sinks.Sink) error { return nil }); err != nil {
 			return fmt.Errorf("sink %s: %w", table.Name, err)
 		}
 	}
@@ -73,6 +73,24 @@ func (l *lazySink) Write(ctx context.Context, batch sinks.Batch) error {
 
 func (l *lazySink) Check(ctx context.Context) error {
 	return l.use(func(sink sinks.Sink) error { return sink.Check(ctx) })
+}
+
+// Lacks implements [sinks.Auditor]. A sink that is none lacks nothing that we know of.
+func (l *lazySink) Lacks(ctx context.Context, task record.Task) (lacks bool, err error) {
+	err = l.use(func(sink sinks.Sink) (err error) {
+		if auditor, ok := sink.(sinks.Auditor); ok {
+			lacks, err = auditor.Lacks(ctx, task)
+		}
+		return err
+	})
+	return lacks, err
+}
+
+// Use calls use with the sink of a table, and closes that afterwards. Its error holds no secret.
+func Use(table config.Sink, use func(sinks.Sink) error) error {
+	sink := lazySink{table: table}
+	defer sink.Rest()
+	return sink.use(use)
 }
 
 func (l *lazySink) Rest() {

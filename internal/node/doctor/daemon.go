@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/acctd/acctd/internal/node/client"
 	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/node/wire"
+	"github.com/acctd/acctd/store"
 )
 
 // checkDaemon says whether there is a daemon, and how well it measures its tasks.
@@ -57,7 +59,21 @@ func DescribeStatus(s wire.Status) []Result {
 			Fix:     "mend the file, and send SIGHUP again",
 		})
 	}
-	return append(results, DescribeSinks(s.Sinks)...)
+	return slices.Concat(results, DescribeSinks(s.Sinks), DescribeLosses(s.Losses))
+}
+
+// DescribeLosses returns one result for each kind of loss. They are in the past, so none is broken.
+func DescribeLosses(losses []store.Loss) []Result {
+	var results []Result
+	for _, loss := range losses {
+		detail := fmt.Sprintf("%s: times: %d", loss.Kind, loss.Times)
+		if loss.Items.Known() {
+			detail += "; items: " + loss.Items.String()
+		}
+		detail += fmt.Sprintf("; the last at %s: %s", loss.Last, loss.Detail)
+		results = append(results, Result{Subject: "lost", Detail: detail})
+	}
+	return results
 }
 
 func describeDaemonStore(s wire.Status) Result {

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -14,11 +15,14 @@ import (
 // checkHost opens a store and a gatherer as acctd run would, and so reports what a job would get.
 func checkHost(ctx context.Context, locator *locate.Locator) []Result {
 	options := gather.Options{Dedicated: true, Logger: slog.New(slog.DiscardHandler)}
-	records, gatherer, err := locator.OpenGatherer(ctx, options)
+	records, gatherer, closeStore, err := locator.OpenGatherer(ctx, options)
 	if err != nil {
 		return []Result{{Subject: "store", Detail: err.Error(), Broken: true}}
 	}
-	defer records.Close()
+	defer closeStore()
+	if err := records.Repair(ctx); err != nil { // a job would run on a full disk, but its records would wait
+		return []Result{{Subject: "store", Detail: errors.Join(err, gatherer.Close()).Error(), Broken: true}}
+	}
 	defer gatherer.Close()
 	level := gatherer.Level()
 	return []Result{{Subject: "store", Detail: records.Dir()}, describeCgroups(level), describePeaks(level)}

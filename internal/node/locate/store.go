@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/statedir"
+	"github.com/acctd/acctd/internal/node/notes"
 	"github.com/acctd/acctd/store"
 )
 
@@ -16,8 +18,8 @@ func (l *Locator) StoreDir() (string, error) {
 	return store.DefaultDir()
 }
 
-// OpenStore opens this node's store for writing.
-func (l *Locator) OpenStore(ctx context.Context) (*store.Store, error) {
+// NewStore returns this node's store, and opens nothing; see [store.New].
+func (l *Locator) NewStore() (*store.Store, error) {
 	dir, err := l.StoreDir()
 	if err != nil {
 		return nil, err
@@ -26,28 +28,49 @@ func (l *Locator) OpenStore(ctx context.Context) (*store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return store.Open(ctx, dir, c.Node)
+	return store.New(dir, c.Node)
+}
+
+// OpenStore opens this node's store for writing. It succeeds on a full disk, where writes fail until there is room.
+func (l *Locator) OpenStore(ctx context.Context) (*store.Store, error) {
+	records, err := l.NewStore()
+	if err != nil {
+		return nil, err
+	}
+	if err := records.Repair(ctx); err != nil && !statedir.IsFull(err) {
+		_ = records.Close()
+		return nil, err
+	}
+	return records, nil
 }
 
 // OpenGatherer opens this node's store and a gatherer that writes to it. It fills in the options
-// that the configuration decides. The caller closes the gatherer first and then the store.
-func (l *Locator) OpenGatherer(ctx context.Context, options gather.Options) (*store.Store, *gather.Gatherer, error) {
+// that the configuration decides. The caller closes the gatherer first and then calls closeStore.
+func (l *Locator) OpenGatherer(
+	ctx context.Context, options gather.Options,
+) (_ *store.Store, _ *gather.Gatherer, closeStore func(), _ error) {
 	c, err := l.Config()
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	records, err := l.OpenStore(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
+	}
+	returnSpare := notes.LendSpare(records.Dir(), statedir.IsFull(records.Repair(ctx)))
+	closeStore = func() {
+		returnSpare()
+		_ = records.Close()
 	}
 	options.Store = records
+	options.SpareDir = notes.SpareDir(records.Dir())
 	options.Cluster = c.Cluster
 	options.Node = c.Node
 	options.Stream = len(c.Sinks) > 0
 	gatherer, err := gather.Open(ctx, options)
 	if err != nil {
-		_ = records.Close()
-		return nil, nil, err
+		closeStore()
+		return nil, nil, nil, err
 	}
-	return records, gatherer, nil
+	return records, gatherer, closeStore, nil
 }

@@ -34,11 +34,11 @@ func Flush(ctx context.Context, locator *locate.Locator, log *slog.Logger, recov
 	options, release := daemon.StandIn(filepath.Join(dir, c.Node))
 	defer release()
 	options.Logger = log
-	records, gatherer, err := locator.OpenGatherer(ctx, options)
+	records, gatherer, closeStore, err := locator.OpenGatherer(ctx, options)
 	if err != nil {
 		return err
 	}
-	defer records.Close()
+	defer closeStore()
 	recovery, err := gatherer.Recover(ctx)
 	err = errors.Join(err, gatherer.Close())
 	recovered(recovery)
@@ -68,21 +68,24 @@ func deliverBacklog(ctx context.Context, c config.Config, from *store.Store, log
 	return nil
 }
 
-// Backlog returns what the user's own store has yet to deliver to each sink. It returns nothing if there
-// are no sinks or if the store cannot be opened.
-func Backlog(ctx context.Context, locator *locate.Locator) []sinks.Status {
+// OwnStatus returns what the user's own store has yet to deliver to each sink, and what it has lost. It
+// makes no store unless there are sinks, and leaves out what cannot be read.
+func OwnStatus(ctx context.Context, locator *locate.Locator) ([]sinks.Status, []store.Loss) {
 	c, err := locator.Config()
-	if err != nil || len(c.Sinks) == 0 {
-		return nil
-	}
-	records, err := locator.OpenStore(ctx)
 	if err != nil {
-		return nil
+		return nil, nil
+	}
+	records, err := locator.NewStore()
+	if err != nil {
+		return nil, nil
 	}
 	defer records.Close()
+	if len(c.Sinks) == 0 || records.Repair(ctx) != nil {
+		return nil, records.Losses()
+	}
 	idle, err := delivery.New(c, records, nil)
 	if err != nil {
-		return nil
+		return nil, records.Losses()
 	}
-	return idle.Status(ctx)
+	return idle.Status(ctx), records.Losses()
 }

@@ -140,6 +140,11 @@ func (s scrape) health(status wire.Status) {
 	own.add("connections", "Open connections to the socket.", count(status.Connections), 1)
 	own.add("refused_requests_total", "Requests that were answered with an error.",
 		record.Known(status.RefusedRequests), 1)
+	for _, loss := range status.Losses {
+		of := series{s, "acctd_", []string{"kind"}, []string{string(loss.Kind)}}
+		of.add("losses_total", "Times that the node has lost something.", record.Known(loss.Times), 1)
+		of.add("lost_items_total", "Records, samples or tasks that those losses are known to have cost.", loss.Items, 1)
+	}
 	for _, sink := range status.Sinks {
 		of := series{s, "acctd_sink_", []string{"sink", "unit"}, []string{sink.Name, sink.Unit}}
 		of.add("backlog", "Records or samples that wait for delivery.", sink.Backlog, 1)

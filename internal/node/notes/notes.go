@@ -14,9 +14,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -25,37 +27,71 @@ import (
 	"github.com/acctd/acctd/internal/node/wire"
 )
 
-// Dir is the directory of notes. A nil Dir keeps no notes, and all its methods work.
+// Dir is the directory of notes. It is safe for concurrent use. A nil Dir keeps no notes, and all its
+// methods work.
 type Dir struct {
-	root     *os.Root
 	storeDir string
+	// wiped is called when the directory turns out to have been deleted. It may be nil.
+	wiped func(path string)
+
+	mu   sync.RWMutex
+	root *os.Root // nil while no directory can be made
 }
 
 // Open finds the notes of the previous daemon, given the directory of the node's store, or makes an
-// empty directory. If it fails, the result is nil and can still be used.
+// empty directory. If it fails, the result can still be used, and [Dir.Restore] tries again.
 func Open(storeDir string) (*Dir, error) {
 	d := &Dir{storeDir: storeDir}
-	if path, err := os.Readlink(d.link()); err == nil && d.openRoot(path) == nil {
-		return d, nil
+	return d, d.Restore()
+}
+
+// OnWipe has wiped called whenever the directory turns out to have been deleted. Call it before any other method.
+func (d *Dir) OnWipe(wiped func(path string)) { d.wiped = wiped }
+
+// Restore makes the directory and the link to it again if either has been deleted. An epilog that empties
+// /dev/shm does that to the one, and the removal of the state directory to the other.
+func (d *Dir) Restore() error {
+	if d == nil {
+		return nil
 	}
-	path, err := os.MkdirTemp("/dev/shm", "acctd-notes-")
-	if err != nil {
-		path, err = os.MkdirTemp("", "acctd-notes-")
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.root != nil && !d.isInPlace() {
+		if d.wiped != nil {
+			d.wiped(d.root.Name())
+		}
+		_ = d.root.Close()
+		d.root = nil
 	}
-	if err != nil {
-		return nil, err
+	linked, _ := os.Readlink(link(d.storeDir))
+	if d.root == nil && d.openRoot(linked) != nil {
+		path, err := os.MkdirTemp("/dev/shm", "acctd-notes-")
+		if err != nil {
+			path, err = os.MkdirTemp("", "acctd-notes-")
+		}
+		if err == nil {
+			err = d.openRoot(path)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	_ = os.Remove(d.link())
-	if err := errors.Join(os.Symlink(path, d.link()), d.openRoot(path)); err != nil {
-		_ = os.Remove(path)
-		return nil, err
+	if linked == d.root.Name() {
+		return nil
 	}
-	return d, nil
+	_ = os.Remove(link(d.storeDir))
+	return os.Symlink(d.root.Name(), link(d.storeDir))
+}
+
+func (d *Dir) isInPlace() bool {
+	held, errHeld := d.root.Stat(".")
+	found, errFound := os.Lstat(d.root.Name())
+	return errHeld == nil && errFound == nil && os.SameFile(held, found)
 }
 
 // link returns the path of the symbolic link to the directory. The directory itself has a random name,
 // so that no user can make it first.
-func (d *Dir) link() string { return filepath.Join(d.storeDir, "notes") }
+func link(storeDir string) string { return filepath.Join(storeDir, "notes") }
 
 // openRoot checks the directory's owner, because after a reboot anyone may have made one of that name.
 func (d *Dir) openRoot(path string) error {
@@ -71,14 +107,46 @@ func (d *Dir) openRoot(path string) error {
 	return err
 }
 
+// use calls do with the directory, if there is one.
+func (d *Dir) use(do func(*os.Root)) {
+	if d == nil {
+		return
+	}
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if d.root != nil {
+		do(d.root)
+	}
+}
+
 // Configure returns the options with which a gatherer reads the exit notes, and puts journals here
 // when the disk is full.
 func (d *Dir) Configure(options gather.Options) gather.Options {
 	options.LateExit = d.readExit
 	if d != nil {
-		options.SpareDir = d.root.Name()
+		options.SpareDir = SpareDir(d.storeDir)
 	}
 	return options
+}
+
+// SpareDir returns the path that leads to the directory whenever a store has one.
+func SpareDir(storeDir string) string { return link(storeDir) }
+
+// LendSpare is for a gatherer that is no daemon. If the store's disk is full, it makes the directory of
+// [SpareDir]. The function that it returns removes that if it is empty, unless it may be a daemon's.
+func LendSpare(storeDir string, diskFull bool) (done func()) {
+	if _, err := os.Readlink(link(storeDir)); err != nil && !diskFull {
+		return func() {}
+	}
+	if _, err := os.Stat(statedir.DaemonLock(storeDir)); err == nil && !diskFull {
+		return func() {}
+	}
+	d, _ := Open(storeDir) // without it, the job runs without a journal
+	return func() {
+		if _, err := os.Stat(statedir.DaemonLock(storeDir)); err != nil {
+			d.Close()
+		}
+	}
 }
 
 // readExit returns a task's exit, if its parent has written a valid one.
@@ -91,11 +159,13 @@ func (d *Dir) readExit(taskID string) (gather.Exit, bool) {
 }
 
 // Create returns an empty note that is open for writing, or nil if none can be made.
-func (d *Dir) Create(id string) *os.File {
-	if d == nil {
-		return nil
+func (d *Dir) Create(id string) (note *os.File) {
+	create := func(root *os.Root) { note, _ = root.OpenFile(id, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600) }
+	d.use(create)
+	if note == nil {
+		_ = d.Restore()
+		d.use(create)
 	}
-	note, _ := d.root.OpenFile(id, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	return note
 }
 
@@ -109,11 +179,9 @@ func (d *Dir) Save(id string, value any) {
 
 // Load decodes a note, and reports whether there was a valid one.
 func (d *Dir) Load(id string, into any) bool {
-	if d == nil {
-		return false
-	}
-	note, err := d.root.Open(id)
-	if err != nil {
+	var note *os.File
+	d.use(func(root *os.Root) { note, _ = root.Open(id) })
+	if note == nil {
 		return false
 	}
 	defer note.Close()
@@ -122,18 +190,17 @@ func (d *Dir) Load(id string, into any) bool {
 
 // Remove removes a note, if there is one.
 func (d *Dir) Remove(id string) {
-	if d != nil {
-		_ = d.root.Remove(id)
-	}
+	d.use(func(root *os.Root) { _ = root.Remove(id) })
+}
+
+func (d *Dir) list() (entries []os.DirEntry) {
+	d.use(func(root *os.Root) { entries, _ = fs.ReadDir(root.FS(), ".") })
+	return entries
 }
 
 // Sweep removes the notes of the tasks and steps that are not open.
 func (d *Dir) Sweep(isOpen func(id string) bool) {
-	if d == nil {
-		return
-	}
-	entries, _ := os.ReadDir(d.root.Name())
-	for _, entry := range entries {
+	for _, entry := range d.list() {
 		if !isJournal(entry) && !isOpen(entry.Name()) {
 			d.Remove(entry.Name())
 		}
@@ -142,25 +209,25 @@ func (d *Dir) Sweep(isOpen func(id string) bool) {
 
 // SweepIfNoStepIsOpen removes all notes if no journal is left, and so no task that could need one.
 func (d *Dir) SweepIfNoStepIsOpen() {
-	if d != nil && !mayHoldJournals(statedir.JournalDir(d.storeDir)) && !mayHoldJournals(d.root.Name()) {
+	if d != nil && !d.HasJournals() {
 		d.Sweep(func(string) bool { return false })
 	}
 }
 
-func isJournal(entry os.DirEntry) bool { return statedir.BelongsToJournal(entry.Name()) }
-
-func mayHoldJournals(dir string) bool {
-	entries, err := os.ReadDir(dir)
-	return err != nil || slices.ContainsFunc(entries, isJournal)
+// HasJournals reports whether the store may have an open step, on its disk or here.
+func (d *Dir) HasJournals() bool {
+	onDisk, err := os.ReadDir(statedir.JournalDir(d.storeDir))
+	return (err != nil && !errors.Is(err, fs.ErrNotExist)) || slices.ContainsFunc(append(onDisk, d.list()...), isJournal)
 }
+
+func isJournal(entry os.DirEntry) bool { return statedir.BelongsToJournal(entry.Name()) }
 
 // Close removes the directory if it is empty, and else leaves it for the next daemon.
 func (d *Dir) Close() {
-	if d == nil {
-		return
-	}
-	_ = d.root.Close()
-	if os.Remove(d.root.Name()) == nil {
-		_ = os.Remove(d.link())
-	}
+	d.use(func(root *os.Root) {
+		if d.isInPlace() && os.Remove(root.Name()) == nil {
+			_ = os.Remove(link(d.storeDir))
+		}
+		_ = root.Close()
+	})
 }

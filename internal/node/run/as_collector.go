@@ -27,13 +27,13 @@ const (
 // Delivery starts first, so that the store knows the sinks before anything is committed. It ends last,
 // so that it also sends what recovery commits. Recovery runs beside the job and never delays its start.
 func (r Runner) runAsCollector(ctx context.Context, job gather.Job) (gather.Result, error) {
-	records, gatherer, err := r.Locator.OpenGatherer(ctx, gather.Options{
+	records, gatherer, closeStore, err := r.Locator.OpenGatherer(ctx, gather.Options{
 		Interval: job.Interval, Peak: r.Peak, Tasks: job.Tasks, Dedicated: true, Logger: r.Log,
 	})
 	if err != nil {
 		return gather.Result{}, err
 	}
-	defer records.Close()
+	defer closeStore()
 	finishDelivery := r.startDelivery(ctx, records)
 	defer finishDelivery()
 	finishRecovery := r.startRecovery(ctx, gatherer)

@@ -87,7 +87,7 @@ func combineTask(figures []record.Figure, ours, theirs record.Task) record.Task 
 	}
 
 	// If the plugin has figures, it read the cgroup to its end, and nothing is lost after all.
-	ourFlags := slices.Clone(ours.Flags)
+	ourFlags := slices.DeleteFunc(slices.Clone(ours.Flags), func(flag record.Flag) bool { return flag == record.EndUnseen })
 	if theirs.CPUUS().Known() {
 		ourFlags = slices.DeleteFunc(ourFlags, meansLostFigures)
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/node/intake"
+	"github.com/acctd/acctd/store"
 )
 
 const (
@@ -139,7 +140,9 @@ func (s *sweeper) takeFile(ctx context.Context, path string) error {
 	defer file.Close()
 	report, err := readSpooled(file)
 	if err != nil {
-		s.backend.log.Error("set a spooled report aside", "file", path+".bad", "error", err)
+		s.backend.store.CountLoss(store.Loss{
+			Kind: store.LostRecords, Detail: fmt.Sprintf("set a spooled report aside as %s.bad: %v", path, err),
+		})
 		return os.Rename(path, path+".bad")
 	}
 	if err := s.backend.End(ctx, report); err != nil {

@@ -5,6 +5,7 @@ import (
 	"github.com/acctd/acctd/internal/base/runs"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sinks"
+	"github.com/acctd/acctd/store"
 )
 
 // The ops. Each comment gives the body of the request and, after the arrow, that of the reply.
@@ -128,4 +129,5 @@ type Status struct {
 	Goroutines      int            `json:"goroutines"`
 	ReloadError     string         `json:"reload_error,omitempty"` // of the last reload
 	Sinks           []sinks.Status `json:"sinks"`
+	Losses          []store.Loss   `json:"losses"`
 }

@@ -1,0 +1,3 @@
+-- Databases were made from this file: a change belongs in a new migration.
+-- A node that finds a record missing from before this time does not take that for a loss.
+ALTER TABLE acctd_schema ADD COLUMN IF NOT EXISTS pruned_before_ms BIGINT;
