@@ -22,7 +22,9 @@ func (a *auditedServer) Lacks(_ context.Context, task record.Task) (bool, error)
 	return a.dropsAll || !slices.ContainsFunc(stored.Tasks, func(t record.Task) bool { return t.ID == task.ID }), nil
 }
 
-func (a *auditedServer) restoreTo(tasks int) { a.with(func() { a.stored.Tasks = a.stored.Tasks[:tasks] }) }
+func (a *auditedServer) restoreTo(tasks int) {
+	a.with(func() { a.stored.Tasks = a.stored.Tasks[:tasks] })
+}
 
 func (a *auditedServer) distinct() int {
 	stored, _ := a.got()

@@ -38,7 +38,7 @@ func runSuite(t *testing.T, open func(*testing.T) backend) {
 		"users' text stays text":     testText,
 		"an end before its start":    testEndFirst,
 		"a poorer final record":      testPoorerFinal,
-		"the end of a history": testHistoryKeepsItsBeginning,
+		"the end of a history":       testHistoryKeepsItsBeginning,
 		"selectors":                  testSelectors,
 		"random records and query":   testAgainstModel,
 		"long, nested and cut short": testStreams,

@@ -313,10 +313,14 @@ func TestStepKeepsItsCountersWhileTasksAreNew(t *testing.T) {
 	want(t, "whether it has the first rank's CPU time", metric(text, `acctd_step_cpu_user_seconds_total\{.*\}`) >= 0, true)
 }
 
-// The disk is a small tmpfs in a mount namespace of the script's own.
+// The disk is a small tmpfs inside cgroup-box.
 func TestFullDiskStopsNeitherTheDaemonNorAJob(t *testing.T) {
 	t.Parallel()
-	box := testenv.NeedBox(t)
+	testenv.NeedRoot(t)
+	cgroup := testenv.NewCgroup(t)
+	testenv.Need(t, cgroup.Memory != cgroup.Unified, "memory on cgroup v1, for cgroup-box")
+	box, err := filepath.Abs("../../../scripts/cgroup-box")
+	must(t, err)
 	n := newNode(t)
 	must(t, os.WriteFile(n.dir+"/script", []byte(`set -u
 		mount -t tmpfs tmpfs /dev/shm && mkdir state own && mount -t tmpfs -o size=2M tmpfs state || exit

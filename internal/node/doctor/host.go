@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -20,10 +19,10 @@ func checkHost(ctx context.Context, locator *locate.Locator) []Result {
 		return []Result{{Subject: "store", Detail: err.Error(), Broken: true}}
 	}
 	defer closeStore()
-	if err := records.Repair(ctx); err != nil { // a job would run on a full disk, but its records would wait
-		return []Result{{Subject: "store", Detail: errors.Join(err, gatherer.Close()).Error(), Broken: true}}
-	}
 	defer gatherer.Close()
+	if err := records.Repair(ctx); err != nil { // a job would run on a full disk, but its records would wait
+		return []Result{{Subject: "store", Detail: err.Error(), Broken: true}}
+	}
 	level := gatherer.Level()
 	return []Result{{Subject: "store", Detail: records.Dir()}, describeCgroups(level), describePeaks(level)}
 }
