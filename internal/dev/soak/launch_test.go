@@ -66,8 +66,7 @@ func plan(random *rand.Rand, tasks int) (launches []*launch) {
 			urn = append(urn, &kinds[i])
 		}
 	}
-	// The margin covers launches that a full disk refuses while the daemon is down.
-	for left := tasks + tasks/100; left > 0; {
+	for left := tasks; left > 0; {
 		k := urn[random.IntN(len(urn))]
 		launches = append(launches, &launch{kind: k, job: fmt.Sprint(k.name, "-", len(launches))})
 		left -= k.ranks

@@ -3,22 +3,21 @@
 package soak
 
 import (
-	"cmp"
+	"database/sql"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/internal/dev/testenv"
+	"github.com/acctd/acctd/internal/node/client"
+	"github.com/acctd/acctd/store"
 )
 
 // node is a daemon with a disk of its own and two real sinks.
@@ -32,6 +31,11 @@ type node struct {
 	log             *os.File
 	daemon          *exec.Cmd
 	kills           int
+	db              *sql.DB
+	sqlAway         bool          // the database is down or hung
+	deferred        []func(*node) // faults that wait for it
+	backedUp        bool          // a restore is to come
+	pruned, flooded int
 	cgroupsBefore   uint64
 }
 
@@ -41,6 +45,7 @@ func startNode(t *testing.T) *node {
 		t.Fatal("the soak mounts filesystems: run it through scripts/soak")
 	}
 	n := &node{t: t, acctd: testenv.Acctd(t), workload: testenv.Workload(t), scratch: t.TempDir(), state: t.TempDir()}
+	n.must(os.Chmod(filepath.Dir(n.scratch), 0o755)) // for the user who floods the socket
 	n.must(unix.Mount("tmpfs", n.state, "tmpfs", 0, "size=1g"))
 	t.Cleanup(func() { _ = unix.Unmount(n.state, unix.MNT_DETACH) })
 	n.must(unix.Mount("tmpfs", "/dev/shm", "tmpfs", 0, ""))
@@ -65,6 +70,7 @@ points = "step"
 	n.log, err = os.Create(filepath.Join(n.scratch, "daemon.log"))
 	n.must(err)
 	n.cgroupsBefore = memoryCgroups()
+	n.watchForOverwrites()
 	n.startDaemon()
 	t.Cleanup(func() {
 		if text, _ := os.ReadFile(n.log.Name()); t.Failed() {
@@ -72,6 +78,34 @@ points = "step"
 		}
 	})
 	return n
+}
+
+// watchForOverwrites has the database note every change of a final record.
+func (n *node) watchForOverwrites() {
+	n.must(n.command("migrate", "--db", n.sql.URL).Run())
+	n.db = n.sql.Open(n.t, testenv.SQLDatabase)
+	n.exec(`CREATE TABLE overwritten (was TEXT, now TEXT);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+			'BEGIN INSERT INTO overwritten VALUES (OLD::text, NEW::text); RETURN NEW; END';
+		CREATE TRIGGER note AFTER UPDATE ON tasks FOR EACH ROW WHEN (OLD.state<>'RUNNING') EXECUTE FUNCTION note();
+		CREATE TRIGGER note AFTER UPDATE ON steps FOR EACH ROW WHEN (OLD.state<>'RUNNING') EXECUTE FUNCTION note()`)
+}
+
+func (n *node) exec(script string) {
+	n.t.Helper()
+	_, err := n.db.Exec(script)
+	n.must(err)
+}
+
+// losses returns what the daemon has counted.
+func (n *node) losses() map[store.LossKind]store.Loss {
+	status, err := client.Client{Socket: filepath.Join(n.scratch, "sock")}.Status(n.t.Context())
+	n.must(err)
+	byKind := map[store.LossKind]store.Loss{}
+	for _, loss := range status.Losses {
+		byKind[loss.Kind] = loss
+	}
+	return byKind
 }
 
 func (n *node) must(err error) {
@@ -97,55 +131,6 @@ func (n *node) startDaemon() {
 func (n *node) stopDaemon(signal syscall.Signal) error {
 	n.must(n.daemon.Process.Signal(signal))
 	return n.daemon.Wait()
-}
-
-type fault struct {
-	at    float64 // the part of the run
-	apply func(*node)
-}
-
-func planFaults(random *rand.Rand, kills int) (faults []fault) {
-	when := func() float64 { return faultsFrom + random.Float64()*(faultsUntil-faultsFrom) }
-	for range kills {
-		pause := time.Duration(random.Int64N(int64(100 * time.Millisecond)))
-		faults = append(faults, fault{when(), func(n *node) {
-			time.Sleep(pause)
-			_ = n.stopDaemon(syscall.SIGKILL)
-			n.kills++
-			n.startDaemon()
-		}})
-	}
-	for range 1 + kills/25 {
-		faults = append(faults, fault{when(), (*node).fillDisk})
-	}
-	// Each sink is down for one stretch and hung for another, with the other faults going on.
-	for _, server := range []func(*node) *testenv.Server{
-		func(n *node) *testenv.Server { return &n.sql.Server },
-		func(n *node) *testenv.Server { return &n.influx.Server },
-	} {
-		times := []float64{when(), when(), when(), when()}
-		slices.Sort(times)
-		faults = append(faults,
-			fault{times[0], func(n *node) { server(n).Stop() }}, fault{times[1], func(n *node) { server(n).Start(n.t) }},
-			fault{times[2], func(n *node) { server(n).Hang() }}, fault{times[3], func(n *node) { server(n).Resume() }})
-	}
-	slices.SortFunc(faults, func(a, b fault) int { return cmp.Compare(a.at, b.at) })
-	return faults
-}
-
-func (n *node) fillDisk() {
-	filler, err := os.Create(filepath.Join(n.state, "filler"))
-	n.must(err)
-	defer os.Remove(filler.Name())
-	defer filler.Close()
-	var size int64
-	for end := time.Now().Add(2 * time.Second); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
-		var disk unix.Statfs_t
-		n.must(unix.Statfs(n.state, &disk))
-		if free := int64(disk.Bfree) * disk.Bsize; free > 0 && unix.Fallocate(int(filler.Fd()), 0, size, free) == nil {
-			size += free
-		}
-	}
 }
 
 // vitals is what must not grow.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sinks/sqldb"
 	"github.com/acctd/acctd/store"
 )
 
@@ -36,6 +37,10 @@ func (n *node) checkPromises(launches []*launch) {
 		return len(open) == 0
 	})
 	n.t.Logf("at rest: %+v", n.vitals())
+	losses := n.losses()
+	for _, loss := range losses {
+		n.t.Logf("counted: %s, %d times, items: %q; %s", loss.Kind, loss.Times, loss.Items, loss.Detail)
+	}
 	if err := n.stopDaemon(syscall.SIGTERM); err != nil {
 		n.t.Errorf("the daemon stopped with %v", err)
 	}
@@ -43,47 +48,61 @@ func (n *node) checkPromises(launches []*launch) {
 	if output, err := n.command("flush", "--timeout", "5m").CombinedOutput(); err != nil {
 		n.t.Errorf("flush: %v\n%s", err, output)
 	}
-	stored := n.checkRecords(b, launches)
-	n.checkSinks(b, stored, launches)
+	n.checkRecords(b, launches, losses)
+	n.checkSinks(b, launches, losses)
 	if len(b.counts) > 0 {
 		n.t.Errorf("breaches: %v", b.counts)
 	}
 }
 
-// checkRecords compares the store with the ledger, and returns the number of task records.
-func (n *node) checkRecords(b breaches, launches []*launch) int {
-	records, err := store.OpenAll(n.t.Context(), n.state)
+// checkRecords compares the cluster's database with the ledger. A record may be missing, or lack its end,
+// only as far as the daemon has counted that.
+func (n *node) checkRecords(b breaches, launches []*launch, losses map[store.LossKind]store.Loss) {
+	records, err := sqldb.Open(n.t.Context(), n.sql.URL)
 	n.must(err)
 	defer records.Close()
 	byJob := map[string]*launch{}
 	for _, l := range launches {
 		byJob[l.job] = l
 	}
-	counts, sources, stored, recovered := map[string]int{}, map[record.Source]int{}, 0, 0
+	counts, sources := map[string]int{}, map[record.Source]int{}
+	var stored, recovered, unseen, withoutExit int
 	for task, err := range records.Tasks(n.t.Context(), record.Query{}) {
 		n.must(err)
+		if task.Job == markerJob {
+			continue
+		}
 		counts[fmt.Sprint(task.Job, " ", task.Rank, " ", task.Attempt)]++
 		sources[task.MaxRSSSource]++
 		if stored++; task.Flags.Has(record.Recovered) {
 			recovered++
 		}
-		checkTask(b, &task, byJob[task.Job])
+		switch {
+		case task.Flags.Has(record.EndUnseen):
+			unseen++
+		case task.State == record.Unknown && losses[store.LostExitNotes].Times > 0:
+			withoutExit++
+		default:
+			checkTask(b, &task, byJob[task.Job])
+		}
 	}
-	ran, unaccounted, refused := 0, 0, 0
+	ran, unaccounted := 0, 0
+	var missing []string
 	for _, l := range launches {
-		// With no daemon, exec says so and runs its program unmeasured; run refuses a full disk.
+		// With no daemon, exec says so and runs its program unmeasured.
 		excused := strings.Count(l.stderr, "without accounting")
-		if l.status == 125 && len(l.said) == 0 && strings.Contains(l.stderr, "full") {
-			refused++
-		} else if l.status != l.kind.status {
+		if l.status != l.kind.status {
 			b.add("6, never hangs or kills a job", "%s ended with %d after %v: %s", l.job, l.status, l.took, l.stderr)
 		}
 		for _, name := range l.said {
 			ran++
-			if count := counts[name]; count == 0 && excused > 0 {
+			switch count := counts[name]; {
+			case count == 0 && excused > 0:
 				excused--
 				unaccounted++
-			} else if count != 1 {
+			case count == 0:
+				missing = append(missing, name+": "+l.stderr)
+			case count > 1:
 				b.add("1, one record", "task %q has %d records: %s", name, count, l.stderr)
 			}
 			delete(counts, name)
@@ -92,9 +111,18 @@ func (n *node) checkRecords(b breaches, launches []*launch) int {
 	for name := range counts {
 		b.add("1, no record of what never ran", "task %q", name)
 	}
-	n.t.Logf("%d tasks ran, %d of them unmeasured after exec's warning; %d launches refused a full disk; %d records, %d recovered; by source: %v",
-		ran, unaccounted, refused, stored, recovered, sources)
-	return stored
+	counted := losses[store.LostRecords].Items.Or(0) + losses[store.LostTasks].Items.Or(0)
+	if int64(len(missing)) > counted {
+		b.add("1, every loss is counted", "%d tasks have no record and %d are counted: %q", len(missing), counted, missing[0])
+	}
+	// Only the tasks that ran at a wipe can lose their exits.
+	if int64(unseen) > losses[store.LostEnds].Items.Or(0) || int64(withoutExit) > 100*launchers*losses[store.LostExitNotes].Times {
+		b.add("1, every loss is counted", "%d tasks have no end, and %d no exit", unseen, withoutExit)
+	}
+	n.t.Logf("%d tasks ran, %d of them unmeasured after exec's warning; %d records, %d recovered; by source: %v",
+		ran, unaccounted, stored, recovered, sources)
+	n.t.Logf("%d records are missing and %d were counted as lost; %d have no end, and %d no exit",
+		len(missing), counted, unseen, withoutExit)
 }
 
 func checkTask(b breaches, task *record.Task, l *launch) {
@@ -134,19 +162,23 @@ func (n *node) checkLeaks(b breaches) {
 	}
 }
 
-func (n *node) checkSinks(b breaches, stored int, launches []*launch) {
-	var delivered, unfinished int
-	db := n.sql.Open(n.t, testenv.SQLDatabase)
-	n.must(db.QueryRow("SELECT count(*), count(*) FILTER (WHERE state = 'RUNNING') FROM tasks").Scan(&delivered, &unfinished))
-	if delivered != stored || unfinished > 0 {
-		b.add("1, delivered to SQL", "%d of %d records, %d of them unfinished", delivered, stored, unfinished)
+func (n *node) checkSinks(b breaches, launches []*launch, losses map[store.LossKind]store.Loss) {
+	var unfinished, overwritten int
+	var example string
+	n.must(n.db.QueryRow(`SELECT (SELECT count(*) FROM tasks WHERE state='RUNNING')+(SELECT count(*) FROM steps WHERE state='RUNNING'),
+		count(*), COALESCE(min(was || ' by ' || now), '') FROM overwritten`).Scan(&unfinished, &overwritten, &example))
+	if unfinished > 0 {
+		b.add("1, delivered to SQL", "%d records are unfinished", unfinished)
+	}
+	if overwritten > 0 {
+		b.add("1, no record is overwritten", "%d are, such as %s", overwritten, example)
 	}
 	jobs := map[string]bool{}
 	for _, point := range n.influx.Points(n.t, "acctd_step", "max_rss_bytes") {
 		jobs[point.Tags["job"]] = true
 	}
 	for _, l := range launches {
-		if len(l.said) > strings.Count(l.stderr, "without accounting") && !jobs[l.job] {
+		if len(l.said) > strings.Count(l.stderr, "without accounting") && !jobs[l.job] && losses[store.LostSamples].Times == 0 {
 			b.add("1, delivered to InfluxDB", "job %s has no point", l.job)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"flag"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -25,6 +26,14 @@ const launchers = 4
 
 // The faults fall in this part of the run. One daemon serves all the rest, so that a leak can show.
 const faultsFrom, faultsUntil = 0.1, 0.6
+
+func TestMain(m *testing.M) {
+	if socket := os.Getenv(floodVariable); socket == "" {
+		m.Run()
+	} else if !flood(socket) {
+		os.Exit(1)
+	}
+}
 
 func TestSoak(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), *limit)
@@ -83,7 +92,8 @@ func TestSoak(t *testing.T) {
 	if ctx.Err() != nil {
 		t.Fatalf("not finished within %v", *limit)
 	}
-	t.Logf("%d launches in %v, with %d kills of the daemon", len(launches), time.Since(begun).Round(time.Second), n.kills)
+	t.Logf("%d launches in %v, with %d kills of the daemon, %d prunes and %d floods",
+		len(launches), time.Since(begun).Round(time.Second), n.kills, n.pruned, n.flooded)
 
 	logLaunchTimes(t, launches)
 	n.checkPromises(launches)

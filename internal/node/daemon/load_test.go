@@ -4,6 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -147,4 +151,51 @@ func BenchmarkIdle(b *testing.B) {
 	b.ResetTimer()
 	time.Sleep(time.Duration(b.N) * time.Second)
 	b.ReportMetric(100*(n.cpu()-cpu).Seconds()/b.Elapsed().Seconds(), "%core")
+}
+
+// BenchmarkRestart times the daemon's restart after one live step has finished a hundredth of b.N tasks,
+// and again after all. Run it with -benchtime 100000x.
+func BenchmarkRestart(b *testing.B) {
+	n := newExactNode(b)
+	launcher := n.hold("echo $$; read x")
+	var finished atomic.Int64
+	restartAfter := func(tasks int) float64 {
+		var all errgroup.Group
+		for range 4 {
+			all.Go(func() error {
+				runtime.LockOSThread() // a child dies with the thread that forked it
+				defer runtime.UnlockOSThread()
+				for rank := finished.Add(1); rank <= int64(tasks); rank = finished.Add(1) {
+					if err := n.adoptTrue(int(rank), launcher.pid()); err != nil {
+						return err
+					}
+				}
+				finished.Add(-1)
+				return nil
+			})
+		}
+		must(b, all.Wait())
+		n.awaitTasks(0)
+		var times []float64
+		for range 9 {
+			n.stop(syscall.SIGKILL)
+			begun := time.Now()
+			n.spawn()
+			for _, err := n.Hello(b.Context()); err != nil; _, err = n.Hello(b.Context()) {
+				time.Sleep(time.Millisecond)
+			}
+			times = append(times, time.Since(begun).Seconds()*1e3)
+		}
+		slices.Sort(times)
+		return times[len(times)/2]
+	}
+	few, many := restartAfter(b.N/100+1), restartAfter(b.N+1)
+	b.ReportMetric(few, "ms-few")
+	b.ReportMetric(many, "ms-many")
+	b.ReportMetric(many/few, "many/few")
+	launcher.finish()
+	n.wantNothingLeft()
+	steps := n.steps("")
+	want(b, "steps", len(steps), 1)
+	want(b, "their tasks", steps[0].Tasks, b.N+1)
 }
