@@ -77,7 +77,7 @@ func blockWrites(t *testing.T, path string) (unblock func()) {
 
 func TestBlockedJournalStallsNoPoll(t *testing.T) {
 	n := newNode(t, Options{Peak: PeakEstimate, Interval: MinInterval})
-	task, child := adoptWaiting(t, n, StepSpec{StepKey: keyOf(NewJobID())}, workload(t, "anon=20 sleep=600000"))
+	task, child := adoptWaiting(t, n, StepSpec{StepKey: keyOf(NewJobID())}, workload(t, "anon=20 hold=600000"))
 	step := task.step
 	unblock := blockWrites(t, n.journalFiles()[0])
 	t.Cleanup(unblock)

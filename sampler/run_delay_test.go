@@ -2,6 +2,7 @@ package sampler
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"strings"
 	"syscall"
@@ -118,10 +119,18 @@ func TestRunDelayOfShortTasksOnOneCPU(t *testing.T) {
 				}
 				time.Sleep(c.interval)
 			}
+			// An emulated guest counts its host's pauses as CPU time, so there one task can get all of its
+			// share in a turn. Even if they run one after another, they wait for 1.8 s in all.
+			leastUS, totalUS := int64(300_001), int64(0)
+			if testing.Short() {
+				leastUS = 0
+			}
+			defer func() { wantBetween(t, "the sum of the delays", record.Known(totalUS), 1_500_000, math.MaxInt64) }()
 			for _, task := range tasks {
 				usage, _ := task.finish(0)
+				totalUS += usage.RunDelayUS.Or(0)
 				t.Logf("delay %v, stall %v", usage.RunDelayUS, usage.CPUStallUS)
-				wantBetween(t, "the delay", usage.RunDelayUS, 300_001, time.Since(began).Microseconds()-300_000)
+				wantBetween(t, "the delay", usage.RunDelayUS, leastUS, time.Since(began).Microseconds()-300_000)
 				if task.sample.RunDelayUS != usage.RunDelayUS {
 					t.Errorf("the last sample has %q, and the record %q", task.sample.RunDelayUS, usage.RunDelayUS)
 				}

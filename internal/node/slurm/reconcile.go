@@ -152,7 +152,7 @@ func sawTheEnd(ours, theirs record.Outcome) bool {
 func intact(flags record.Flags) bool { return !slices.ContainsFunc(flags, meansLostFigures) }
 
 func meansLostFigures(flag record.Flag) bool {
-	return flag == record.CgroupLost || flag == record.PollMissed
+	return record.Flags{flag}.MissedEnd()
 }
 
 // atLeast raises a peak to a proven lower bound. An exact peak needs none.
