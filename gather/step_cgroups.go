@@ -113,10 +113,27 @@ func (c *stepCgroups) limitMemory(bytes int64) {
 	}
 }
 
+// limitCheckInterval is how long a task's cgroup may show a limit that has since been changed.
+const limitCheckInterval = time.Second
+
+// followLimits keeps up to date the copies that the step's leaves have of the limits above them.
+func (c *stepCgroups) followLimits(s *Step) {
+	dirs := c.dirs
+	if c.kind == noCgroup || !dirs.HasLimits() {
+		return
+	}
+	s.workers.spawn(func() {
+		for sleep(s.workers.ctx, limitCheckInterval) == nil {
+			dirs.RefreshLimits()
+		}
+	})
+}
+
 // openMeters starts to measure the step and its job as wholes. Prior is what an earlier process
 // measured of the step. Several collectors may share a job's cgroup, so none of them may reset its
 // marks, and only the tracker can tell its peak.
 func (c *stepCgroups) openMeters(s *Step, prior record.Usage) {
+	c.followLimits(s)
 	if c.kind != memoryCgroup {
 		return
 	}

@@ -78,7 +78,11 @@ func leaveLeaf(home Dir) {
 		return
 	}
 	defer file.Close()
-	if !hasFile(file, treeName) && setMemoryBelow(file, cgroup2.Disable) == nil && moveInto(file, unified, os.Getpid()) == nil {
+	if hasFile(file, treeName) {
+		return
+	}
+	_ = writeFile(file, "cgroup.subtree_control", "-cpu") // see [Step.passCPUDown]
+	if setMemoryBelow(file, cgroup2.Disable) == nil && moveInto(file, unified, os.Getpid()) == nil {
 		_ = os.Remove(filepath.Join(home.Path, collectorLeaf))
 	}
 }

@@ -61,6 +61,11 @@ func openDir(parent *os.File, name string) (*os.File, uint64, error) {
 	if parent != nil {
 		at, path = int(parent.Fd()), filepath.Join(parent.Name(), name)
 	}
+	return openDirAs(at, name, path)
+}
+
+// openDirAs opens a directory in the one with the descriptor at. The file and any error are named by path.
+func openDirAs(at int, name, path string) (*os.File, uint64, error) {
 	fd, err := unix.Openat(at, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, 0, &fs.PathError{Op: "open", Path: path, Err: err}

@@ -3,6 +3,7 @@ package hierarchy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"time"
@@ -89,7 +90,29 @@ func (s *Step) OOMAlarm() (*OOMAlarm, error) {
 		_ = unix.SetNonblock(fd, true) // so that the runtime's poller waits, and no thread does
 		alarm.file = os.NewFile(uintptr(fd), d.Path)
 		alarm.triggered(uintptr(fd))
+		s.alarm.Store(alarm)
 		return nil
+	})
+}
+
+// include has the alarm also ring when a leaf reaches its own limit, which may be its copy of the step's.
+// Cgroup v1 tells only the cgroup whose limit it was, and those below it. It also rings when the leaf is removed.
+func (a *OOMAlarm) include(leaf group) {
+	d, ok := leaf.find(memory)
+	if a == nil || a.v2 || !ok {
+		return
+	}
+	conn, err := a.file.SyscallConn()
+	if err != nil {
+		return
+	}
+	control, err := unix.Openat(int(d.parent.Fd()), d.name()+"/memory.oom_control", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(control)
+	_ = conn.Control(func(events uintptr) {
+		_ = writeFile(d.parent, d.name()+"/cgroup.event_control", fmt.Sprint(events, control))
 	})
 }
 
@@ -105,7 +128,8 @@ func openOOMEvents(file *os.File, v2 bool) (int, error) {
 	return int(fd), err
 }
 
-// Await returns nil at the next OOM event. On v1 that is a moment before the kernel picks its victim.
+// Await returns nil at the next OOM event. On v1 that is a moment before the kernel picks its victim,
+// and it may also return when nothing has happened.
 func (a *OOMAlarm) Await(ctx context.Context) error {
 	conn, err := a.file.SyscallConn()
 	if err != nil {

@@ -87,6 +87,11 @@ func (l Layout) Locate(pid int) Parent {
 				base.Roles = unified
 			}
 		}
+		// A child without controllers has no limit files, so a runtime in it would take the host for its own.
+		if file := shownLimit(base.Path); base.Roles == unified && home.Roles.has(memory) && file != "" {
+			parent.Reason += fmt.Sprintf(", and a cgroup below it would hide its %s from the job", file)
+			continue
+		}
 		parent.Home, parent.Bases = append(parent.Home, home), append(parent.Bases, base)
 	}
 	if parent.HasMemory() {

@@ -88,6 +88,8 @@ func (s *Step) makeLeaf(name string) (group, error) {
 		}
 		leaf = append(leaf, d)
 	}
+	s.copyLimits(name)
+	s.alarm.Load().include(leaf)
 	return leaf, nil
 }
 

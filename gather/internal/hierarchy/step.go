@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/acctd/acctd/sampler"
 	"github.com/acctd/acctd/store"
@@ -20,6 +21,8 @@ type Step struct {
 	job, self group
 	files     []*os.File // self, open
 	watched   bool
+	copies    limitCopies
+	alarm     atomic.Pointer[OOMAlarm] // nil unless the step has one
 
 	mu   sync.Mutex
 	held []*os.File
