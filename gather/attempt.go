@@ -10,10 +10,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather/internal/launch"
 	"github.com/acctd/acctd/record"
@@ -21,19 +19,22 @@ import (
 
 // attempt is the launcher's side of one run of all ranks: it owns their processes.
 type attempt struct {
-	plan     *plan
-	ledger   Ledger
-	starter  starter
-	info     StepInfo
-	env      []string
-	devNull  *os.File      // the standard input of all ranks but 0
-	hooks    chan struct{} // bounds the prologs that run at once
-	stopping chan struct{} // closed when stopped is set
+	plan      *plan
+	ledger    Ledger
+	starter   starter
+	info      StepInfo
+	env       []string
+	ownGroups bool          // each child gets a process group of its own
+	devNull   *os.File      // the standard input of all ranks but 0
+	hooks     chan struct{} // bounds the prologs that run at once
+	stopping  chan struct{} // closed when stopped is set
 
 	mu            sync.Mutex
-	children      map[*launch.Process]bool // true for one that shares our terminal
+	children      map[*launch.Process]bool // a set
 	starting      int                      // children that may be running, and are not listed yet
-	missed        []syscall.Signal         // the signals that were forwarded while any child was starting
+	unstarted     int                      // ranks that have not been started yet
+	missed        []RelayedSignal          // the signals that were forwarded while any child was starting
+	interrupt     RelayedSignal            // the last Ctrl-C or Ctrl-\ that was left to the tasks
 	stopped       record.State             // why the attempt is being ended early; empty if it is not
 	stopSignal    syscall.Signal
 	highestCode   record.Int
@@ -44,8 +45,9 @@ type attempt struct {
 func newAttempt(p *plan, ledger Ledger, starter starter) *attempt {
 	a := &attempt{
 		plan: p, ledger: ledger, starter: starter, info: ledger.Info(), children: map[*launch.Process]bool{},
-		hooks: make(chan struct{}, maxHooks), stopping: make(chan struct{}),
+		hooks: make(chan struct{}, maxHooks), stopping: make(chan struct{}), unstarted: p.Tasks,
 	}
+	a.ownGroups = p.wantsOwnGroups(a.info)
 	a.env = withVariables(p.Env, "ACCTD_RANK",
 		"ACCTD_JOB="+p.ID, "ACCTD_STEP="+p.Step,
 		"ACCTD_NTASKS="+strconv.Itoa(p.Tasks), "ACCTD_ATTEMPT="+strconv.Itoa(a.info.Attempt))
@@ -128,12 +130,10 @@ func (a *attempt) taskSpec(rank int) TaskSpec {
 func (a *attempt) startTask(ctx context.Context, rank int, env []string) (*launch.Process, string) {
 	command := launch.Command{
 		Path: a.plan.path, Args: a.plan.Command, Env: env, Dir: a.plan.Dir,
-		Stdio: [3]*os.File{a.devNull, a.plan.Stdout, a.plan.Stderr}, OwnGroup: true,
+		Stdio: [3]*os.File{a.devNull, a.plan.Stdout, a.plan.Stderr},
 	}
 	if rank == 0 {
-		// Only the foreground process group may read a terminal, so rank 0 then stays in ours.
-		_, notOurTerminal := unix.IoctlGetInt(int(a.plan.Stdin.Fd()), unix.TIOCGPGRP)
-		command.Stdio[0], command.OwnGroup = a.plan.Stdin, notOurTerminal != nil
+		command.Stdio[0] = a.plan.Stdin
 	}
 	child, id, err := a.start(ctx, new(a.taskSpec(rank)), command)
 	if err != nil {
@@ -147,6 +147,9 @@ func (a *attempt) startTask(ctx context.Context, rank int, env []string) (*launc
 
 // start is [starter.start], and also passes on to the new child the signals that came meanwhile.
 func (a *attempt) start(ctx context.Context, spec *TaskSpec, command launch.Command) (*launch.Process, string, error) {
+	// Only the foreground process group may read a terminal, so a child that has one as its input stays in ours.
+	command.OwnGroup = a.ownGroups && !isOurTerminal(command.Stdio[0])
+	command.Ignore = a.plan.Relay.Ignored()
 	a.mu.Lock()
 	a.starting++
 	since := len(a.missed)
@@ -155,13 +158,18 @@ func (a *attempt) start(ctx context.Context, spec *TaskSpec, command launch.Comm
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if child != nil {
-		a.children[child] = !command.OwnGroup
+		a.children[child] = true
 		if a.stopped != "" && spec != nil {
 			child.Signal(a.stopSignal)
 		}
 		for _, signal := range a.missed[since:] {
-			child.Signal(signal)
+			if !signal.reached(child) {
+				child.Signal(signal.Number)
+			}
 		}
+	}
+	if spec != nil {
+		a.unstarted--
 	}
 	a.starting--
 	if a.starting == 0 {
@@ -188,13 +196,7 @@ func (a *attempt) awaitTask(ctx context.Context, rank int, child *launch.Process
 	if err != nil {
 		return
 	}
-	if signal := syscall.Signal(exit.Signal.Or(0)); cancels(signal) {
-		// A signal for our whole process group can end a task before it reaches us.
-		select {
-		case <-a.stopping:
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
+	a.noticeCancel(ctx, exit)
 	a.report(ctx, id, exit)
 	if a.plan.epilog != "" {
 		a.runEpilog(ctx, a.envOf(rank))
@@ -241,40 +243,5 @@ func (a *attempt) fail(ctx context.Context, err error) {
 	a.mu.Lock()
 	a.failure = cmp.Or(a.failure, err)
 	a.mu.Unlock()
-	a.stop(ctx, record.Failed, syscall.SIGTERM)
-}
-
-// stop ends the attempt early. Tasks that exit from now on take the given state.
-func (a *attempt) stop(ctx context.Context, state record.State, signal syscall.Signal) {
-	a.mu.Lock()
-	if a.stopped == "" {
-		close(a.stopping)
-	}
-	a.stopped, a.stopSignal = a.stopped.Over(state), signal
-	a.mu.Unlock()
-	a.forward(signal)
-	a.forward(syscall.SIGCONT)
-	_ = a.ledger.Impose(ctx, state)
-}
-
-// forward signals every child, except one that the terminal has just signalled along with us.
-func (a *attempt) forward(signal syscall.Signal) {
-	fromKeyboard := false
-	if signal == syscall.SIGINT || signal == syscall.SIGQUIT || signal == syscall.SIGTSTP {
-		foreground, err := unix.IoctlGetInt(int(a.plan.Stdin.Fd()), unix.TIOCGPGRP)
-		fromKeyboard = err == nil && int(int32(foreground)) == unix.Getpgrp()
-	}
-	a.mu.Lock()
-	if a.starting > 0 && !cancels(signal) { // start sends a cancel by itself, once a.stopped is set
-		a.missed = append(a.missed, signal)
-	}
-	for child, sharesTerminal := range a.children {
-		if !sharesTerminal || !fromKeyboard {
-			child.Signal(signal)
-		}
-	}
-	a.mu.Unlock()
-	if signal == syscall.SIGTSTP {
-		_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // the shell waits for us to stop too
-	}
+	a.stop(ctx, record.Failed, ownSignal(syscall.SIGTERM))
 }

@@ -47,5 +47,12 @@ func (c *Child) Abort() error { return c.gated.Discard() }
 // Signal signals the child, unless it has been reaped.
 func (c *Child) Signal(signal syscall.Signal) { c.gated.Signal(signal) }
 
+// PassOn gives the child a signal that reached this process, unless the child has had it too.
+func (c *Child) PassOn(signal RelayedSignal) {
+	if !signal.reached(c.gated.Process) {
+		c.gated.Signal(signal.Number)
+	}
+}
+
 // Wait waits for a released child and reaps it.
 func (c *Child) Wait(ctx context.Context) (Exit, error) { return awaitExit(ctx, c.gated.Process) }

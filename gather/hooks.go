@@ -66,11 +66,12 @@ func (a *attempt) runEpilog(ctx context.Context, env []string) {
 func (a *attempt) runHook(ctx context.Context, kind, path string, env []string, stdout *os.File) Exit {
 	child, _, err := a.start(ctx, nil, launch.Command{
 		Path: path, Args: []string{path}, Env: env, Dir: a.plan.Dir,
-		Stdio: [3]*os.File{a.devNull, stdout, a.plan.Stderr}, OwnGroup: true,
+		Stdio: [3]*os.File{a.devNull, stdout, a.plan.Stderr},
 	})
 	exit := Exit{Code: record.Known(int64(StartStatus(err)))}
 	if child != nil {
 		exit, _ = a.reap(ctx, child)
+		a.noticeCancel(ctx, exit)
 	}
 	if err != nil {
 		fmt.Fprintf(a.plan.Stderr, "acctd: %s: %v\n", kind, err)

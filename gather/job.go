@@ -42,7 +42,9 @@ type Job struct {
 	MemLimitBytes int64         // for the memory plus swap of all tasks; 0 is no limit
 	TimeLimit     time.Duration // for each attempt; 0 is no limit
 	Interval      time.Duration // the gatherer's by default
-	Grace         time.Duration // from the signal that ends the job to SIGKILL; 5 s by default
+	// Grace is the time from the signal that ends the job to SIGKILL, 5 s by default. What is left after
+	// the last task has ended gets as long, or by default the gatherer's [Options.Grace].
+	Grace time.Duration
 
 	// TaskProlog and TaskEpilog are programs that run before and after each task, inside the step.
 	// As in Slurm, a prolog's lines "export NAME=value" and "unset NAME" change its task's
@@ -57,6 +59,9 @@ type Job struct {
 	// Signals are passed on to the tasks. SIGINT, SIGTERM, SIGHUP and SIGQUIT cancel the job, as the
 	// end of the context does, and a second one kills it.
 	Signals <-chan os.Signal
+	// Relay is for a program that stands in for the job, as acctd run does. With it the tasks stay in this
+	// process's group, as the commands of a shell script do. Without it each has a group of its own.
+	Relay Relay
 	// Begun is called before each attempt's first task starts, and returns variables to add for the tasks.
 	Begun func(StepInfo) (env []string)
 }
@@ -82,7 +87,6 @@ func (j Job) plan() (*plan, error) {
 	p := &plan{Job: j}
 	p.Tasks = cmp.Or(j.Tasks, 1)
 	p.Step = cmp.Or(j.Step, "0")
-	p.Grace = cmp.Or(j.Grace, defaultGrace)
 	p.Name = cmp.Or(j.Name, filepath.Base(j.Command[0]))
 	p.Stdin = cmp.Or(j.Stdin, os.Stdin)
 	p.Stdout = cmp.Or(j.Stdout, os.Stdout)
@@ -90,6 +94,9 @@ func (j Job) plan() (*plan, error) {
 	if j.ID == "" {
 		p.ID = NewJobID()
 		p.Run = cmp.Or(j.Run, firstRun())
+	}
+	if j.Relay == nil {
+		p.Relay = noRelay{}
 	}
 	if j.Env == nil {
 		p.Env = os.Environ()
@@ -108,6 +115,8 @@ func (j Job) plan() (*plan, error) {
 	return p, err
 }
 
+func (p *plan) grace() time.Duration { return cmp.Or(p.Grace, defaultGrace) }
+
 func (p *plan) checkValues() error {
 	switch {
 	case p.Tasks < 1 || p.Tasks > MaxTasks:
@@ -118,8 +127,8 @@ func (p *plan) checkValues() error {
 		return fmt.Errorf("the name has %d bytes, and the limit is %d", len(p.Name), maxNameBytes)
 	case p.MemLimitBytes < 0 || (p.MemLimitBytes > 0 && p.MemLimitBytes < 1<<20):
 		return fmt.Errorf("a memory limit of %d bytes is below the least, 1M", p.MemLimitBytes)
-	case p.TimeLimit < 0 || p.MaxRequeues < 0:
-		return errors.New("the time limit and the number of requeues cannot be negative")
+	case p.TimeLimit < 0 || p.Grace < 0 || p.MaxRequeues < 0:
+		return errors.New("the time limit, the grace and the number of requeues cannot be negative")
 	}
 	return cmp.Or(
 		record.CheckID("job id", p.ID), record.CheckID("step id", p.Step),
@@ -155,7 +164,7 @@ func (p *plan) findHook(kind, program string) (string, error) {
 func (p *plan) stepSpec(attempt int) StepSpec {
 	spec := StepSpec{
 		FirstRank: p.FirstRank, Tasks: p.Tasks, Interval: p.Interval,
-		Owner: ProcessNow(os.Getpid()), KillLeftovers: true, Limit: true,
+		Owner: ProcessNow(os.Getpid()), KillLeftovers: true, Grace: p.Grace, Limit: true,
 	}
 	spec.JobKey = record.JobKey{
 		Job: p.ID, Run: p.Run, Attempt: attempt, UID: uint32(os.Geteuid()), Origin: record.OriginRun,

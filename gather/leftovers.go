@@ -1,6 +1,7 @@
 package gather
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -49,16 +50,17 @@ func (l leftovers) handle(ctx context.Context) {
 
 // terminate sends SIGTERM, and after the grace SIGKILL. It reports whether all processes went.
 func (l leftovers) terminate(ctx context.Context) bool {
-	grace := l.step.g.options.Grace
+	grace := cmp.Or(l.step.spec.Grace, l.step.g.options.Grace)
+	dying := 2 * l.step.g.options.Grace // a process takes no longer to die for having had a long warning
 	if l.step.history == takenOverStored {
-		grace = retryGrace
+		grace, dying = retryGrace, 2*retryGrace
 	}
 	l.signal(unix.SIGTERM)
 	l.signal(unix.SIGCONT)
 	if within(ctx, grace, l.gone) {
 		return true
 	}
-	return within(ctx, 2*grace, func() bool {
+	return within(ctx, dying, func() bool {
 		l.kill()
 		return l.gone()
 	})

@@ -18,7 +18,8 @@ const ownCgroupScript = `
 	own() {
 		path=$(grep -E "[:,]$1[:,]" /proc/self/cgroup | cut -d: -f3)
 		mount=$(grep -E " - cgroup .*,$1(,|$)" /proc/self/mountinfo | tail -1)
-		[ "$path" ] || path=$(sed -n 's/^0:://p' /proc/self/cgroup) mount=$(grep ' - cgroup2 ' /proc/self/mountinfo | tail -1)
+		[ "$path" ] || mount=$(grep ' - cgroup2 ' /proc/self/mountinfo | tail -1)
+		[ "$path" ] || path=$(sed -n 's/^0:://p' /proc/self/cgroup)
 		set -- $mount
 		echo "$5/${path#$4}"
 	}
@@ -60,7 +61,8 @@ func TestEveryLeafShowsTheLimitThatApplies(t *testing.T) {
 	setMemoryLimit(t, outer, 400)
 	hook := script(t, ownCgroupScript+"limit")
 	// The rank of the second exec has another step id, so its step is nested in that of the run.
-	job := fmt.Sprintf("%[1]s; %[2]s exec --rank 1 %[1]s; %[2]s exec --step inner --rank 0 %[1]s", hook, testenv.Acctd(t))
+	job := fmt.Sprintf("%[1]s; %[2]s exec --rank 1 %[1]s; %[2]s exec --step inner --rank 0 %[1]s",
+		hook, testenv.Acctd(t))
 	for mem, want := range map[string]int{"0": 400, "200": 200, "800": 400} {
 		got := runIn(t, outer.Child(t, "mem"+mem), "--mem", mem, "--task-prolog", hook, "--", "sh", "-c", job)
 		if all := strings.TrimSpace(strings.Repeat(fmt.Sprint(want*oneMiB, " "), 4)); got != all {
@@ -87,7 +89,9 @@ func TestKillAtALeafsLimitIsDated(t *testing.T) {
 	n := cgroupNode(t, Options{})
 	result, _ := n.output(Job{MemLimitBytes: 100 * oneMiB, Command: shell(ownCgroupScript + `
 		cd $(own memory)
-		for file in memory.max memory.limit_in_bytes memory.memsw.limit_in_bytes; do [ -e $file ] && echo 30M >$file; done
+		for file in memory.max memory.limit_in_bytes memory.memsw.limit_in_bytes; do
+			[ -e $file ] && echo 30M >$file
+		done
 		` + testenv.Workload(t) + " anon=60; sleep 2")})
 	task := result.Tasks[0]
 	if before := task.End.Time().Sub(task.FirstOOMAt.Time()); task.OOMKills != record.Known(1) || before < time.Second {

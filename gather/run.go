@@ -48,6 +48,8 @@ func runJob(ctx context.Context, job Job, begin beginFunc) (Result, error) {
 	if err != nil {
 		return Result{Status: StartStatus(err)}, err
 	}
+	stopRelay := p.Relay.Start()
+	defer stopRelay()
 	r := &runner{plan: p, cancel: ctx.Done()}
 	ctx = context.WithoutCancel(ctx)
 	var all Result
@@ -81,7 +83,7 @@ func (r *runner) runAttempt(ctx context.Context, a *attempt) (Result, record.Sta
 	defer giveUp(nil)
 	r.noticeCancel()
 	if r.cancelled != 0 {
-		a.stop(ctx, record.Cancelled, r.cancelled)
+		a.stop(ctx, record.Cancelled, ownSignal(r.cancelled))
 	}
 
 	var workers errgroup.Group
@@ -122,14 +124,24 @@ func (r *runner) noticeCancel() {
 		case <-r.cancel:
 			r.cancel, r.cancelled = nil, syscall.SIGTERM
 		case signal := <-r.plan.Signals:
-			if cancels(signal) {
-				r.cancelled = signal.(syscall.Signal)
-			}
+			r.noticeSignal(r.plan.describe(signal))
+		case signal := <-r.plan.Relay.Signals():
+			r.noticeSignal(signal)
+			close(signal.Done)
 		default:
 			return
 		}
 	}
 }
+
+func (r *runner) noticeSignal(signal RelayedSignal) {
+	if r.plan.cancels(signal.Number) {
+		r.cancelled = signal.Number
+	}
+}
+
+// dyingLimit is how long a launcher waits for tasks that it has sent SIGKILL.
+const dyingLimit = 5 * time.Second
 
 // supervise passes signals on and enforces the time limit until done is closed. While tasks run, it
 // also returns if they outlast SIGKILL. Afterwards giveUp is set, and a repeated cancel calls it.
@@ -141,46 +153,54 @@ func (r *runner) supervise(ctx context.Context, a *attempt, done <-chan struct{}
 	} else if r.plan.TimeLimit > 0 {
 		limit = time.After(r.plan.TimeLimit)
 	}
-	for repeats := 0; ; {
+	repeats := 0
+	handle := func(signal RelayedSignal) {
+		r.cancelled = cmp.Or(r.cancelled, a.cancelSignal())
+		switch {
+		case !r.plan.cancels(signal.Number):
+			a.forward(signal)
+		case giveUp == nil && a.leaveToTasks(signal):
+			a.forward(signal)
+		case r.cancelled == 0:
+			r.cancelled = signal.Number
+			a.stop(ctx, record.Cancelled, signal)
+		case giveUp == nil:
+			a.signalAll(ownSignal(syscall.SIGKILL))
+		default:
+			// A cancel that is sent to a whole process group can reach us twice, so one repeat is ignored.
+			repeats++
+			if repeats > 1 {
+				giveUp(errors.New("interrupted"))
+			}
+		}
+	}
+	for {
 		select {
 		case <-done:
 			return
 		case <-limit:
-			a.stop(ctx, record.Timeout, syscall.SIGTERM)
+			a.stop(ctx, record.Timeout, ownSignal(syscall.SIGTERM))
 		case <-r.cancel:
 			r.cancel, r.cancelled = nil, cmp.Or(r.cancelled, syscall.SIGTERM)
-			a.stop(ctx, record.Cancelled, syscall.SIGTERM)
+			a.stop(ctx, record.Cancelled, ownSignal(syscall.SIGTERM))
 		case signal := <-r.plan.Signals:
-			number, _ := signal.(syscall.Signal)
-			switch {
-			case !cancels(signal):
-				a.forward(number)
-			case r.cancelled == 0:
-				r.cancelled = number
-				a.stop(ctx, record.Cancelled, number)
-			case giveUp == nil:
-				a.forward(syscall.SIGKILL)
-			default:
-				// A cancel that is sent to a whole process group can reach us twice, so one repeat is ignored.
-				repeats++
-				if repeats > 1 {
-					giveUp(errors.New("interrupted"))
-				}
+			handle(r.plan.describe(signal))
+			if signal == syscall.SIGTSTP {
+				_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP) // the shell waits for us to stop too
 			}
+		case signal := <-r.plan.Relay.Signals():
+			handle(signal)
+			close(signal.Done)
 		case <-stopping:
-			stopping, escalate = nil, time.After(r.plan.Grace)
+			stopping, escalate = nil, time.After(r.plan.grace())
 		case <-escalate:
 			if killed {
 				return
 			}
-			a.forward(syscall.SIGKILL)
-			killed, escalate = true, time.After(r.plan.Grace)
+			a.signalAll(ownSignal(syscall.SIGKILL))
+			killed, escalate = true, time.After(dyingLimit)
 		}
 	}
-}
-
-func cancels(signal os.Signal) bool {
-	return slices.Contains([]os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}, signal)
 }
 
 // decide returns the state that the launcher imposes on a step whose tasks have exited, if any.

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"syscall"
+
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/node/relay"
 	"github.com/acctd/acctd/internal/node/run"
 	"github.com/acctd/acctd/store"
 )
@@ -33,10 +36,10 @@ command cannot start.`,
 			if err != nil {
 				return exitError{gather.StartStatus(err), err}
 			}
-			signals, stop := run.CatchSignals()
-			defer stop()
-			job.Signals = signals
 			ctx, stderr := cmd.Context(), cmd.ErrOrStderr()
+			signals := relay.New(ctx)
+			defer signals.Close()
+			job.Relay = signals
 			result, err := run.Runner{
 				Locator:   &g.Locator,
 				Peak:      f.peak,
@@ -50,6 +53,9 @@ command cannot start.`,
 			}.Run(ctx, job)
 			if err != nil {
 				return exitError{gather.StartStatus(err), err}
+			}
+			if run.Interrupted(result) {
+				relay.DieBy(syscall.SIGINT)
 			}
 			if result.Status != 0 {
 				return exitError{status: result.Status}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,6 +18,7 @@ import (
 type runFlags struct {
 	gather.Job
 	mem, time, interval string
+	grace               string
 	requeue, hold       string
 	peak                gather.PeakMode
 	quiet               bool
@@ -34,6 +36,8 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.Name, "name", "", "`name` of the step; by default the program's")
 	flags.StringVar(&f.mem, "mem", "", "cap on the memory plus swap of all ranks; a bare `size` is MiB")
 	flags.StringVar(&f.time, "time", "", "time `limit`: minutes, MM:SS, HH:MM:SS, D-HH:MM:SS, or a span such as 90s")
+	flags.StringVar(&f.grace, "grace", "5s",
+		"`time` from the signal that ends the job to SIGKILL; a bare number is seconds")
 	flags.StringVar(&f.interval, "interval", "1s", "`time` between polls")
 	flags.StringVar((*string)(&f.peak), "peak", string(gather.PeakAuto),
 		"peak memory `mode`: auto, exact (or refuse to start) or estimate")
@@ -69,9 +73,22 @@ func (f *runFlags) job(cmd *cobra.Command, args []string) (gather.Job, error) {
 	return job, cmp.Or(
 		parseFlag(cmd, "mem", &job.MemLimitBytes, units.ParseSize),
 		parseFlag(cmd, "time", &job.TimeLimit, units.ParseLimit),
+		parseFlag(cmd, "grace", &job.Grace, parseGrace),
 		parseFlag(cmd, "interval", &job.Interval, parseInterval),
 		parseFlag(cmd, "requeue-exit", &job.RequeueExit, units.ParseExitList),
 		parseFlag(cmd, "requeue-exit-hold", &job.RequeueExitHold, units.ParseExitList),
 		f.peak.Check(),
 	)
+}
+
+// parseGrace takes a bare number as seconds, as Slurm's KillWait does.
+func parseGrace(text string) (time.Duration, error) {
+	grace, err := time.ParseDuration(text)
+	if err != nil {
+		grace, err = time.ParseDuration(text + "s")
+	}
+	if err != nil || grace < 0 || grace > 24*time.Hour {
+		return 0, fmt.Errorf("%.40q is not a time from 0 to 24h, such as 30 or 2m", text)
+	}
+	return max(grace, time.Millisecond), nil // in a job, 0 stands for the default
 }

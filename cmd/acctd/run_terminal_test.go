@@ -10,31 +10,11 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
-// openTerminal returns the two sides of a new pseudo-terminal.
-func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
-	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	testenv.Need(t, err == nil, "pseudo-terminals")
-	t.Cleanup(func() { keyboard.Close() })
-	number, err := unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN)
-	if err == nil {
-		err = unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0)
-	}
-	if err == nil {
-		terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	return keyboard, terminal
-}
-
 func TestRankZeroReadsTheTerminalAndCtrlCCancels(t *testing.T) {
-	keyboard, terminal := openTerminal(t)
+	keyboard, terminal := testenv.Terminal(t)
 	dir := t.TempDir()
 	cmd := exec.Command(testenv.Acctd(t), "run", "-n", "3",
 		"--config", os.DevNull, "--state-dir", dir, "--requeue-exit", "0-255", "--",
@@ -57,9 +37,9 @@ func TestRankZeroReadsTheTerminalAndCtrlCCancels(t *testing.T) {
 	fmt.Fprint(keyboard, "\x03")
 	screen, _ := io.ReadAll(keyboard) // The read ends in EIO once the terminal has no process left.
 	_ = cmd.Wait()
-	status := cmd.ProcessState.ExitCode()
-	if status != 130 || strings.Count(string(screen), "CANCELLED") != 4 ||
+	status := cmd.ProcessState.Sys().(syscall.WaitStatus)
+	if status.Signal() != syscall.SIGINT || strings.Count(string(screen), "CANCELLED") != 4 ||
 		strings.Count(string(screen), "SIGINT") != 3 {
-		t.Errorf("status %d:\n%s", status, screen)
+		t.Errorf("wait status %#x:\n%s", status, screen)
 	}
 }

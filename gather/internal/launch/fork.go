@@ -10,6 +10,7 @@ import (
 // childPlan is all that a forked child needs, prepared beforehand. The child has none of the
 // runtime's threads, so it must not allocate, grow its stack, write a pointer or take a signal.
 type childPlan struct {
+	clone               cloneArgs // without flags for a plain fork
 	parentEnd, childEnd uintptr
 	stdio               [3]uintptr // a descriptor plus one, or 0 to keep ours
 	ownGroup            bool
@@ -27,6 +28,15 @@ type childPlan struct {
 	report           uint32
 }
 
+// cloneArgs is the kernel's struct clone_args.
+type cloneArgs struct {
+	flags      uint64
+	_          [3]uint64
+	exitSignal uint64
+	_          [5]uint64
+	cgroup     uint64
+}
+
 const (
 	signalCount = 64
 	sigsetBytes = 8
@@ -42,7 +52,11 @@ func fork(p *childPlan) (int, syscall.Errno) {
 	p.allSignals = ^uint64(0)
 	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK,
 		uintptr(unsafe.Pointer(&p.allSignals)), uintptr(unsafe.Pointer(&p.mask)), sigsetBytes, 0, 0)
-	pid, _, errno := syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
+	call, first, second := uintptr(unix.SYS_CLONE), uintptr(unix.SIGCHLD), uintptr(0)
+	if p.clone.flags != 0 {
+		call, first, second = unix.SYS_CLONE3, uintptr(unsafe.Pointer(&p.clone)), unsafe.Sizeof(p.clone)
+	}
+	pid, _, errno := syscall.RawSyscall6(call, first, second, 0, 0, 0, 0)
 	if errno == 0 && pid == 0 {
 		runChild(p)
 	}

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"sync"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"github.com/prometheus/procfs"
@@ -25,10 +26,18 @@ type Gated struct {
 
 // StartGated forks a child that runs the program once [Gated.Open] is called, and exits without
 // running it if this process dies first.
-func StartGated(c Command) (*Gated, error) {
+func StartGated(c Command) (*Gated, error) { return startGatedIn(c, nil) }
+
+// startGatedIn forks from the calling thread, into the given v2 cgroup unless that is nil.
+func startGatedIn(c Command, cgroup *os.File) (*Gated, error) {
 	plan := childPlan{ownGroup: c.OwnGroup, fileLimit: startingFileLimit(), dieWithParent: c.DieWithParent}
 	for _, signal := range c.Ignore {
 		plan.ignored |= 1 << (signal - 1)
+	}
+	if cgroup != nil {
+		plan.clone = cloneArgs{
+			flags: unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(cgroup.Fd()),
+		}
 	}
 	err := plan.setProgram(c)
 	if err != nil {
@@ -84,6 +93,7 @@ func startChild(plan *childPlan) (*Gated, error) {
 	}
 	plan.parentEnd, plan.childEnd = uintptr(ends[0]), uintptr(ends[1])
 	runtime.LockOSThread()
+	born := time.Now()
 	pid, errno := fork(plan)
 	runtime.UnlockOSThread()
 	_ = unix.Close(ends[1])
@@ -104,6 +114,7 @@ func startChild(plan *childPlan) (*Gated, error) {
 		discard(pid)
 		return nil, err
 	}
+	p.Born = born
 	return &Gated{Process: p, gate: gate}, nil
 }
 

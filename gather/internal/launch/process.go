@@ -30,6 +30,7 @@ func Ticks() uint64 {
 // Process is a handle that cannot come to name another process.
 type Process struct {
 	PID   int
+	Born  time.Time // just before the fork, for a process that this package started
 	pidfd *os.File
 
 	mu        sync.Mutex // orders signals to the process group against the reap that frees its id
@@ -117,6 +118,12 @@ func (p *Process) Signal(signal unix.Signal) {
 	if conn, err := p.pidfd.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
 	}
+}
+
+// InOurGroup reports whether the process is in the process group of this one.
+func (p *Process) InOurGroup() bool {
+	group, err := unix.Getpgid(p.PID)
+	return err == nil && group == unix.Getpgrp()
 }
 
 // SignalAs signals a process only if the given user could. Root's right must not reach what a user's

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"sync"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -22,10 +23,9 @@ type Command struct {
 	Dir      string
 	Stdio    [3]*os.File // nil keeps ours
 	OwnGroup bool        // start a process group
+	Ignore   []syscall.Signal
 
-	// For [StartGated] only.
-	Ignore        []syscall.Signal
-	DieWithParent bool
+	DieWithParent bool // for [StartGated] only
 }
 
 // ExecError says that a program cannot be run.
@@ -79,6 +79,10 @@ func (c Command) withShell() (Command, bool) {
 
 // Start starts a program from the calling thread, in the given v2 cgroup unless that is nil.
 func Start(c Command, cgroup *os.File) (*Process, error) {
+	if len(c.Ignore) > 0 {
+		return startIgnoring(c, cgroup)
+	}
+	born := time.Now()
 	pidfd := -1
 	attr := syscall.ProcAttr{
 		Dir: c.Dir, Env: c.Env, Files: []uintptr{0, 1, 2},
@@ -106,8 +110,22 @@ func Start(c Command, cgroup *os.File) (*Process, error) {
 		return nil, errors.New("the kernel has no pidfds; acctd needs Linux 5.3")
 	}
 	p := hold(pid, pidfd)
-	p.ownGroup, p.inherited = c.OwnGroup, ownPeakRSS
+	p.Born, p.ownGroup, p.inherited = born, c.OwnGroup, ownPeakRSS
 	return p, nil
+}
+
+// startIgnoring is [Start] by a bare fork. That is slower, since it copies our page tables, but the
+// runtime's own way cannot have a child ignore a signal that we catch.
+func startIgnoring(c Command, cgroup *os.File) (*Process, error) {
+	child, err := startGatedIn(c, cgroup)
+	if err != nil {
+		return nil, err
+	}
+	if err := child.Open(); err != nil {
+		_ = child.Discard()
+		return nil, err
+	}
+	return child.Process, nil
 }
 
 // Replace runs a program in this process's place, and returns only if it cannot.
@@ -153,7 +171,7 @@ func ownPeakRSS() int64 {
 // policy that allows clone3.
 var CanStartInCgroup = sync.OnceValue(func() bool {
 	// No such descriptor can exist, so a kernel that knows the field says EINVAL, and an older one E2BIG.
-	args := [11]uint64{0: unix.CLONE_INTO_CGROUP, 10: math.MaxUint64}
+	args := cloneArgs{flags: unix.CLONE_INTO_CGROUP, cgroup: math.MaxUint64}
 	_, _, errno := unix.RawSyscall(unix.SYS_CLONE3, uintptr(unsafe.Pointer(&args)), unsafe.Sizeof(args), 0)
 	return errno == unix.EINVAL
 })

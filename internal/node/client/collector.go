@@ -62,6 +62,7 @@ func (c *RemoteCollector) Begin(ctx context.Context, spec gather.StepSpec) (gath
 	request := wire.Begin{
 		Job: spec.Job, Run: spec.Run, Attempt: spec.Attempt, Step: spec.Step, Request: spec.Request,
 		FirstRank: spec.FirstRank, Tasks: spec.Tasks, IntervalMS: spec.Interval.Milliseconds(), Exact: c.Exact,
+		GraceMS: spec.Grace.Milliseconds(),
 	}
 	s := &remoteStep{
 		RemoteCollector: c,

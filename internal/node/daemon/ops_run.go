@@ -16,6 +16,9 @@ const (
 	// minUserInterval keeps one user's polls from taking a core.
 	minUserInterval = 100 * time.Millisecond
 	maxInterval     = 24 * time.Hour
+	// maxUserGrace bounds how long a user can have the daemon hold a step that has ended.
+	maxUserGrace = time.Hour
+	maxGrace     = 24 * time.Hour
 )
 
 // begin starts a step for "acctd run", which starts the tasks itself and leaves the measuring to us.
@@ -32,6 +35,10 @@ func (o *taskOps) begin(ctx context.Context, c *call) (any, error) {
 	if spec.Interval != 0 && spec.Interval < minUserInterval && c.peer.UID != 0 {
 		spec.Interval = minUserInterval
 		notices = append(notices, fmt.Sprintf("the daemon polls users' tasks at most every %v", minUserInterval))
+	}
+	if spec.Grace > maxUserGrace && c.peer.UID != 0 {
+		spec.Grace = maxUserGrace
+		notices = append(notices, "the daemon kills what users' tasks leave behind after one hour at most")
 	}
 	if c.conn.HungUp() {
 		return nil, errGaveUp
@@ -71,9 +78,15 @@ func (o *taskOps) runStepSpec(c *call, request *wire.Begin) (gather.StepSpec, er
 	spec.Limit = true
 	spec.FirstRank = request.FirstRank
 	spec.Tasks = request.Tasks
-	spec.Interval = time.Duration(min(max(request.IntervalMS, 0), maxInterval.Milliseconds())) * time.Millisecond
+	spec.Interval = durationUpTo(request.IntervalMS, maxInterval)
+	spec.Grace = durationUpTo(request.GraceMS, maxGrace)
 	spec.Owner, err = c.callerProcess()
 	return spec, err
+}
+
+// durationUpTo converts milliseconds from a request, which may be any number, to a time from 0 to limit.
+func durationUpTo(milliseconds int64, limit time.Duration) time.Duration {
+	return time.Duration(min(max(milliseconds, 0), limit.Milliseconds())) * time.Millisecond
 }
 
 // runStep returns a step that the caller's user began with [taskOps.begin].

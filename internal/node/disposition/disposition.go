@@ -1,6 +1,8 @@
 // Package disposition reads and sets what a signal does to this process, where os/signal cannot.
 //
-// Its main job is to tell which signals were ignored when the process started. A batch script that
+// [Catch] catches the signals that the Go runtime does not offer, and says who sent each.
+//
+// [IgnoredAtStart] tells which signals were ignored when the process started. A batch script that
 // runs `trap "" USR1` relies on its programs inheriting that, and a rank that lost it would be killed.
 // The Go runtime replaces nearly all inherited dispositions before any Go code runs, and
 // [os/signal.Ignored] knows only of HUP, INT and the few signals that the runtime leaves alone.
@@ -23,13 +25,14 @@
 package disposition
 
 import (
+	"runtime"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// LastSignal is the highest signal number. [IgnoredAtStart] uses it for its search, and cannot report it.
+// LastSignal is the highest signal number.
 const LastSignal = 64
 
 // The kernel's SIG_DFL and SIG_IGN, and the size of its sigset_t.
@@ -46,19 +49,26 @@ type sigaction [4]uintptr
 // [os/signal.Ignore], it works for every signal. Use it just before an exec, which keeps it.
 func SetIgnored(number syscall.Signal) { setHandler(number, ignoreHandler) }
 
-// SetDefault gives a signal the kernel's default action, without telling the Go runtime. Use it to
-// die of a signal that the runtime would otherwise handle.
-func SetDefault(number syscall.Signal) { setHandler(number, defaultHandler) }
-
-func setHandler(number syscall.Signal, handler uintptr) {
-	action := sigaction{handler}
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION,
-		uintptr(number), uintptr(unsafe.Pointer(&action)), 0, signalSetBytes, 0, 0)
+// RaiseWithDefault has a signal do to this process what it does by default: end it, or stop it. If the
+// process lives on, the signal gets its handler back.
+func RaiseWithDefault(number syscall.Signal) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	before := swapAction(number, &sigaction{defaultHandler})
+	defer swapAction(number, &before)
+	var mask unix.Sigset_t
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, &mask)
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), number)
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &mask, nil)
 }
 
-func currentHandler(number syscall.Signal) uintptr {
-	var action sigaction
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION,
-		uintptr(number), 0, uintptr(unsafe.Pointer(&action)), signalSetBytes, 0, 0)
-	return action[0]
+func setHandler(number syscall.Signal, handler uintptr) { swapAction(number, &sigaction{handler}) }
+
+func currentHandler(number syscall.Signal) uintptr { return swapAction(number, nil)[0] }
+
+// swapAction returns what a signal does, and replaces that unless action is nil.
+func swapAction(number syscall.Signal, action *sigaction) (before sigaction) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(number),
+		uintptr(unsafe.Pointer(action)), uintptr(unsafe.Pointer(&before)), signalSetBytes, 0, 0)
+	return before
 }

@@ -30,10 +30,9 @@ var searchCenter handlerTable
 // An error means that the runtime's table was not found. The result is then still valid, but holds only
 // the signals that the runtime leaves ignored, such as HUP and INT.
 func IgnoredAtStart() ([]syscall.Signal, error) {
-	markTable()
 	table, err := findTable()
 	var ignored []syscall.Signal
-	for number := syscall.Signal(1); number < LastSignal; number++ {
+	for number := syscall.Signal(1); number <= LastSignal; number++ {
 		if table[number] == ignoreHandler || currentHandler(number) == ignoreHandler {
 			ignored = append(ignored, number)
 		}
@@ -49,32 +48,37 @@ func markTable() {
 	setHandler(number, marker)
 	unused := make(chan os.Signal, 1)
 	signal.Notify(unused, number)
-	SetDefault(number)
+	setHandler(number, defaultHandler)
 	signal.Stop(unused)
 }
 
-// findTable returns a copy of the marked table. It reads through the kernel, which returns an error for
-// an address that is not mapped, where a pointer would crash the process.
+// findTable returns a copy of the table as it was before it was marked. It reads through the kernel, which
+// returns an error for an address that is not mapped, where a pointer would crash the process.
 func findTable() (table handlerTable, _ error) {
 	memory, err := os.Open("/proc/self/mem")
 	if err != nil {
 		return table, fmt.Errorf("cannot search for the Go runtime's table of signal handlers: %w", err)
 	}
 	defer memory.Close()
-	words := make([]uintptr, searchWords)
-	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), len(words)*int(unsafe.Sizeof(words[0])))
-	start := int64(uintptr(unsafe.Pointer(&searchCenter))) - int64(len(bytes)/2)
-	_, _ = memory.ReadAt(bytes, start) // A short read leaves zeros, and may still hold the table.
-
-	end := slices.Index(words, marker)
+	words := readAroundCenter(memory)
+	markTable()
+	end := slices.Index(readAroundCenter(memory), marker)
 	if end < LastSignal {
 		return table, errors.New("the Go runtime's table of signal handlers has moved or is no longer written")
 	}
 	// After an exec, every handler is either the default or "ignore".
-	handlers := words[end-LastSignal : end]
-	if slices.Max(handlers) > ignoreHandler {
+	handlers := words[end-LastSignal : end+1]
+	if slices.Max(handlers[:LastSignal]) > ignoreHandler {
 		return table, errors.New("the Go runtime's table of signal handlers has an unknown layout")
 	}
 	copy(table[:], handlers)
 	return table, nil
+}
+
+func readAroundCenter(memory *os.File) []uintptr {
+	words := make([]uintptr, searchWords)
+	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), len(words)*int(unsafe.Sizeof(words[0])))
+	start := int64(uintptr(unsafe.Pointer(&searchCenter))) - int64(len(bytes)/2)
+	_, _ = memory.ReadAt(bytes, start) // A short read leaves zeros, and may still hold the table.
+	return words
 }

@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 func checkInheritance(t *testing.T, command ...string) {
 	shell := testenv.NeedProgram(t, "sh")
 	// The runtime replaces the dispositions of all of these but HUP, INT and TSTP.
-	for _, signals := range []string{"", "USR1", "HUP INT TSTP", "QUIT USR2 PIPE ALRM TERM XCPU WINCH 40 63"} {
+	for _, signals := range []string{"", "USR1", "HUP INT TSTP", "QUIT USR2 PIPE ALRM TERM XCPU WINCH PROF 34 40 64"} {
 		script := `for s in ` + signals + `; do trap '' $s; done; grep SigIgn /proc/self/status && exec "$@"`
 		cmd := exec.Command(shell, append([]string{"-c", script, "sh"}, command...)...)
 		cmd.Env = append(os.Environ(), childVariable+"=1")

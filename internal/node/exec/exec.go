@@ -24,6 +24,7 @@ import (
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/node/client"
 	"github.com/acctd/acctd/internal/node/launcher"
+	"github.com/acctd/acctd/internal/node/relay"
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 )
@@ -72,11 +73,11 @@ func (r Rank) Check() error {
 func (r Rank) Run(ctx context.Context) (int, error) {
 	runtime.LockOSThread() // The kernel kills the child when the thread that forked it ends.
 	defer runtime.UnlockOSThread()
-	signals := newRelay()
+	signals := relay.New(ctx) // It is not closed, since no signal may come between the rank's end and ours.
 	rank := launcher.Identify(r.Given, os.Environ(), "/proc", os.Getpid())
 	request := r.request(rank)
 	env := environment(rank, request.Join)
-	child, task, err := r.startAdopted(ctx, request, rank.Launcher, env, signals.ignored)
+	child, task, err := r.startAdopted(ctx, request, rank.Launcher, env, signals.Ignored())
 	if err != nil && gather.StartStatus(err) != ownFailure {
 		return gather.StartStatus(err), err
 	}
@@ -85,7 +86,7 @@ func (r Rank) Run(ctx context.Context) (int, error) {
 		return r.replaceSelf(signals, env)
 	}
 
-	probe, _ := startGroupSignalProbe() // Without a probe, the rank gets a signal for its whole group twice.
+	stopRelay := signals.Start()
 	startErr := child.Release()
 	var exit gather.Exit
 	var waiting errgroup.Group
@@ -95,8 +96,8 @@ func (r Rank) Run(ctx context.Context) (int, error) {
 		exit, err = child.Wait(ctx)
 		return err
 	})
-	signals.run(child, probe, exited)
-	probe.stop()
+	passOnSignals(signals, child, exited)
+	stopRelay()
 	if err := waiting.Wait(); err != nil {
 		return ownFailure, err
 	}
@@ -104,9 +105,23 @@ func (r Rank) Run(ctx context.Context) (int, error) {
 		r.Warn(fmt.Errorf("the exit status may be missing from the record: %w", err))
 	}
 	if number, killed := exit.Signal.Get(); killed {
-		dieBy(syscall.Signal(number))
+		relay.DieBy(syscall.Signal(number))
 	}
 	return int(exit.Status().Or(ownFailure)), startErr
+}
+
+// passOnSignals gives the rank each signal once, whether it was sent to the wrapper or to a group that
+// holds both. It returns when exited is closed.
+func passOnSignals(signals *relay.Relay, rank *gather.Child, exited <-chan struct{}) {
+	for {
+		select {
+		case <-exited:
+			return
+		case signal := <-signals.Signals():
+			rank.PassOn(signal)
+			close(signal.Done)
+		}
+	}
 }
 
 // request returns what the collector is told about the rank. Inside acctd run, the rank joins the step of
@@ -185,12 +200,11 @@ func (r Rank) requestAdoption(ctx context.Context, request wire.Adopt, child, la
 }
 
 // replaceSelf executes the program in this process, unmeasured. It returns only if the program cannot be run.
-func (r Rank) replaceSelf(signals *relay, env []string) (int, error) {
-	if number, ok := signals.pendingFatal(); ok {
-		dieBy(number)
-		return 128 + int(number), nil
+func (r Rank) replaceSelf(signals *relay.Relay, env []string) (int, error) {
+	if fatal := signals.Become(); fatal != 0 {
+		relay.DieBy(fatal)
+		return 128 + int(fatal), nil
 	}
-	signals.restoreIgnored()
 	err := gather.Become(r.Command, env)
 	return gather.StartStatus(err), err
 }

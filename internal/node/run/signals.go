@@ -1,23 +1,21 @@
 package run
 
 import (
-	"os"
-	"os/signal"
 	"slices"
 	"syscall"
+
+	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/record"
 )
 
-// CatchSignals catches the signals that a launcher passes on to its tasks, for [gather.Job.Signals].
-// If HUP or INT was ignored when the process started, as under nohup, it stays ignored, for the tasks too.
-func CatchSignals() (signals chan os.Signal, stop func()) {
-	passedOn := []os.Signal{
-		syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGTSTP, syscall.SIGCONT,
+// Interrupted reports whether a job's status comes from SIGINT, and not from a task's own "exit 130". The
+// process must then die of that signal too: a shell goes on with its script after a command that exits.
+func Interrupted(result gather.Result) bool {
+	const status = 128 + int(syscall.SIGINT)
+	exitedSo := func(task record.Task) bool { return task.ExitCode == record.Known(int64(status)) }
+	diedSo := func(task record.Task) bool { return task.Signal == record.Known(int64(syscall.SIGINT)) }
+	if result.Status != status {
+		return false
 	}
-	signals = make(chan os.Signal, 16)
-	signal.Notify(signals, slices.DeleteFunc(passedOn, signal.Ignored)...)
-	// A write to a closed standard error must not kill the process between a task's end and its record.
-	brokenPipe := make(chan os.Signal, 1)
-	signal.Notify(brokenPipe, syscall.SIGPIPE)
-	return signals, func() { signal.Stop(signals) }
+	return slices.ContainsFunc(result.Tasks, diedSo) || !slices.ContainsFunc(result.Tasks, exitedSo)
 }

@@ -1,7 +1,11 @@
-package exec
+package relay
 
 import (
+	"fmt"
+	"os"
 	"runtime"
+	"strings"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -13,8 +17,10 @@ import (
 // The kernel offers no other way to tell a signal for a group from one for a single process.
 type groupSignalProbe struct {
 	pid int
+
+	mu sync.Mutex
 	// fd is a socket to the probe. Each byte that is sent names a signal. The probe answers with the same
-	// byte if that signal was pending, and with 0 if not.
+	// byte if that signal was pending, and with 0 if not. It is -1 once the probe has been stopped.
 	fd int
 }
 
@@ -50,7 +56,7 @@ func startGroupSignalProbe() (*groupSignalProbe, error) {
 		_ = unix.Close(pair[0])
 		return nil, errno
 	}
-	return &groupSignalProbe{int(pid), pair[0]}, nil
+	return &groupSignalProbe{pid: int(pid), fd: pair[0]}, nil
 }
 
 // probeMemory is all the memory that the child writes to. The caller provides it, because the child's
@@ -68,11 +74,8 @@ type probeMemory struct {
 //go:norace
 //go:nocheckptr
 func forkProbe(parentEnd, fd uintptr, m *probeMemory) (uintptr, syscall.Errno) {
-	flags, stack := uintptr(syscall.SIGCHLD), uintptr(0)
-	if runtime.GOARCH == "s390x" { // There, clone takes these two arguments in the other order.
-		flags, stack = stack, flags
-	}
-	pid, _, errno := syscall.RawSyscall6(syscall.SYS_CLONE, flags, stack, 0, 0, 0, 0)
+	// A child that sends no SIGCHLD is hidden from the usual wait, so nothing takes it for an orphan of the job.
+	pid, _, errno := syscall.RawSyscall6(syscall.SYS_CLONE, 0, 0, 0, 0, 0, 0)
 	if errno != 0 || pid != 0 {
 		return pid, errno
 	}
@@ -101,7 +104,12 @@ func forkProbe(parentEnd, fd uintptr, m *probeMemory) (uintptr, syscall.Errno) {
 // received reports whether the probe has had the signal since it was last asked. In doubt it reports
 // false, because a rank that gets a signal twice is better off than one that never gets it.
 func (p *groupSignalProbe) received(signal syscall.Signal) bool {
-	if p == nil || unix.Send(p.fd, []byte{byte(signal)}, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT) != nil {
+	if p == nil {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if unix.Send(p.fd, []byte{byte(signal)}, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT) != nil {
 		return false
 	}
 	for {
@@ -120,16 +128,34 @@ func (p *groupSignalProbe) received(signal syscall.Signal) bool {
 	}
 }
 
+// holdsCancel reports whether the probe has a signal that may cancel a job, and has not been asked about it.
+func (p *groupSignalProbe) holdsCancel() bool {
+	if p == nil {
+		return false
+	}
+	p.mu.Lock() // thousands of tasks may end at once, and each would hold a descriptor
+	defer p.mu.Unlock()
+	const cancels = 1<<(unix.SIGHUP-1) | 1<<(unix.SIGINT-1) | 1<<(unix.SIGQUIT-1) | 1<<(unix.SIGTERM-1)
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.pid))
+	_, rest, _ := strings.Cut(string(status), "\nShdPnd:")
+	var pending signalSet
+	_, _ = fmt.Sscanf(rest, "%x", &pending)
+	return pending&cancels != 0
+}
+
 // stop kills and reaps the probe, so that the launcher does not find it left behind.
 func (p *groupSignalProbe) stop() {
 	if p == nil {
 		return
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	_ = unix.Kill(p.pid, unix.SIGKILL)
 	for {
-		if _, err := unix.Wait4(p.pid, nil, 0, nil); err != unix.EINTR {
+		if _, err := unix.Wait4(p.pid, nil, unix.WALL, nil); err != unix.EINTR {
 			break
 		}
 	}
 	_ = unix.Close(p.fd)
+	p.fd = -1
 }
