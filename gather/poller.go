@@ -12,8 +12,13 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// stallAfter is how long one read of a meter, or one write of a journal, may hold up the other polls.
-const stallAfter = 50 * time.Millisecond
+const (
+	// stallAfter is how long one read of a meter, one write of a journal or one removal of a cgroup may
+	// hold up the others.
+	stallAfter = 50 * time.Millisecond
+	// minReadsPerWait is the fewest reads within stallAfter that count as healthy. Hundreds are usual.
+	minReadsPerWait = 4
+)
 
 // poller is the one goroutine that polls all tasks. It wakes once an interval, and not at all
 // without a step.
@@ -28,6 +33,7 @@ type poller struct {
 	// Only the poller's goroutine touches these. The slices are reused, so that a poll allocates nothing
 	// for each task.
 	stall   *time.Timer
+	due     []*Step
 	tasks   []*Task
 	meters  []*guardedMeter
 	samples []record.TaskSample
@@ -76,16 +82,12 @@ func (p *poller) run(ctx context.Context) {
 // round polls the steps that are due, and returns when the next poll or checkpoint is.
 func (p *poller) round() (next time.Time) {
 	now := time.Now()
-	polled := false
-	for _, s := range p.g.steps.all() {
-		interval := cmp.Or(s.spec.Interval, time.Duration(p.interval.Load()))
-		lastTick := p.epoch.Add(now.Sub(p.epoch).Truncate(interval))
-		if !s.lastRound.IsZero() && lastTick.After(s.lastRound) {
-			p.poll(s, now)
-			polled = true
-		}
+	steps := p.g.steps.all()
+	polled := p.pollDue(steps, now)
+	for _, s := range steps {
 		s.lastRound = now
-		for _, at := range [...]time.Time{lastTick.Add(interval), s.records.checkpoint(now)} {
+		_, nextTick := p.ticks(s, now)
+		for _, at := range [...]time.Time{nextTick, s.records.checkpoint(now)} {
 			if !at.IsZero() && (next.IsZero() || at.Before(next)) {
 				next = at
 			}
@@ -97,26 +99,57 @@ func (p *poller) round() (next time.Time) {
 	return next
 }
 
-// poll reads a step and its tasks, has their peaks saved, and then hands their samples to the committer.
-// In that order, a recovered record never says less than a sample that a sink has already got.
-func (p *poller) poll(s *Step, now time.Time) {
+// ticks returns the last time at which a step was due, and the next.
+func (p *poller) ticks(s *Step, now time.Time) (last, next time.Time) {
+	interval := cmp.Or(s.spec.Interval, time.Duration(p.interval.Load()))
+	last = p.epoch.Add(now.Sub(p.epoch).Truncate(interval))
+	return last, last.Add(interval)
+}
+
+// pollDue polls those of the steps that are due, and reports whether any was. It reads all their meters
+// in one go, so that blocked reads are waited for once, and not once for each step.
+func (p *poller) pollDue(steps []*Step, now time.Time) (anyDue bool) {
+	p.due, p.meters = p.due[:0], p.meters[:0]
+	for _, s := range steps {
+		lastTick, _ := p.ticks(s, now)
+		if !s.lastRound.IsZero() && lastTick.After(s.lastRound) {
+			anyDue = true
+			p.addToRound(s)
+		}
+	}
+	if !anyDue {
+		return false
+	}
 	p.g.subreaper.sweepUnlessBusy()
+	if !p.readAll(p.meters, now) {
+		p.meters = nil // a blocked reader still has the slice
+	}
+	for _, s := range p.due {
+		p.save(s, now)
+	}
+	clear(p.due)
+	return true
+}
+
+// addToRound lists a step and its meters for this round, unless it has no task to poll.
+func (p *poller) addToRound(s *Step) {
 	p.tasks = s.tasks.appendPolled(p.tasks[:0])
 	if len(p.tasks) == 0 {
 		return
 	}
-	defer clear(p.tasks)
-	p.meters = p.meters[:0]
+	p.due = append(p.due, s)
 	for _, t := range p.tasks {
 		p.meters = append(p.meters, t.meter)
 	}
 	if s.cgroups.kind == memoryCgroup {
 		p.meters = append(p.meters, s.cgroups.stepMeter)
 	}
-	if !p.readAll(p.meters, now) {
-		p.meters = nil // a blocked reader still has the slice
-	}
+	clear(p.tasks)
+}
 
+// save has the peaks of a step that was just read saved, and then hands its samples to the committer.
+// In that order, a recovered record never says less than a sample that a sink has already got.
+func (p *poller) save(s *Step, now time.Time) {
 	peaks, changed := s.records.noteChanges(s.peaks.idle())
 	if len(peaks) > 0 {
 		p.awaitBriefly(s.peaks.write(s.workers, s.journal, peaks))
@@ -124,7 +157,8 @@ func (p *poller) poll(s *Step, now time.Time) {
 	p.samples = s.records.commitPoll(now, p.commitDelay(changed), p.samples[:0])
 
 	if p.g.log.Enabled(s.workers.ctx, slog.LevelDebug) { // the arguments alone would allocate
-		p.g.log.Debug("polled", "job", s.spec.Job, "step", s.spec.Step, "tasks", len(p.tasks), "took", time.Since(now))
+		p.g.log.Debug("polled", "job", s.spec.Job, "step", s.spec.Step, "tasks", s.tasks.counts().unreleased,
+			"took", time.Since(now))
 	}
 }
 
@@ -139,32 +173,39 @@ func (p *poller) commitDelay(changed bool) time.Duration {
 	return commit.IdlePollDelay
 }
 
-// readAll polls meters in a goroutine, and goes on in another if a read blocks. It reports whether none did.
+// readAll polls meters in a goroutine, and reports whether all reads returned. While reads block or
+// crawl it doubles the goroutines, so that the wait grows with the logarithm of the blocked meters.
 func (p *poller) readAll(meters []*guardedMeter, now time.Time) bool {
-	var claimed atomic.Int64
-	for first := true; ; first = false {
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			for i := claimed.Add(1); i <= int64(len(meters)); i = claimed.Add(1) {
-				meters[i-1].poll(now)
+	total := int64(len(meters))
+	if total == 0 {
+		return true
+	}
+	var claimed, finished atomic.Int64
+	done := make(chan struct{})
+	read := func() {
+		for i := claimed.Add(1); i <= total; i = claimed.Add(1) {
+			meters[i-1].poll(now)
+			if finished.Add(1) == total {
+				close(done)
 			}
-		}()
-		if p.awaitReader(done, &claimed) {
-			return first
 		}
 	}
-}
-
-// awaitReader returns false if the reader stops making progress.
-func (p *poller) awaitReader(done <-chan struct{}, claimed *atomic.Int64) bool {
-	before := int64(-1)
+	go read()
+	readers := int64(1)
+	before := int64(-minReadsPerWait) // one wait proves nothing, since we may have had no CPU during it
 	for !p.awaitBriefly(done) {
-		progress := claimed.Load()
-		if progress == before {
+		progress := finished.Load() - before
+		before += progress
+		unclaimed := total - claimed.Load()
+		if unclaimed <= 0 && progress == 0 {
 			return false
 		}
-		before = progress
+		if progress < minReadsPerWait {
+			for range min(readers, unclaimed, maxNewThreads) {
+				readers++
+				go read()
+			}
+		}
 	}
 	return true
 }

@@ -3,6 +3,7 @@ package gather
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // workerGroup owns goroutines. The gatherer has one group, and each step has one within that.
@@ -67,15 +68,61 @@ func (w *workerGroup) stop() {
 	w.running.Wait()
 }
 
+const (
+	// usualSlots is how many kernel slots there are while no work has stalled.
+	usualSlots = 2
+	// maxNewThreads is the most threads that are sent into the kernel together because others have stalled.
+	maxNewThreads = 64
+	// maxKernelThreads keeps us far from the 10,000 threads at which Go ends a program.
+	maxKernelThreads = 1024
+)
+
 // kernelSlots bounds the threads that wait in the kernel for tasks that have ended. Thousands of tasks
 // can end at once, and each would take a thread only to queue for the kernel's one cgroup lock.
-type kernelSlots chan struct{}
+//
+// Work that takes longer than stallAfter has stalled, and may never return. It gives up its slot, and adds
+// another for as long as it lasts. Tasks tend to hang together, on one dead mount, and the slots then
+// double until those behind them get through.
+type kernelSlots = *slotQueue
 
-func newKernelSlots() kernelSlots { return make(kernelSlots, 2) }
+// slotQueue is the state of the [kernelSlots].
+type slotQueue struct {
+	mu      sync.Mutex
+	working int // work that holds a slot
+	stalled int
+	waiting []chan struct{} // oldest first; each is closed when its work gets a slot
+}
+
+func newKernelSlots() kernelSlots { return new(slotQueue) }
 
 // run waits for a free slot, and runs work in it.
-func (s kernelSlots) run(work func()) {
-	s <- struct{}{}
-	defer func() { <-s }()
+func (q *slotQueue) run(work func()) {
+	admitted := make(chan struct{})
+	q.update(func() { q.waiting = append(q.waiting, admitted) })
+	<-admitted
+	stall := time.AfterFunc(stallAfter, func() {
+		q.update(func() {
+			q.working--
+			q.stalled++
+		})
+	})
 	work()
+	if stall.Stop() {
+		q.update(func() { q.working-- })
+	} else {
+		q.update(func() { q.stalled-- })
+	}
+}
+
+// update makes a change under the lock, and then admits the work for which there are slots.
+func (q *slotQueue) update(change func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	change()
+	slots := min(usualSlots+max(q.stalled, 0), maxNewThreads, maxKernelThreads-q.stalled)
+	for len(q.waiting) > 0 && q.working < slots {
+		q.working++
+		close(q.waiting[0])
+		q.waiting = q.waiting[1:]
+	}
 }
