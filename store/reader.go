@@ -35,19 +35,15 @@ const (
 
 // OpenAll reads the stores of all nodes in a state directory as one. It creates and changes
 // nothing, and a missing directory is an empty one. In a store that an older release wrote, the figures
-// that came later are unknown.
+// that came later are unknown. A store that cannot be read is an error; see [OpenReadable].
 func OpenAll(ctx context.Context, dir string) (Reader, error) {
-	paths, err := databasesIn(dir)
+	nodes, err := nodesIn(dir)
 	if err != nil {
 		return nil, err
 	}
-	idle := 1
-	if len(paths) > maxKeptOpen {
-		idle = 0
-	}
 	var all merged
-	for _, path := range paths {
-		db, err := openToRead(ctx, path, idle, min(max(maxBufferedRows/len(paths), 8), maxPageRows))
+	for _, node := range nodes {
+		db, err := node.open(ctx, len(nodes))
 		if err != nil {
 			_ = all.Close()
 			return nil, err
@@ -57,28 +53,46 @@ func OpenAll(ctx context.Context, dir string) (Reader, error) {
 	return all, nil
 }
 
-func databasesIn(dir string) ([]string, error) {
+// nodeStore is the store of one node in a state directory.
+type nodeStore struct {
+	name string
+	path string
+	err  error // why the node's directory could not be searched, if so
+}
+
+func nodesIn(dir string) ([]nodeStore, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := os.ReadDir(dir)
+	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("cannot read the state directory: %w", err)
 	}
-	var paths []string
-	for _, node := range nodes {
-		if node.Name() == "lost+found" {
+	var nodes []nodeStore
+	for _, entry := range entries {
+		if entry.Name() == "lost+found" {
 			continue
 		}
-		path := filepath.Join(dir, node.Name(), fileName)
-		if _, err := os.Stat(path); err == nil {
-			paths = append(paths, path)
-		} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
-			return nil, fmt.Errorf("cannot read the state directory: %w", err)
+		path := filepath.Join(dir, entry.Name(), fileName)
+		_, err := os.Stat(path)
+		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
+			nodes = append(nodes, nodeStore{name: entry.Name(), path: path, err: err})
 		}
 	}
-	return paths, nil
+	return nodes, nil
+}
+
+// open opens the store as one of so many, which share the limits on open files and buffered rows.
+func (n nodeStore) open(ctx context.Context, stores int) (*database, error) {
+	if n.err != nil {
+		return nil, fmt.Errorf("cannot read the state directory: %w", n.err)
+	}
+	idle := 1
+	if stores > maxKeptOpen {
+		idle = 0
+	}
+	return openToRead(ctx, n.path, idle, min(max(maxBufferedRows/stores, 8), maxPageRows))
 }
 
 func openToRead(ctx context.Context, path string, idle, pageRows int) (*database, error) {

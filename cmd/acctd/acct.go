@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/internal/output/sacct"
+	"github.com/acctd/acctd/store"
 )
 
 func newAcct(g *globals) *cobra.Command {
@@ -41,12 +42,9 @@ SACCT_FORMAT and SLURM_TIME_FORMAT apply.`,
 			if err != nil {
 				return err
 			}
-			reader, err := source.open(cmd.Context(), g)
-			if err != nil {
-				return err
-			}
-			defer reader.Close()
-			return report.Write(cmd.Context(), out, reader)
+			return source.withReader(cmd, g, func(reader store.Reader) error {
+				return report.Write(cmd.Context(), out, reader)
+			})
 		},
 	}
 	cmd.Flags().StringVar(&source.db, "db", "", "read the cluster's database at `URL` (postgres:// or mysql://)")

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/internal/base/schema"
+	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/output/sacct"
 	"github.com/acctd/acctd/record"
 )
@@ -57,7 +58,8 @@ func completeList(candidates func(cmd *cobra.Command, prefix string) []string) c
 func (g *globals) jobIDs(cmd *cobra.Command, prefix string) []string {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTime)
 	defer cancel()
-	reader, err := g.OpenReader(ctx, cmd.Flag("db").Value.String())
+	ignore := func(error) {} // a warning would garble the line that is being typed
+	reader, err := g.OpenReader(ctx, cmd.Flag("db").Value.String(), locate.Gaps{NoDaemon: ignore, LeftOut: ignore})
 	if err != nil {
 		return nil
 	}

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/output/importer"
 )
 
@@ -29,7 +32,8 @@ that is there already is left as it is. "-" is standard input. A row may have up
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, files []string) error {
-			ctx := cmd.Context()
+			ctx, giveUp := context.WithCancelCause(cmd.Context())
+			defer giveUp(nil)
 			settings, err := g.config()
 			if err != nil {
 				return err
@@ -39,9 +43,13 @@ that is there already is left as it is. "-" is standard input. A row may have up
 				return err
 			}
 			defer into.Close()
-			visible, err := new(readFlags).open(ctx, g)
+			// A store that cannot be read may hold a task's measured record, which an imported one could hide.
+			visible, err := g.OpenReader(ctx, "", locate.Gaps{
+				NoDaemon: func(gap error) { warn(cmd.ErrOrStderr(), gap.Error()) },
+				LeftOut:  giveUp,
+			})
 			if err != nil {
-				return err
+				return cmp.Or(context.Cause(ctx), err)
 			}
 			defer visible.Close()
 			count, err := importer.Import{
@@ -49,7 +57,7 @@ that is there already is left as it is. "-" is standard input. A row may have up
 				Into:    into, Visible: visible, Stdin: cmd.InOrStdin(), Stderr: cmd.ErrOrStderr(),
 			}.Run(ctx, files)
 			if err != nil {
-				return fmt.Errorf("nothing imported: %w", err)
+				return fmt.Errorf("nothing imported: %w", cmp.Or(context.Cause(ctx), err))
 			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "tasks imported: %d, already present: %d\n",
 				count.Added, count.Present)

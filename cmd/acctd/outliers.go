@@ -8,6 +8,7 @@ import (
 
 	"github.com/acctd/acctd/internal/output/report"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
 func newOutliers(g *globals) *cobra.Command {
@@ -29,19 +30,16 @@ elapsed time and OOM kills. Times count from the start of the step.`,
 		if err != nil {
 			return err
 		}
-		reader, err := read.open(cmd.Context(), g)
-		if err != nil {
+		return read.withReader(cmd, g, func(reader store.Reader) error {
+			if *asJSON {
+				return report.OutliersJSON(cmd.Context(), cmd.OutOrStdout(), reader, query, record.At(time.Now()))
+			}
+			steps, err := report.Outliers(cmd.Context(), cmd.OutOrStdout(), reader, query, record.At(time.Now()))
+			if err == nil && steps == 0 {
+				fmt.Fprintln(cmd.ErrOrStderr(), "acctd: no steps found")
+			}
 			return err
-		}
-		defer reader.Close()
-		if *asJSON {
-			return report.OutliersJSON(cmd.Context(), cmd.OutOrStdout(), reader, query, record.At(time.Now()))
-		}
-		steps, err := report.Outliers(cmd.Context(), cmd.OutOrStdout(), reader, query, record.At(time.Now()))
-		if err == nil && steps == 0 {
-			fmt.Fprintln(cmd.ErrOrStderr(), "acctd: no steps found")
-		}
-		return err
+		})
 	}
 	return cmd
 }

@@ -1,13 +1,14 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/internal/base/schema"
+	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )
@@ -43,7 +44,28 @@ func (f *readFlags) query() (record.Query, error) {
 	return q, nil
 }
 
-// open returns the records that the command is to read.
-func (f *readFlags) open(ctx context.Context, g *globals) (store.Reader, error) {
-	return g.OpenReader(ctx, f.db)
+// statusIncomplete is the exit status of a command that has answered without some node's store.
+const statusIncomplete = 3
+
+// withReader passes the records that the command is to read to answer, and warns of any that are missing.
+func (f *readFlags) withReader(cmd *cobra.Command, g *globals, answer func(store.Reader) error) error {
+	var incomplete atomic.Bool
+	reader, err := g.OpenReader(cmd.Context(), f.db, locate.Gaps{
+		NoDaemon: func(gap error) { warn(cmd.ErrOrStderr(), gap.Error()) },
+		LeftOut: func(gap error) {
+			warn(cmd.ErrOrStderr(), gap.Error())
+			incomplete.Store(true)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	if err := answer(reader); err != nil {
+		return err
+	}
+	if incomplete.Load() {
+		return exitError{status: statusIncomplete}
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/acctd/acctd/internal/output/report"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
 func newReport(g *globals) *cobra.Command {
@@ -37,26 +38,24 @@ steady growth, and the --mem and --cpus-per-task to request next time.`,
 		if *page == "" && cmd.Flags().Changed("html") {
 			return errors.New("--html needs the name of a file")
 		}
-		reader, err := read.open(ctx, g)
-		if err != nil {
-			return err
-		}
-		defer reader.Close()
-		jobs, err := report.Read(ctx, reader, query, record.At(time.Now()))
-		if err != nil {
-			return err
-		}
-		if len(jobs) == 0 {
-			return fmt.Errorf("no records of job %s; 'acctd jobs' lists what there is", strings.Join(read.jobs, ","))
-		}
-		switch *page {
-		case "":
-			return report.Text(cmd.OutOrStdout(), jobs)
-		case "-":
-			return report.HTML(ctx, cmd.OutOrStdout(), reader, jobs)
-		default:
-			return report.HTMLFile(ctx, *page, reader, jobs)
-		}
+		return read.withReader(cmd, g, func(reader store.Reader) error {
+			jobs, err := report.Read(ctx, reader, query, record.At(time.Now()))
+			if err != nil {
+				return err
+			}
+			if len(jobs) == 0 {
+				asked := strings.Join(read.jobs, ",")
+				return fmt.Errorf("no records of job %s; 'acctd jobs' lists what there is", asked)
+			}
+			switch *page {
+			case "":
+				return report.Text(cmd.OutOrStdout(), jobs)
+			case "-":
+				return report.HTML(ctx, cmd.OutOrStdout(), reader, jobs)
+			default:
+				return report.HTMLFile(ctx, *page, reader, jobs)
+			}
+		})
 	}
 	return cmd
 }

@@ -62,17 +62,14 @@ func asListing[T any](
 		if err != nil {
 			return err
 		}
-		reader, err := flags.open(cmd.Context(), g)
-		if err != nil {
+		return flags.withReader(cmd, g, func(reader store.Reader) error {
+			found := false
+			err := write(cmd.OutOrStdout(), format, listing.NoteAny(read(cmd.Context(), reader, query), &found))
+			if !found && format == listing.Table {
+				fmt.Fprintf(cmd.ErrOrStderr(), "acctd: no %s found\n", cmd.Name())
+			}
 			return err
-		}
-		defer reader.Close()
-		found := false
-		err = write(cmd.OutOrStdout(), format, listing.NoteAny(read(cmd.Context(), reader, query), &found))
-		if !found && format == listing.Table {
-			fmt.Fprintf(cmd.ErrOrStderr(), "acctd: no %s found\n", cmd.Name())
-		}
-		return err
+		})
 	}
 	return cmd
 }

@@ -47,28 +47,34 @@ func (d *Daemon) UsesConfig(path string) bool { return samePath(path, d.Hello.Co
 // or if the user has chosen a state directory, which asks for records to be stored there. A state
 // directory in the configuration file is such a choice too, unless it is the daemon's own.
 func (l *Locator) FindDaemon(ctx context.Context) (*Daemon, error) {
+	daemon, _, err := l.askDaemon(ctx)
+	return daemon, err
+}
+
+// askDaemon is [Locator.FindDaemon]. If it goes without a daemon because none answered, unasked says why.
+func (l *Locator) askDaemon(ctx context.Context) (_ *Daemon, unasked, err error) {
 	if l.StateDir != "" {
-		return nil, nil
+		return nil, nil, nil
 	}
 	c, err := l.Config()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	daemon, err := l.Client()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, client.StartDeadline)
 	defer cancel()
 	hello, err := daemon.Hello(ctx)
 	hasOwnStore := c.StateDir != "" && (err != nil || !samePath(c.StateDir, hello.StateDir))
 	if hasOwnStore || client.Absent(err) {
-		return nil, nil
+		return nil, err, nil
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return &Daemon{Client: daemon, Hello: hello}, nil
+	return &Daemon{Client: daemon, Hello: hello}, nil, nil
 }
 
 func samePath(a, b string) bool {
