@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/acctd/acctd/internal/dev/flood"
 )
 
 func main() {
@@ -41,6 +43,10 @@ func run(section string, window time.Duration, tasks string) error {
 		return benchLaunch()
 	case "release":
 		return benchRelease(window)
+	case "flood":
+		return benchFlood(floodKinds())
+	case "flooder":
+		return runFlooder(flood.Kind(flag.Arg(1)), flag.Arg(2))
 	}
 	return fmt.Errorf("there is no section %q; see scripts/bench --help", section)
 }

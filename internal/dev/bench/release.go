@@ -115,8 +115,8 @@ func compareDaemons() (err error) {
 }
 
 // startDaemon returns when the daemon answers.
-func (b build) startDaemon(stateDir string) (*job, error) {
-	daemon := &job{cmd: b.command(stateDir, "serve"), stateDir: stateDir}
+func (b build) startDaemon(stateDir string, flags ...string) (*job, error) {
+	daemon := &job{cmd: b.command(stateDir, append([]string{"serve"}, flags...)...), stateDir: stateDir}
 	daemon.cmd.Stderr = nil
 	if err := daemon.cmd.Start(); err != nil {
 		return nil, err

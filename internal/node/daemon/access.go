@@ -41,7 +41,7 @@ func (r *rules) checkConnect(peer wire.Peer) error {
 // caller returns the user and the groups with which the connection was made.
 func (c *call) caller() view.Caller {
 	groups, _ := c.conn.PeerGroups() // without them the primary group must do
-	return view.Caller{UID: c.peer.UID, GIDs: append(groups, c.peer.GID)}
+	return view.Caller{UID: c.peer.UID, GIDs: append(groups, c.peer.GID), WhileWaiting: c.turn.pause}
 }
 
 // callerProcess returns the process that made the connection. It checks the owner, because that

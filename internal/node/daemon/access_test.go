@@ -48,6 +48,9 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	if kind := os.Getenv("FLOOD"); kind != "" {
+		runFlood(kind, os.Args[1], os.Args[2])
+	}
 	m.Run()
 }
 

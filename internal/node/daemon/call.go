@@ -26,6 +26,7 @@ type call struct {
 	peer wire.Peer
 	line []byte
 	fds  wire.Descriptors // closed after the reply
+	turn turn
 
 	rows   []byte   // of a stream, not yet sent
 	attach *os.File // sent with the reply, then closed
@@ -35,7 +36,7 @@ type call struct {
 // decode reads the request's own keys.
 func (c *call) decode(into any) error { return wire.Decode(c.line, into) }
 
-// row sends one line of a stream.
+// row sends one line of a stream. After each batch of them, other requests get their turn.
 func (c *call) row(value any) error {
 	text, err := json.Marshal(value)
 	if err != nil {
@@ -47,11 +48,15 @@ func (c *call) row(value any) error {
 	if len(c.rows) < rowBatchBytes {
 		return nil
 	}
-	return c.send(nil)
+	if err := c.send(nil); err != nil {
+		return err
+	}
+	return c.turn.resume()
 }
 
-// send sends the rows that wait, and then line.
+// send sends the rows that wait, and then line. It ends the turn, since the client may be slow to read.
 func (c *call) send(line []byte, fds ...int) error {
+	c.turn.end()
 	_ = c.conn.SetWriteDeadline(time.Now().Add(replyTimeout))
 	err := c.conn.WriteLine(append(c.rows, line...), fds...)
 	c.rows = c.rows[:0]
@@ -60,9 +65,7 @@ func (c *call) send(line []byte, fds ...int) error {
 
 // reply ends the call, with the keys of body or else with a failure.
 func (c *call) reply(body any, failure error) error {
-	head := wire.Reply{OK: failure == nil}
 	if failure != nil {
-		head.Error = &wire.Error{Code: cmp.Or(wire.CodeOf(failure), wire.Failed), Message: failure.Error()}
 		body = nil
 	}
 	var fds []int
@@ -70,7 +73,7 @@ func (c *call) reply(body any, failure error) error {
 		defer c.attach.Close()
 		fds = []int{int(c.attach.Fd())}
 	}
-	line, err := wire.Line(head, body)
+	line, err := wire.Line(replyHead(failure), body)
 	if err == nil {
 		err = c.send(line, fds...)
 	}
@@ -78,4 +81,12 @@ func (c *call) reply(body any, failure error) error {
 		c.undo()
 	}
 	return err
+}
+
+// replyHead returns the keys that tell a success, or a failure and its reason.
+func replyHead(failure error) wire.Reply {
+	if failure == nil {
+		return wire.Reply{OK: true}
+	}
+	return wire.Reply{Error: &wire.Error{Code: cmp.Or(wire.CodeOf(failure), wire.Failed), Message: failure.Error()}}
 }

@@ -15,12 +15,12 @@ import (
 	"github.com/acctd/acctd/internal/node/wire"
 )
 
-const (
-	// requestTimeout is how long anyone but root may take to send the next whole request.
-	requestTimeout = 30 * time.Second
-	// acceptRetry is the pause after a connection could not be accepted.
-	acceptRetry = 50 * time.Millisecond
-)
+// requestTimeout is how long anyone but root may take to send the next whole request.
+const requestTimeout = 30 * time.Second
+
+// errStopping ends a request that the daemon will not get to. It is answered by hanging up, as a refusal
+// would keep the client from asking the next daemon.
+var errStopping = errors.New("the daemon is stopping")
 
 // handler carries out one op. It returns the keys of the reply as a struct, or nil if there are
 // none. An error that is no [*wire.Error] is reported as [wire.Failed].
@@ -31,6 +31,7 @@ type handler func(ctx context.Context, c *call) (any, error)
 type server struct {
 	log      *slog.Logger
 	access   *access
+	lanes    *lanes
 	handlers map[wire.Op]handler
 
 	connections quota.Counter
@@ -42,45 +43,59 @@ func (s *server) serve(ctx context.Context, listener *net.UnixListener) {
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	failing := false
-	for {
-		conn, err := listener.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil {
-			// The daemon is out of descriptors or memory. Clients wait in the queue until some are free.
-			if !failing {
-				s.log.Warn("cannot accept connections", "error", err)
+	err := s.acceptAll(ctx, listener, func(batch []arrival) { s.admitAll(ctx, batch, &clients) })
+	if err != nil {
+		s.log.Error("cannot accept connections", "error", err)
+	}
+}
+
+// admitAll starts a goroutine for each connection that its user may have. A user's other connections are
+// refused together, which is far cheaper. Even that needs a goroutine, since a close can block.
+func (s *server) admitAll(ctx context.Context, batch []arrival, clients *sync.WaitGroup) {
+	refused := map[uint32]*refusedConnections{}
+	for _, client := range batch {
+		uid := client.peer.UID
+		if refused[uid] == nil {
+			err := s.admit(client.peer)
+			if err == nil {
+				clients.Go(func() { s.serveArrival(ctx, client) })
+				continue
 			}
-			failing = true
-			time.Sleep(acceptRetry)
-			continue
+			refused[uid] = &refusedConnections{cause: err}
 		}
-		failing = false
-		clients.Go(func() { s.serveConn(ctx, wire.NewConn(conn, wire.MaxRequest)) })
+		refused[uid].fds = append(refused[uid].fds, client.fd)
+		s.countRefusal(client.peer, refused[uid].cause)
+	}
+	for _, connections := range refused {
+		clients.Go(connections.turnAway)
+	}
+}
+
+// serveArrival serves a connection that was admitted. Closing a descriptor that the client passed can
+// take long, so the connection counts against its user until it is closed.
+func (s *server) serveArrival(ctx context.Context, client arrival) {
+	defer s.connections.Release(client.peer.UID)
+	opening := newTurn(ctx, client.peer)
+	_ = opening.moveTo(&s.lanes.arrivals) // if the daemon is stopping, serveConn hangs up
+	conn, err := client.open()
+	opening.end()
+	if err != nil {
+		return
+	}
+	wasted := s.serveConn(ctx, conn, client.peer)
+	_ = conn.Close()
+	if wasted {
+		// Whoever keeps making such connections thus reaches their limit, and is then refused at little cost.
+		s.lanes.slowDown(ctx, client.peer)
 	}
 }
 
 // serveConn answers one client's requests in order. While it waits for this client it holds nothing
-// that other clients need.
-func (s *server) serveConn(ctx context.Context, conn *wire.Conn) {
-	defer conn.Close()
+// that other clients need. It reports whether the connection ended before one request was seen through.
+func (s *server) serveConn(ctx context.Context, conn *wire.Conn, peer wire.Peer) (wasted bool) {
 	defer context.AfterFunc(ctx, func() { _ = conn.UnixConn.Close() })()
-	peer, err := conn.Peer()
-	if err != nil {
-		return
-	}
-	if err := s.admit(peer); err != nil {
-		s.refuse(&call{conn: conn, peer: peer}, err)
-		return
-	}
-	defer s.connections.Release(peer.UID)
-	// Closing a descriptor that the client passed can take long. The connection must still count
-	// against its user meanwhile, so it is closed before it is released.
-	defer conn.Close()
-	for {
+	conn.WhileTrickling = func() { s.lanes.slowDown(ctx, peer) } // each piece of a line costs a read
+	for lane := &s.lanes.arrivals; ; lane = &s.lanes.repeats {
 		if peer.UID != 0 {
 			_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
 		}
@@ -89,8 +104,8 @@ func (s *server) serveConn(ctx context.Context, conn *wire.Conn) {
 		if wire.CodeOf(err) != "" {
 			s.refuse(c, err)
 		}
-		if err != nil || !s.answer(ctx, c) {
-			return
+		if err != nil || !s.answer(ctx, c, lane) {
+			return lane == &s.lanes.arrivals
 		}
 	}
 }
@@ -108,15 +123,24 @@ func (s *server) admit(peer wire.Peer) error {
 	return nil
 }
 
-// answer carries out one request, and reports whether the connection can take another.
-func (s *server) answer(ctx context.Context, c *call) bool {
+// answer carries out one request, which it parses in the given lane. It reports whether the connection
+// can take another.
+func (s *server) answer(ctx context.Context, c *call, lane *quota.Lane) bool {
 	defer func() { c.fds.Close() }() // a handler may take them over
+	c.turn = newTurn(ctx, c.peer)
+	defer c.turn.end()
+	if err := c.turn.moveTo(lane); err != nil {
+		return false
+	}
 	var head wire.Request
 	if err := c.decode(&head); err != nil {
 		s.refuse(c, err)
 		return false
 	}
 	body, err := s.dispatch(ctx, head, c)
+	if errors.Is(err, errStopping) {
+		return false
+	}
 	if err != nil {
 		return s.refuse(c, fmt.Errorf("%.40s: %w", head.Op, err))
 	}
@@ -140,10 +164,14 @@ func (s *server) dispatch(ctx context.Context, head wire.Request, c *call) (_ an
 	return handle(ctx, c)
 }
 
-// refuse sends a refusal, and reports whether it reached the client. It logs at debug level only,
-// since any user can cause refusals at will.
+// refuse sends a refusal, and reports whether it reached the client.
 func (s *server) refuse(c *call, cause error) bool {
-	s.refused.Add(1)
-	s.log.Debug("refused a request", "uid", c.peer.UID, "pid", c.peer.PID, "error", cause)
+	s.countRefusal(c.peer, cause)
 	return c.reply(nil, cause) == nil
+}
+
+// countRefusal logs at debug level only, since any user can cause refusals at will.
+func (s *server) countRefusal(peer wire.Peer, cause error) {
+	s.refused.Add(1)
+	s.log.Debug("refused a request", "uid", peer.UID, "pid", peer.PID, "error", cause)
 }

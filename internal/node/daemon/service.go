@@ -56,37 +56,39 @@ func newService(o serviceOptions) *service {
 		Gatherer: o.gatherer, Store: o.store,
 		OperatorGIDs: func() []uint32 { return s.access.current().operatorGIDs },
 	}
-	s.server = &server{log: o.log, access: s.access, handlers: s.ops()}
+	lanes := newLanes()
+	s.server = &server{log: o.log, access: s.access, lanes: lanes, handlers: s.ops(lanes)}
 	return s
 }
 
-// ops is the table of what the socket can do.
-func (s *service) ops() map[wire.Op]handler {
+// ops is the table of what the socket can do, and in which of the lanes.
+func (s *service) ops(lanes *lanes) map[wire.Op]handler {
 	tasks := &taskOps{
 		gatherer: s.options.gatherer, intake: s.intake, launches: s.launches, users: s.users, store: s.options.store,
 	}
 	reads := &readOps{records: s.records, currentStatus: s.status}
 	plugin := &slurmOps{backend: s.slurm}
+	query := func(handle handler) handler { return lanes.querying(reads.limited(handle)) }
 	return map[wire.Op]handler{
 		wire.OpHello: func(context.Context, *call) (any, error) { return s.options.hello, nil },
 
-		wire.OpAdopt: tasks.adopt,
-		wire.OpExit:  tasks.exit,
+		wire.OpAdopt: lanes.starting(tasks.adopt),
+		wire.OpExit:  lanes.ending(tasks.exit),
 
-		wire.OpBegin:  tasks.begin,
-		wire.OpEnter:  tasks.enter,
-		wire.OpImpose: tasks.impose,
-		wire.OpEnd:    tasks.end,
+		wire.OpBegin:  lanes.starting(tasks.begin),
+		wire.OpEnter:  lanes.starting(tasks.enter),
+		wire.OpImpose: lanes.ending(tasks.impose),
+		wire.OpEnd:    lanes.ending(waiting(tasks.end)),
 
-		wire.OpTasks:   reads.limited(reads.tasks),
-		wire.OpSteps:   reads.limited(reads.steps),
-		wire.OpHistory: reads.limited(reads.history),
-		wire.OpLive:    reads.limited(reads.live),
-		wire.OpStatus:  reads.limited(reads.status),
+		wire.OpTasks:   query(reads.tasks),
+		wire.OpSteps:   query(reads.steps),
+		wire.OpHistory: query(reads.history),
+		wire.OpLive:    query(reads.live),
+		wire.OpStatus:  query(reads.status),
 
-		wire.OpWatch:     plugin.watch,
+		wire.OpWatch:     lanes.starting(plugin.watch),
 		wire.OpWatchPoll: plugin.poll,
-		wire.OpWatchEnd:  plugin.end,
+		wire.OpWatchEnd:  lanes.ending(plugin.end),
 	}
 }
 

@@ -3,7 +3,6 @@ package metrics
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -19,10 +18,8 @@ import (
 	"github.com/acctd/acctd/internal/node/wire"
 )
 
-// Anyone who reaches the port can ask, and must not use up what the tasks need.
 const (
 	maxConnections = 64
-	maxScrapes     = 2
 	timeLimit      = 30 * time.Second
 )
 
@@ -55,10 +52,11 @@ func Listen(address string, source Source, log *slog.Logger) (*Exporter, error) 
 	errorLog := slog.NewLogLogger(log.Handler(), slog.LevelDebug)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-		ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
+		ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError,
 	}))
 	return &Exporter{netutil.LimitListener(listener, maxConnections), http.Server{
-		Handler: mux, ErrorLog: errorLog, ReadTimeout: timeLimit, WriteTimeout: timeLimit, MaxHeaderBytes: 16 << 10,
+		Handler: &pacedHandler{inner: mux, lane: newLane()}, ErrorLog: errorLog,
+		ReadTimeout: timeLimit, WriteTimeout: timeLimit, MaxHeaderBytes: 16 << 10,
 	}}, nil
 }
 
@@ -68,7 +66,8 @@ func (e *Exporter) Serve(ctx context.Context) error {
 		return nil
 	}
 	defer context.AfterFunc(ctx, func() { _ = e.server.Close() })()
-	if err := e.server.Serve(e.listener); !errors.Is(err, http.ErrServerClosed) {
+	err := e.server.Serve(pacedListener{Listener: e.listener, ctx: ctx, lane: newLane()})
+	if ctx.Err() == nil {
 		return fmt.Errorf("serving metrics: %w", err)
 	}
 	return nil

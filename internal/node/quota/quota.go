@@ -1,5 +1,5 @@
-// Package quota counts how many of one thing, such as connections or tasks, each user holds, so that
-// no user can exhaust the daemon for the others.
+// Package quota keeps any one user from exhausting the daemon for the others. A [Counter] counts how many
+// of one thing, such as connections or tasks, each user holds, and a [Lane] shares out the daemon's time.
 package quota
 
 import (

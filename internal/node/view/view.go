@@ -21,10 +21,15 @@ import (
 // commitTimeout is how long a query waits for what has just ended to reach the store.
 const commitTimeout = 2 * time.Second
 
+// briefWait is how much of that wait passes before the caller is told of it. Usually nothing has just ended.
+const briefWait = time.Millisecond
+
 // Caller is who asks. The server must have this from a source that the caller cannot forge.
 type Caller struct {
 	UID  uint32
 	GIDs []uint32 // the primary group and the supplementary ones
+	// WhileWaiting, if set, is given each long wait to run, so that the server can do other work meanwhile.
+	WhileWaiting func(wait func())
 }
 
 // Records is everything that a collector knows.
@@ -41,7 +46,7 @@ func (r *Records) Reader(caller Caller) *Reader {
 	operators := r.OperatorGIDs()
 	isOperator := slices.ContainsFunc(caller.GIDs, func(gid uint32) bool { return slices.Contains(operators, gid) })
 	readsAll := caller.UID == 0 || int(caller.UID) == os.Geteuid() || isOperator
-	return &Reader{records: r, uid: caller.UID, readsAll: readsAll}
+	return &Reader{records: r, uid: caller.UID, readsAll: readsAll, whileWaiting: caller.WhileWaiting}
 }
 
 // AwaitCommits waits until the tasks and steps that have ended are in the store, for at most timeout.
@@ -60,6 +65,8 @@ type Reader struct {
 	records  *Records
 	uid      uint32
 	readsAll bool
+
+	whileWaiting func(wait func()) // may be nil
 }
 
 var _ store.Reader = (*Reader)(nil)
@@ -100,6 +107,21 @@ func (r *Reader) Live() []gather.LiveStep {
 // Close does nothing: the store stays open for other callers.
 func (r *Reader) Close() error { return nil }
 
+// awaitCommits is [Records.AwaitCommits] for a query. Looking through the steps is work, and so is done
+// once as part of the query. Only if that finds something to wait for is the wait handed to the caller.
+func (r *Reader) awaitCommits(ctx context.Context) {
+	wait := func() { r.records.AwaitCommits(ctx, commitTimeout) }
+	if r.whileWaiting == nil {
+		wait()
+		return
+	}
+	began := time.Now()
+	r.records.AwaitCommits(ctx, briefWait)
+	if time.Since(began) >= briefWait {
+		r.whileWaiting(wait)
+	}
+}
+
 // rows reads those rows of a query that the caller may read, and passes each through update.
 func rows[Row any](
 	ctx context.Context, r *Reader, query record.Query,
@@ -113,7 +135,7 @@ func rows[Row any](
 			query.UIDs = []uint32{r.uid}
 		}
 		// A script must find the records of the launch on its previous line.
-		r.records.AwaitCommits(ctx, commitTimeout)
+		r.awaitCommits(ctx)
 		for row, err := range read(ctx, query) {
 			if err == nil {
 				row = update(row)

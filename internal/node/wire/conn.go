@@ -16,9 +16,15 @@ import (
 // MaxFiles is the most descriptors that one line can carry.
 const MaxFiles = 4
 
+// usualReads is more reads than the longest request needs, if it was sent in one piece.
+const usualReads = 16
+
 // Conn reads and writes lines, and the descriptors that travel with them.
 type Conn struct {
 	*net.UnixConn
+	// WhileTrickling, if set, is called before each read for a line that has already taken many.
+	WhileTrickling func()
+
 	maxLine int
 	buffer  []byte // what has been read; buffer[taken:] is still to be returned
 	taken   int
@@ -63,7 +69,7 @@ func (c *Conn) ReadLine() (line []byte, files Files, err error) {
 // ReadRequest returns the next line, which is valid until the next call, and its descriptors, which
 // the caller must close. A line that breaks a limit gives an [*Error], and no more can be read.
 func (c *Conn) ReadRequest() ([]byte, Descriptors, error) {
-	for searched := 0; ; {
+	for searched, reads := 0, 0; ; reads++ {
 		unread := c.buffer[c.taken:]
 		end := bytes.IndexByte(unread[searched:], '\n')
 		length := searched + end
@@ -78,6 +84,9 @@ func (c *Conn) ReadRequest() ([]byte, Descriptors, error) {
 			return nil, nil, Errorf(Limit, "a line is longer than %d bytes", c.maxLine)
 		}
 		searched = len(unread)
+		if reads >= usualReads && c.WhileTrickling != nil {
+			c.WhileTrickling()
+		}
 		if err := c.fill(); err != nil {
 			return nil, nil, err
 		}
@@ -151,14 +160,20 @@ type Peer struct {
 
 // Peer asks the kernel who is at the other end.
 func (c *Conn) Peer() (peer Peer, err error) {
-	err = c.control(func(fd int) error {
-		cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
-		if err == nil {
-			peer = Peer{int(cred.Pid), cred.Uid, cred.Gid}
-		}
+	err = c.control(func(fd int) (err error) {
+		peer, err = PeerOf(fd)
 		return err
 	})
 	return peer, err
+}
+
+// PeerOf is [Conn.Peer] for the descriptor of a connection.
+func PeerOf(fd int) (Peer, error) {
+	cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return Peer{}, err
+	}
+	return Peer{int(cred.Pid), cred.Uid, cred.Gid}, nil
 }
 
 // HungUp reports whether the other end has closed the connection.
