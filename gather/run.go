@@ -111,7 +111,7 @@ func (r *runner) runAttempt(ctx context.Context, a *attempt) (Result, record.Sta
 	}
 	result.Status = a.status()
 	err = cmp.Or(a.failure, err)
-	if err != nil {
+	if err != nil && !errors.Is(err, ErrNotStored) {
 		result.Status = StartStatus(err)
 	}
 	return result, state, err

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"iter"
+	"slices"
 	"sync"
 
 	"github.com/acctd/acctd/internal/base/schema"
@@ -17,6 +18,20 @@ func OpenReadable(ctx context.Context, dir string, leftOut func(node string, cau
 	if err != nil {
 		return nil, err
 	}
+	return openReadable(ctx, nodes, leftOut)
+}
+
+// OpenNodes is like [OpenReadable], but reads only the stores of the given nodes.
+func OpenNodes(ctx context.Context, dir string, names []string, leftOut func(node string, cause error)) (Reader, error) {
+	nodes, err := nodesIn(dir)
+	if err != nil {
+		return nil, err
+	}
+	nodes = slices.DeleteFunc(nodes, func(node nodeStore) bool { return !slices.Contains(names, node.name) })
+	return openReadable(ctx, nodes, leftOut)
+}
+
+func openReadable(ctx context.Context, nodes []nodeStore, leftOut func(node string, cause error)) (Reader, error) {
 	var all merged
 	for _, node := range nodes {
 		db, err := node.open(ctx, len(nodes))

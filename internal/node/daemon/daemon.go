@@ -99,8 +99,12 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	former := d.openFormerStores(ctx, c.StateDir)
+	if former != nil {
+		defer former.Close()
+	}
 	d.service = newService(serviceOptions{
-		gatherer: d.gatherer, store: records, log: d.log, rules: rules, notes: noteDir, describe: d.describe,
+		gatherer: d.gatherer, store: records, former: former, log: d.log, rules: rules, notes: noteDir, describe: d.describe,
 		hello: wire.Hello{
 			Version: options.Version, Cluster: c.Cluster, Node: c.Node,
 			StateDir: absolute(c.StateDir), Config: absolute(c.Path),

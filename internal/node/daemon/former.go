@@ -42,6 +42,20 @@ func formerNames(c *config.Config) (names []string) {
 	return names
 }
 
+// openFormerStores returns a reader of the former names' stores, or nil if there are none.
+func (d *daemon) openFormerStores(ctx context.Context, stateDir string) store.Reader {
+	if len(d.former) == 0 {
+		return nil
+	}
+	reader, err := store.OpenNodes(ctx, stateDir, d.former, func(name string, cause error) {
+		d.log.Warn("cannot list the records of a former name of this node", "name", name, "error", cause)
+	})
+	if err != nil {
+		d.log.Warn("cannot list the records of this node's former names", "error", err)
+	}
+	return reader
+}
+
 // finishFormerStores returns when none of the stores has an open step or a backlog, or when ctx ends.
 func (d *daemon) finishFormerStores(ctx context.Context, names []string) {
 	for pause := firstFormerPause; ; pause = min(2*pause, maxFormerPause) {

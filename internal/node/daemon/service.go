@@ -26,6 +26,7 @@ type serviceOptions struct {
 
 	// The private socket of "acctd run" has none of these.
 	notes    *notes.Dir
+	former   store.Reader // the records that the node stored under other names
 	hello    wire.Hello
 	describe func(context.Context, *wire.Status) // adds to a status what only the whole daemon knows
 }
@@ -52,8 +53,12 @@ func newService(o serviceOptions) *service {
 	})
 	s.launches = launches.New(launches.Options{Gatherer: o.gatherer, Intake: s.intake, Store: o.store, Notes: o.notes})
 	s.slurm = slurm.New(o.gatherer, o.store, o.log)
+	var served store.Reader = o.store
+	if o.former != nil {
+		served = store.Merge(o.store, o.former)
+	}
 	s.records = &view.Records{
-		Gatherer: o.gatherer, Store: o.store,
+		Gatherer: o.gatherer, Store: served,
 		OperatorGIDs: func() []uint32 { return s.access.current().operatorGIDs },
 	}
 	lanes := newLanes()

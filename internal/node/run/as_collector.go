@@ -49,6 +49,10 @@ func (r Runner) runAsCollector(ctx context.Context, job gather.Job) (gather.Resu
 		finishRecovery(0)
 	}
 	err = errors.Join(err, gatherer.Close())
+	if errors.Is(err, gather.ErrNotStored) { // the job has run, and its caller must get its status
+		r.Log.Warn(err.Error())
+		return result, nil
+	}
 	if err == nil {
 		r.Finished(records, result)
 	}
