@@ -2,6 +2,7 @@ package gather
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -57,18 +58,26 @@ func blockWrites(t *testing.T, path string) (unblock func()) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	originals := map[int]int{} // a copy of each descriptor that is replaced
 	links, _ := filepath.Glob("/proc/self/fd/*")
 	for _, link := range links {
 		if target, _ := os.Readlink(link); target != path {
 			continue
 		}
 		fd, _ := strconv.Atoi(filepath.Base(link))
-		if err := unix.Dup3(ends[1], fd, unix.O_CLOEXEC); err != nil {
+		originals[fd] = -1
+	}
+	for fd := range originals {
+		originals[fd], err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err := errors.Join(err, unix.Dup3(ends[1], fd, unix.O_CLOEXEC)); err != nil {
 			t.Fatal(err)
 		}
 	}
 	return sync.OnceFunc(func() {
-		go func() { // until the file is closed
+		for fd, original := range originals {
+			_, _ = unix.Dup3(original, fd, unix.O_CLOEXEC), unix.Close(original)
+		}
+		go func() { // until the blocked write has returned
 			defer reader.Close()
 			_, _ = io.Copy(io.Discard, reader)
 		}()

@@ -18,7 +18,7 @@ func OpenReadable(ctx context.Context, dir string, leftOut func(node string, cau
 	if err != nil {
 		return nil, err
 	}
-	return openReadable(ctx, nodes, leftOut)
+	return mergeReadable(ctx, nodes, leftOut)
 }
 
 // OpenNodes is like [OpenReadable], but reads only the stores of the given nodes.
@@ -28,10 +28,10 @@ func OpenNodes(ctx context.Context, dir string, names []string, leftOut func(nod
 		return nil, err
 	}
 	nodes = slices.DeleteFunc(nodes, func(node nodeStore) bool { return !slices.Contains(names, node.name) })
-	return openReadable(ctx, nodes, leftOut)
+	return mergeReadable(ctx, nodes, leftOut)
 }
 
-func openReadable(ctx context.Context, nodes []nodeStore, leftOut func(node string, cause error)) (Reader, error) {
+func mergeReadable(ctx context.Context, nodes []nodeStore, leftOut func(node string, cause error)) (Reader, error) {
 	var all merged
 	for _, node := range nodes {
 		db, err := node.open(ctx, len(nodes))

@@ -128,8 +128,9 @@ func TestSpoolSetsAsideWhatItCannotUse(t *testing.T) {
 	}
 	const want = "cut.json.bad empty.json.bad fresh.partial newer.json.bad path.json.bad shared.json.bad " +
 		"twice.json.bad unended.json.bad"
-	if f.left() != want || len(f.records()) != 2 || strings.Count(f.logged.String(), "\n") != 7 {
-		t.Errorf("the spool holds %s, the store %d records, and the log:\n%s", f.left(), len(f.records()), &f.logged)
+	losses := f.store.Losses()
+	if f.left() != want || len(f.records()) != 2 || len(losses) != 1 || losses[0].Times != 7 {
+		t.Errorf("the spool holds %s, and the store %d records and the losses %+v", f.left(), len(f.records()), losses)
 	}
 }
 

@@ -103,6 +103,9 @@ func (t *Tracker) Read(id uint64) (_ Snapshot, ok bool) { return t.read(id, fals
 // for the final poll.
 func (t *Tracker) ReadAll(id uint64) (_ Snapshot, ok bool) { return t.read(id, true) }
 
+// maxReadTries bounds the reads of an entry whose processes are still at work.
+const maxReadTries = 3
+
 func (t *Tracker) read(id uint64, all bool) (Snapshot, bool) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -111,10 +114,19 @@ func (t *Tracker) read(id uint64, all bool) (Snapshot, bool) {
 	if !lookUp(t, id, &e) || (e.Late != 0 && !lookUp(t, id|startKey, &start)) {
 		return Snapshot{}, false
 	}
-	slack := e.slack()
-	low, high := e.Total.Seen-slack, e.Total.Peak+slack
-	if all {
+	published := e
+	for try := 1; all; try++ {
 		t.addSlots(id, &e)
+		// A slot that was published since the lookup is in neither the copy nor the slots.
+		var again entry
+		if try == maxReadTries || !lookUp(t, id, &again) || again == published {
+			break
+		}
+		e, published = again, again
+	}
+	slack := e.slack()
+	low, high := published.Total.Seen-slack, published.Total.Peak+slack
+	if all {
 		if e.Slack.Peak <= fullBatch { // one CPU at a time has held anything back, so the highest points were the truth
 			low, high = max(e.Total.Seen, low), e.Total.Peak
 		}
