@@ -46,6 +46,9 @@ type Loss struct {
 // waits for the disk.
 func (s *Store) CountLoss(loss Loss) { s.losses.add(loss) }
 
+// SaveLosses writes the counts to the disk now, if it can. Otherwise the next commit or repair does.
+func (s *Store) SaveLosses() { s.losses.save() }
+
 // Losses returns what all processes have lost since the state directory was made, in order of kind.
 func (s *Store) Losses() []Loss { return s.losses.totals() }
 

@@ -303,6 +303,20 @@ func TestWipedNotes(t *testing.T) {
 	n.wantNothingLeft()
 }
 
+func TestNotesWipedWhileTheDaemonIsDown(t *testing.T) {
+	t.Parallel()
+	n := newExactNode(t)
+	held := n.hold("exec " + heldRank)
+	notes, err := os.Readlink(n.dir + "/state/n1/notes")
+	must(t, err)
+	n.stop(syscall.SIGKILL)
+	held.finish()
+	must(t, os.RemoveAll(notes))
+	want(t, "the task", ending(n.start().onlyTask("held").Outcome), "UNKNOWN")
+	n.wantLoss(store.LostExitNotes)
+	n.wantNothingLeft()
+}
+
 func TestStepKeepsItsCountersWhileTasksAreNew(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, metricsOn, "interval = '1h'").start()

@@ -53,14 +53,14 @@ func openState(ctx context.Context, c *config.Config, log *slog.Logger) (*state,
 		s.close()
 		return nil, err
 	}
-	s.notes, err = notes.Open(records.Dir())
+	s.notes, err = notes.OpenWatched(records.Dir(), func(path string) {
+		records.CountLoss(store.Loss{Kind: store.LostExitNotes, Detail: path + " was deleted, so the tasks " +
+			"that ran then have no exit status if they end while the daemon is down"})
+		records.SaveLosses() // once the directory is made again, a successor could not tell
+	})
 	if err != nil {
 		log.Warn("exits that occur while the daemon is down may be unknown", "error", err)
 	}
-	s.notes.OnWipe(func(path string) {
-		records.CountLoss(store.Loss{Kind: store.LostExitNotes, Detail: path + " was deleted, so the exits of " +
-			"the tasks that run now would be unknown if they came while the daemon is down"})
-	})
 	return s, nil
 }
 

@@ -24,6 +24,7 @@ import (
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/base/statedir"
+	"github.com/acctd/acctd/internal/base/unseen"
 	"github.com/acctd/acctd/internal/node/wire"
 )
 
@@ -41,12 +42,20 @@ type Dir struct {
 // Open finds the notes of the previous daemon, given the directory of the node's store, or makes an
 // empty directory. If it fails, the result can still be used, and [Dir.Restore] tries again.
 func Open(storeDir string) (*Dir, error) {
-	d := &Dir{storeDir: storeDir}
-	return d, d.Restore()
+	return OpenWatched(storeDir, nil)
 }
 
-// OnWipe has wiped called whenever the directory turns out to have been deleted. Call it before any other method.
-func (d *Dir) OnWipe(wiped func(path string)) { d.wiped = wiped }
+// OpenWatched is [Open], and has wiped called whenever the directory turns out to have been deleted.
+func OpenWatched(storeDir string, wiped func(path string)) (*Dir, error) {
+	d := &Dir{storeDir: storeDir, wiped: wiped}
+	// A daemon that stops with no notes removes the link too, and a reboot ends the tasks anyway.
+	if made, err := os.Lstat(link(storeDir)); err == nil && wiped != nil && made.ModTime().After(unseen.BootTime()) {
+		if _, err := os.Stat(link(storeDir)); errors.Is(err, fs.ErrNotExist) {
+			wiped(link(storeDir))
+		}
+	}
+	return d, d.Restore()
+}
 
 // Restore makes the directory and the link to it again if either has been deleted. An epilog that empties
 // /dev/shm does that to the one, and the removal of the state directory to the other.
