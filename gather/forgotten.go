@@ -62,13 +62,14 @@ func (r *recoverer) sweepForgotten(ctx context.Context) error {
 	if g.role == roleDaemon || r.sawLoss { // a search of all cgroups is too dear for every job
 		dirs = g.host.layout.StepDirs(g.host.storeName)
 	}
-	if len(rows.Tasks)+len(rows.Steps)+len(dirs) > 0 {
+	if rows.Records()+len(dirs) > 0 {
 		open, err := r.openSteps()
 		if err != nil { // whoever holds that journal mends it
 			return nil
 		}
 		rows.Tasks = slices.DeleteFunc(rows.Tasks, func(t record.Task) bool { return open.keys[t.StepKey] })
 		rows.Steps = slices.DeleteFunc(rows.Steps, func(s record.Step) bool { return open.keys[s.StepKey] })
+		rows.Ranks = slices.DeleteFunc(rows.Ranks, func(r record.Rank) bool { return open.keys[r.StepKey] })
 		dirs = slices.DeleteFunc(dirs, func(d hierarchy.Dir) bool { return open.dirs[d.Path] })
 	}
 	if err := r.closeRows(ctx, rows); err != nil {
@@ -103,6 +104,12 @@ func runningRows(ctx context.Context, from *store.Store) (rows store.Batch, _ er
 		if step.Origin != record.OriginImport {
 			rows.Steps = append(rows.Steps, step)
 		}
+	}
+	for rank, err := range from.FoundRanks(ctx, query) {
+		if err != nil {
+			return rows, err
+		}
+		rows.Ranks = append(rows.Ranks, rank)
 	}
 	return rows, nil
 }
@@ -139,21 +146,22 @@ func (r *recoverer) openSteps() (knownSteps, error) {
 
 // closeRows ends those of the rows that are still RUNNING.
 func (r *recoverer) closeRows(ctx context.Context, rows store.Batch) error {
-	if len(rows.Tasks)+len(rows.Steps) == 0 {
+	if rows.Records() == 0 {
 		return nil
 	}
 	records := r.g.options.Store
 	ctx, cancel := context.WithTimeout(ctx, time.Second) // a daemon's ranks may be waiting for it to start
 	defer cancel()
-	rows, err := records.Find(ctx, unseen.IDs(rows.Tasks, rows.Steps))
+	rows, err := records.Find(ctx, append(unseen.IDs(rows.Tasks, rows.Steps), unseen.RankIDs(rows.Ranks)...))
 	if err != nil {
 		return err
 	}
 	rows.Tasks, rows.Steps = unseen.Close(rows.Tasks, rows.Steps)
-	if _, err := records.Commit(ctx, rows); err != nil || len(rows.Tasks)+len(rows.Steps) == 0 {
+	rows.Ranks = unseen.CloseRanks(rows.Ranks)
+	if _, err := records.Commit(ctx, rows); err != nil || rows.Records() == 0 {
 		return err
 	}
-	r.g.countLoss(store.LostEnds, len(rows.Tasks), "records were RUNNING without a journal, and have been closed")
+	r.g.countLoss(store.LostEnds, len(rows.Tasks)+len(rows.Ranks), "records were RUNNING without a journal, and have been closed")
 	return nil
 }
 

@@ -66,6 +66,8 @@ type Level struct {
 	Fix    string        `json:"fix,omitempty"`
 	Hook   string        `json:"hook,omitempty"`   // the kernel hook of the peak tracker
 	Pinned bool          `json:"pinned,omitempty"` // the tracker outlives a crash or restart
+	// FindsRanks says that the tracker finds the ranks inside tasks. Otherwise they are looked for in /proc.
+	FindsRanks bool `json:"finds_ranks,omitempty"`
 	Layout string        `json:"layout"`           // of the cgroups: v1, v2, hybrid or none
 	Under  []string      `json:"under"`            // the cgroups below which tasks are put
 }
@@ -83,6 +85,7 @@ func (g *Gatherer) Level() Level {
 		level.Reason = g.tracker.whyNot.Error()
 	default:
 		level.Hook, level.Pinned = g.tracker.Hook(), g.tracker.Pinned()
+		level.FindsRanks = g.tracker.FindsRanks()
 	}
 	return level
 }

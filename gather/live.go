@@ -18,6 +18,13 @@ type LiveStep struct {
 type LiveTask struct {
 	Task record.Task   `json:"task"`
 	Now  record.Sample `json:"now"`
+	Ranks []LiveRank `json:"ranks,omitempty"` // those that run inside it
+}
+
+// LiveRank is a running rank that was found inside a task, as of its last poll.
+type LiveRank struct {
+	Rank record.Rank   `json:"rank"`
+	Now  record.Sample `json:"now"`
 }
 
 // Live returns the steps that have not ended, in the order of listings. It reads nothing from the kernel.

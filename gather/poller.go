@@ -20,6 +20,9 @@ const (
 	minReadsPerWait = 4
 )
 
+// polled is a task, or the meter of a step. Its poll may block.
+type polled interface{ poll(now time.Time) }
+
 // poller is the one goroutine that polls all tasks. It wakes once an interval, and not at all
 // without a step.
 type poller struct {
@@ -35,7 +38,7 @@ type poller struct {
 	stall   *time.Timer
 	due     []*Step
 	tasks   []*Task
-	meters  []*guardedMeter
+	meters  []polled
 	samples []record.TaskSample
 }
 
@@ -139,7 +142,7 @@ func (p *poller) addToRound(s *Step) {
 	}
 	p.due = append(p.due, s)
 	for _, t := range p.tasks {
-		p.meters = append(p.meters, t.meter)
+		p.meters = append(p.meters, t)
 	}
 	if s.cgroups.kind == memoryCgroup {
 		p.meters = append(p.meters, s.cgroups.stepMeter)
@@ -175,7 +178,7 @@ func (p *poller) commitDelay(changed bool) time.Duration {
 
 // readAll polls meters in a goroutine, and reports whether all reads returned. While reads block or
 // crawl it doubles the goroutines, so that the wait grows with the logarithm of the blocked meters.
-func (p *poller) readAll(meters []*guardedMeter, now time.Time) bool {
+func (p *poller) readAll(meters []polled, now time.Time) bool {
 	total := int64(len(meters))
 	if total == 0 {
 		return true

@@ -119,6 +119,8 @@ func (r *rebuiltStep) addTask(line journal.Task, from *stepRemains) {
 
 	last := from.stored.lastSamples[t.id]
 	t.reopenMeter(priorUsage(from.replay, t.id, row.Usage, last), line.Children)
+	t.ranks = newTaskRanks(t, from.memoryInode(t), true)
+	t.ranks.resume(from.replay.Repeats[t.id], from.stored.ranks[t.id])
 	if !line.Placed && !inStore && !t.mayHaveRun() {
 		if !t.hasCgroup() {
 			t.logRelease()
@@ -150,6 +152,15 @@ func (r *rebuiltStep) addTask(line journal.Task, from *stepRemains) {
 	if !ended && t.reporter.PID != 0 && s.g.role == roleDaemon {
 		s.g.retries.expect(t)
 	}
+}
+
+// memoryInode returns the number under which the tracker knows a task, or 0. That outlives the task's cgroup, which
+// Slurm may have removed while no daemon ran.
+func (from *stepRemains) memoryInode(t *Task) uint64 {
+	if from.rebooted || t.step.cgroups.kind == noCgroup {
+		return 0
+	}
+	return t.step.cgroups.dirs.MemoryInode(t.address)
 }
 
 // reopenTask returns the task of a journal's line, with its cgroup if that is still there.

@@ -152,7 +152,7 @@ func (s *Step) detach() {
 	defer s.entering.Unlock()
 	s.stop()
 	for _, task := range s.Tasks() {
-		task.meter.close()
+		task.closeMeters()
 		s.g.retries.forget(task)
 	}
 	if s.journal == nil && s.cgroups.kind != noCgroup { // nobody could come back for them

@@ -14,6 +14,7 @@ import (
 type storedStep struct {
 	step        *record.Step // nil if it has no row
 	tasks       map[string]record.Task
+	ranks map[string][]record.Rank // those that are RUNNING, by the id of their task
 	lastSamples map[string]record.Sample // of the tasks that are RUNNING
 }
 
@@ -38,6 +39,15 @@ func readStoredStep(ctx context.Context, from *store.Store, replay *journal.Repl
 			return found, err
 		}
 		rows.Tasks = append(rows.Tasks, running...)
+	}
+	found.ranks = map[string][]record.Rank{}
+	for rank, err := range from.FoundRanks(ctx, queryOf(&spec, true)) {
+		if err != nil {
+			return found, err
+		}
+		if rank.StepKey == spec.StepKey {
+			found.ranks[string(rank.Within)] = append(found.ranks[string(rank.Within)], rank)
+		}
 	}
 	anyRunning := false
 	for _, task := range rows.Tasks {

@@ -26,6 +26,7 @@ type Task struct {
 	// Each of these parts guards its own state.
 	state taskState
 	meter *guardedMeter
+	ranks *taskRanks
 
 	published taskPublished // guarded by the step's [stepRecords]
 
@@ -53,10 +54,22 @@ func (t *Task) PollPeak(limit time.Duration) record.Usage {
 	return t.meter.latestReading().usage
 }
 
+// poll takes a periodic sample of the task, and of the ranks inside it.
+func (t *Task) poll(now time.Time) {
+	t.meter.poll(now)
+	t.ranks.poll(now)
+}
+
+// closeMeters lets go of a task that gets no final poll.
+func (t *Task) closeMeters() {
+	t.meter.close()
+	t.ranks.close()
+}
+
 // live returns the task as of its last poll.
 func (t *Task) live() LiveTask {
 	latest := t.meter.latestReading()
-	return LiveTask{Task: t.runningRecord(latest), Now: latest.sample}
+	return LiveTask{Task: t.runningRecord(latest), Now: latest.sample, Ranks: t.ranks.live()}
 }
 
 // runningRecord returns the task's record as if it were running.

@@ -17,6 +17,7 @@ import (
 	"github.com/acctd/acctd/gather/internal/hierarchy"
 	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/gather/internal/launch"
+	"github.com/acctd/acctd/internal/base/procfile"
 	"github.com/acctd/acctd/internal/base/runs"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler"
@@ -99,6 +100,7 @@ func (s *Step) enter(spec TaskSpec, attach func(*Task) error) (*Task, error) {
 	}
 	if !t.hasCgroup() {
 		t.meter = newGuardedMeter(s.g.sampler.Meter(sampler.Target{}))
+		t.ranks = newTaskRanks(t, 0, false)
 	}
 	if t.main.PID != 0 {
 		t.meter.follow(t.main.PID)
@@ -140,13 +142,16 @@ func (t *Task) createAndAttach(process hierarchy.Process) error {
 	})
 }
 
-// measure gives the task its cgroup, and a meter for it.
+// measure gives the task its cgroup, and starts to measure it and what is inside.
 func (t *Task) measure(cgroup *hierarchy.Task, target sampler.Target) {
 	target.Cgroup = cgroup.View()
 	target.Parent = t.step.cgroups.taskParent
 	t.cgroup = cgroup
 	t.address = cgroup.Address()
 	t.meter = newGuardedMeter(t.step.g.sampler.Meter(target))
+	// Slurm lets its tasks start if the daemon is late.
+	started := target.Late && t.main.PID != 0 && procfile.HasCalledExec(t.main.PID)
+	t.ranks = newTaskRanks(t, target.Cgroup.Memory.Inode, started)
 }
 
 // undoCreate removes the cgroup of a task that was never listed, if it has one.
@@ -154,7 +159,7 @@ func (t *Task) undoCreate() {
 	if !t.hasCgroup() {
 		return
 	}
-	t.meter.close()
+	t.closeMeters()
 	if err := t.cgroup.Discard(); err == nil {
 		t.logRelease()
 	} else {
@@ -304,12 +309,13 @@ func (t *Task) finalPoll(exit Exit) (record.Task, record.Sample) {
 		// A kill that only the final poll saw would be dated after its victim's end.
 		final.FirstOOMAt = final.FirstOOMAt.Min(final.End)
 	}
+	final.Flags = final.Flags.With(t.ranks.finish(final)...)
 	return final, last.sample
 }
 
 // discard takes the place of finish for a task that gets no record.
 func (t *Task) discard(ctx context.Context) {
-	t.meter.close()
+	t.closeMeters()
 	if t.hasCgroup() {
 		within(ctx, readTimeout, t.cgroup.Empty)
 	}

@@ -10,6 +10,8 @@ type Query struct {
 	UIDs       []uint32 `json:"uids,omitempty"`
 	// Ranks selects among tasks and their histories. It has no effect on steps.
 	Ranks []int64 `json:"ranks,omitempty"`
+	// FoundRanks asks for the histories of the ranks that were found inside tasks, in place of the tasks' own.
+	FoundRanks bool `json:"found_ranks,omitempty"`
 	// Since and Until select what was running at some time between them.
 	Since Time `json:"since,omitzero"`
 	Until Time `json:"until,omitzero"`
@@ -20,5 +22,6 @@ type Query struct {
 // Selector names a job, or a step of it. Since ids may hold dots, it is the text that a user typed:
 // for each cluster, uid and origin, "a.b" selects the job "a.b" if there is one, and else step "b" of
 // job "a". A job id without a suffix also selects the members of its array ("123_4") or heterogeneous
-// job ("123+1"). A member is also selected by the scheduler's own number for it, its JobRaw.
+// job ("123+1"). A member is also selected by the scheduler's own number for it, its JobRaw. In place
+// of the step, it may name the launch of some found ranks.
 type Selector string

@@ -1,6 +1,7 @@
 package sampler
 
 import (
+	"slices"
 	"time"
 
 	"github.com/acctd/acctd/record"
@@ -61,7 +62,7 @@ func (m *Meter) takeSample(p poll) record.Sample {
 	before, sampleBefore := m.usage, m.sample
 	m.readSources(&p, skipIdle)
 	m.keepFromFalling(&before, &sampleBefore)
-	m.copyToSample()
+	copyCumulative(&m.usage, &m.sample)
 	return m.sample
 }
 
@@ -133,8 +134,8 @@ func (m *Meter) readSources(p *poll, skipIdle bool) {
 // keepFromFalling restores each counter and peak that the sources have lowered or made unknown.
 func (m *Meter) keepFromFalling(before *record.Usage, sampleBefore *record.Sample) {
 	peak := m.usage.Peak
-	for i := range m.sampler.cumulative {
-		figure := &m.sampler.cumulative[i]
+	for i := range cumulative {
+		figure := &cumulative[i]
 		if value := figure.InUsage(&m.usage); value != nil {
 			*value = value.Max(*figure.InUsage(before))
 		} else if value := figure.InSample(&m.sample); value != nil {
@@ -159,10 +160,13 @@ func (m *Meter) setPeak(peak record.Peak) {
 	m.usage.Peak = peak.Ordered()
 }
 
-func (m *Meter) copyToSample() {
-	for i := range m.sampler.cumulative {
-		figure := &m.sampler.cumulative[i]
-		if from, to := figure.InUsage(&m.usage), figure.InSample(&m.sample); from != nil && to != nil {
+// cumulative lists the counters and the peaks.
+var cumulative = slices.DeleteFunc(record.Figures(), func(f record.Figure) bool { return f.Kind == record.KindGauge })
+
+func copyCumulative(usage *record.Usage, sample *record.Sample) {
+	for i := range cumulative {
+		figure := &cumulative[i]
+		if from, to := figure.InUsage(usage), figure.InSample(sample); from != nil && to != nil {
 			*to = *from
 		}
 	}

@@ -8,16 +8,17 @@
 // these methods of [Meter]: Follow, Poll, Final, Usage and Close. A [Sampler] holds what the tasks of
 // a node share, and gives out one meter for each task, step or job.
 //
-// The other names exist for acctd's own daemon and commands: [Tracker] and [Loan], [Exit] with [Reap],
-// [ReapIO] and [ExitOf], and the remaining methods. For exact peaks and complete records, use package
+// The other names exist for acctd's own daemon and commands: [Tracker] and [Loan], [RankFinder], [Exit] with
+// [Reap], [ReapIO] and [ExitOf], and the remaining methods. For exact peaks and complete records, use package
 // gather, which drives all of them.
 package sampler
 
 import (
 	"os"
-	"slices"
 	"sync"
 
+	"github.com/acctd/acctd/internal/base/launchers"
+	"github.com/acctd/acctd/internal/base/procfile"
 	"github.com/acctd/acctd/record"
 )
 
@@ -56,15 +57,21 @@ type Sampler struct {
 	tree     processTree
 	oomKills hostOOMKills
 	buffers  sync.Pool
+	threads threadSums
 
 	sourceTypes []sourceType
-	cumulative  []record.Figure // the counters and peaks
+	variables launchers.Table
+	bootID func() string
 }
 
 // New returns a Sampler. It opens nothing.
 func New(options Options) *Sampler {
 	s := &Sampler{host: newHost("/proc"), tracker: options.Tracker, sourceTypes: sourceTypes()}
-	s.cumulative = slices.DeleteFunc(record.Figures(), func(f record.Figure) bool { return f.Kind == record.KindGauge })
+	s.variables = launchers.NewTable()
+	s.bootID = sync.OnceValue(func() string {
+		id, _ := procfile.Read("sys/kernel/random/boot_id")
+		return string(id)
+	})
 	s.oomKills.host = s.host
 	s.budget.limit = int64(options.MaxHeld)
 	s.buffers.New = func() any { return new(buffer) }

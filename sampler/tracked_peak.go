@@ -111,8 +111,7 @@ func withEstimatedPast(tracked, estimate record.Peak, mostBefore int64) record.P
 }
 
 func startedTooLate(tracked peak.Snapshot) bool {
-	const negligible = 2 << 20
-	return tracked.Gap || tracked.Unseen > max(negligible, tracked.Peak/50)
+	return tracked.Gap || tracked.Unseen > negligible(tracked.Peak)
 }
 
 // peakFromTrackerAlone returns an exact peak without opening a file, if there is one.

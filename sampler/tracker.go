@@ -60,6 +60,9 @@ func openTracker(ctx context.Context, lend func() (Loan, error), options peak.Op
 // Hook names the kernel hook in use: tracepoint, fentry or kprobe.
 func (t *Tracker) Hook() string { return string(t.kernel.Hook()) }
 
+// FindsRanks reports whether the tracker also follows processes. Otherwise ranks are found in /proc.
+func (t *Tracker) FindsRanks() bool { return t.kernel.FindsRanks() }
+
 // Pinned reports whether the tracker outlives its users, so that peaks stay exact across a crash or
 // restart. That needs a BPF filesystem at /sys/fs/bpf.
 func (t *Tracker) Pinned() bool { return t.kernel.Pinned() }

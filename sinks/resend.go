@@ -57,7 +57,7 @@ type resender struct {
 func (r *resender) send(ctx context.Context, batch Batch) error {
 	refused, err := r.write(ctx, batch)
 	if err == nil {
-		r.count.Sent += int64(batch.Len() - len(batch.Histories))
+		r.count.Sent += int64(batch.Len() - len(batch.Histories) - len(batch.RankHistories))
 		r.count.Refused += int64(len(refused))
 	}
 	return err
@@ -76,16 +76,42 @@ func (r *resender) sendRecords(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return inBatches(r.store.History(ctx, r.query), resendRecords, func(histories []record.History) error {
+	err = inBatches(r.store.FoundRanks(ctx, r.query), resendRecords, func(ranks []record.Rank) error {
+		return r.send(ctx, Batch{Ranks: ranks})
+	})
+	if err != nil {
+		return err
+	}
+	err = inBatches(r.store.Programs(ctx, r.query), resendRecords, func(programs []record.Program) error {
+		return r.send(ctx, Batch{Programs: programs})
+	})
+	if err != nil {
+		return err
+	}
+	return r.inHistoryBatches(ctx, resendRecords, func(histories []record.History) error {
 		for i := range histories {
 			histories[i].Samples = schema.Thin(histories[i].Samples, schema.SentSamples)
+		}
+		if histories[0].Launch != "" {
+			return r.send(ctx, Batch{RankHistories: histories})
 		}
 		return r.send(ctx, Batch{Histories: histories})
 	})
 }
 
+// inHistoryBatches passes the histories of tasks to use, and then those of found ranks.
+func (r *resender) inHistoryBatches(ctx context.Context, size int, use func([]record.History) error) error {
+	query := r.query
+	for _, query.FoundRanks = range []bool{false, true} {
+		if err := inBatches(r.store.History(ctx, query), size, use); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (r *resender) sendSamples(ctx context.Context) error {
-	return inBatches(r.store.History(ctx, r.query), resendHistories, func(histories []record.History) error {
+	return r.inHistoryBatches(ctx, resendHistories, func(histories []record.History) error {
 		ids := make([]string, len(histories))
 		for i := range histories {
 			ids[i] = histories[i].ID
@@ -97,7 +123,11 @@ func (r *resender) sendSamples(ctx context.Context) error {
 		var samples []Sample
 		for i := range found.Tasks {
 			task := &found.Tasks[i]
-			samples = appendHistory(samples, task, histories[slices.Index(ids, task.ID)].Samples)
+			samples = appendHistory(samples, task, &histories[slices.Index(ids, task.ID)])
+		}
+		for i := range found.Ranks {
+			rank := &found.Ranks[i]
+			samples = appendHistory(samples, &rank.Task, &histories[slices.Index(ids, rank.ID)])
 		}
 		if r.Takes() == Deltas { // the first sample in the span needs the one before it
 			fillDeltas(samples, nil)
@@ -106,15 +136,18 @@ func (r *resender) sendSamples(ctx context.Context) error {
 			return s.At.Max(r.query.Since) != s.At || s.At.Min(r.query.Until) != s.At
 		})
 		slices.SortStableFunc(samples, func(a, b Sample) int { return a.At.Time().Compare(b.At.Time()) })
+		if len(found.Ranks) > 0 {
+			return r.send(ctx, Batch{RankSamples: samples})
+		}
 		return r.send(ctx, Batch{Samples: samples})
 	})
 }
 
-func appendHistory(samples []Sample, task *record.Task, history []record.Sample) []Sample {
-	for i, sample := range history {
-		final := task.State.Final() && i == len(history)-1
+func appendHistory(samples []Sample, task *record.Task, history *record.History) []Sample {
+	for i, sample := range history.Samples {
+		final := task.State.Final() && i == len(history.Samples)-1
 		samples = append(samples, Sample{
-			StepKey: task.StepKey, Name: task.Name, JobRaw: task.JobRaw,
+			StepKey: task.StepKey, Name: task.Name, JobRaw: task.JobRaw, Launch: history.Launch,
 			TaskSample: record.TaskSample{ID: task.ID, Rank: task.Rank, Final: final, Sample: sample},
 		})
 	}

@@ -52,7 +52,7 @@ type Content int
 
 // The kinds of content.
 const (
-	Records Content = iota + 1 // tasks, steps and the thinned histories of tasks
+	Records Content = iota + 1 // tasks, steps, found ranks, programs and thinned histories
 	Samples                    // every sample
 	Deltas                     // every sample, with [Sample.Before]
 )
@@ -64,10 +64,19 @@ type Batch struct {
 	Histories []record.History
 
 	Samples []Sample // oldest first
+
+	// These are a closer look at what the tasks count already, and must never be added to them.
+	Ranks         []record.Rank // those that were found inside tasks
+	Programs      []record.Program
+	RankHistories []record.History
+	RankSamples   []Sample
 }
 
 // Len returns the number of items in the batch.
-func (b Batch) Len() int { return len(b.Tasks) + len(b.Steps) + len(b.Histories) + len(b.Samples) }
+func (b Batch) Len() int {
+	return len(b.Tasks) + len(b.Steps) + len(b.Histories) + len(b.Samples) +
+		len(b.Ranks) + len(b.Programs) + len(b.RankHistories) + len(b.RankSamples)
+}
 
 // halve splits a batch of at least two items.
 func (b Batch) halve() (first, second Batch) {
@@ -76,6 +85,10 @@ func (b Batch) halve() (first, second Batch) {
 	first.Steps, second.Steps = cut(b.Steps, &n)
 	first.Histories, second.Histories = cut(b.Histories, &n)
 	first.Samples, second.Samples = cut(b.Samples, &n)
+	first.Ranks, second.Ranks = cut(b.Ranks, &n)
+	first.Programs, second.Programs = cut(b.Programs, &n)
+	first.RankHistories, second.RankHistories = cut(b.RankHistories, &n)
+	first.RankSamples, second.RankSamples = cut(b.RankSamples, &n)
 	return first, second
 }
 
@@ -95,15 +108,24 @@ func (b Batch) firstID() string {
 		return b.Steps[0].ID
 	case len(b.Histories) > 0:
 		return b.Histories[0].ID
+	case len(b.Samples) > 0:
+		return b.Samples[0].ID
+	case len(b.Ranks) > 0:
+		return b.Ranks[0].ID
+	case len(b.Programs) > 0:
+		return b.Programs[0].ID
+	case len(b.RankHistories) > 0:
+		return b.RankHistories[0].ID
 	}
-	return b.Samples[0].ID
+	return b.RankSamples[0].ID
 }
 
-// Sample is one sample of a task, or of a whole step on one node.
+// Sample is one sample of a task, of a found rank, or of a whole step on one node.
 type Sample struct {
 	record.StepKey
 	Name   string // of the step
 	JobRaw string // as in [record.Request]
+	Launch string // of a found rank
 	Total  bool   // of the whole step, and so without an id or a rank
 	record.TaskSample
 	// Before holds the time of the task's previous sample and the last known CPU and I/O counters,

@@ -60,7 +60,7 @@ type worker struct {
 	backoff  backoff
 	log      failureLog
 	limit    int       // on the next batch; it shrinks if the server cannot take one in time
-	samples  []Sample  // reused between batches
+	samples, rankSamples  []Sample  // reused between batches
 	lastUsed time.Time // of the connections; zero while they are closed
 }
 
@@ -139,7 +139,7 @@ func (w *worker) disconnect() {
 	if !w.lastUsed.IsZero() {
 		w.Rest()
 		w.lastUsed = time.Time{}
-		w.samples = nil
+		w.samples, w.rankSamples = nil, nil
 	}
 }
 
@@ -215,13 +215,17 @@ func (w *worker) pass(ctx context.Context) (passResult, error) {
 // makeBatch returns the batch for some changes and, for a sink that takes [Deltas], the encoded
 // [deltaState] after them.
 func (w *worker) makeBatch(changes *store.Changes) (Batch, []byte) {
-	w.samples = w.samples[:0]
+	w.samples, w.rankSamples = w.samples[:0], w.rankSamples[:0]
 	for i := range changes.Polls {
 		poll := &changes.Polls[i]
-		w.samples = slices.Grow(w.samples, len(poll.Tasks)+1)
+		samples := &w.samples
+		if poll.Launch != "" {
+			samples = &w.rankSamples
+		}
+		*samples = slices.Grow(*samples, len(poll.Tasks)+1)
 		for _, task := range poll.Tasks {
-			w.samples = append(w.samples, Sample{
-				StepKey: poll.StepKey, Name: poll.Name, JobRaw: poll.JobRaw, TaskSample: task,
+			*samples = append(*samples, Sample{
+				StepKey: poll.StepKey, Name: poll.Name, JobRaw: poll.JobRaw, Launch: poll.Launch, TaskSample: task,
 			})
 		}
 		if poll.Total.At.Known() {
@@ -234,7 +238,10 @@ func (w *worker) makeBatch(changes *store.Changes) (Batch, []byte) {
 	if w.Takes() == Deltas {
 		deltas = fillDeltas(w.samples, changes.Memo)
 	}
-	return Batch{Tasks: changes.Tasks, Steps: changes.Steps, Histories: changes.Histories, Samples: w.samples}, deltas
+	return Batch{
+		Tasks: changes.Tasks, Steps: changes.Steps, Histories: changes.Histories, Samples: w.samples,
+		Ranks: changes.Ranks, Programs: changes.Programs, RankHistories: changes.RankHistories, RankSamples: w.rankSamples,
+	}, deltas
 }
 
 // write gives the sink a batch, in ever smaller parts if it is rejected, and returns what the

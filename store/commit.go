@@ -15,12 +15,18 @@ type Batch struct {
 	Tasks []record.Task
 	Steps []record.Step
 	Polls []record.Poll
+
+	Ranks    []record.Rank // those that were found inside tasks
+	Programs []record.Program
 }
+
+// Records returns the number of records in the batch, of all kinds.
+func (b *Batch) Records() int { return len(b.Tasks) + len(b.Steps) + len(b.Ranks) + len(b.Programs) }
 
 // Receipt proves that final records are on disk. Only [Store.Commit] makes one that covers anything.
 type Receipt struct{ ids []string }
 
-// Covers reports whether the final task or step record with this id is on disk.
+// Covers reports whether the final record with this id is on disk.
 func (r Receipt) Covers(id string) bool {
 	_, found := slices.BinarySearch(r.ids, id)
 	return found
@@ -39,7 +45,7 @@ const (
 // A record replaces the one with its id, except that a final one is never replaced by a RUNNING or a
 // poorer one. Commit waits for a busy store until ctx ends, and keeps no reference to the batch.
 func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
-	if len(batch.Tasks)+len(batch.Steps)+len(batch.Polls) == 0 {
+	if batch.Records()+len(batch.Polls) == 0 {
 		return Receipt{}, nil
 	}
 	var final []string
@@ -56,6 +62,12 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 	for i := range batch.Steps {
 		note(batch.Steps[i].ID, batch.Steps[i].State)
 	}
+	for i := range batch.Ranks {
+		note(batch.Ranks[i].ID, batch.Ranks[i].State)
+	}
+	for i := range batch.Programs {
+		note(batch.Programs[i].ID, record.Completed)
+	}
 	if lacksID {
 		return Receipt{}, errors.New("a record has no id")
 	}
@@ -63,6 +75,13 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 	change := func() error {
 		var head heads
 		if err := s.w.get(getHeads, nil, &head.records, &head.polls); err != nil {
+			return err
+		}
+		// What is inside a task comes before it, so that a sink that has a final task has all of that too.
+		if err := upsert(s.w, schema.Ranks, upsertRank, batch.Ranks, &head.records); err != nil {
+			return err
+		}
+		if err := upsert(s.w, schema.Programs, upsertProgram, batch.Programs, &head.records); err != nil {
 			return err
 		}
 		if err := upsert(s.w, schema.Tasks, upsertTask, batch.Tasks, &head.records); err != nil {
@@ -95,6 +114,8 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 
 var (
 	upsertTask = sync.OnceValue(func() string { return schema.Tasks().Upsert(schema.SQLite, 1) })
+	upsertRank = sync.OnceValue(func() string { return schema.Ranks().Upsert(schema.SQLite, 1) })
+	upsertProgram = sync.OnceValue(func() string { return schema.Programs().Upsert(schema.SQLite, 1) })
 	upsertStep = sync.OnceValue(func() string { return schema.Steps().Upsert(schema.SQLite, 1) })
 )
 

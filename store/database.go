@@ -97,6 +97,14 @@ func (d *database) steps(ctx context.Context, plan schema.Plan) iter.Seq2[record
 	return schema.Rows(ctx, d.source, schema.Steps, plan)
 }
 
+func (d *database) ranks(ctx context.Context, plan schema.Plan) iter.Seq2[record.Rank, error] {
+	return schema.Rows(ctx, d.source, schema.Ranks, plan)
+}
+
+func (d *database) programs(ctx context.Context, plan schema.Plan) iter.Seq2[record.Program, error] {
+	return schema.Rows(ctx, d.source, schema.Programs, plan)
+}
+
 func (d *database) history(ctx context.Context, plan schema.Plan) iter.Seq2[record.History, error] {
 	return func(yield func(record.History, error) bool) {
 		h := historyReader{db: d, limit: maxSamples}

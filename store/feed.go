@@ -22,7 +22,7 @@ type Kind string
 
 // The kinds of feed.
 const (
-	Records Kind = "records" // each task and step again whenever it has changed
+	Records Kind = "records" // each record again whenever it has changed
 	Polls   Kind = "polls"   // every poll, in the order of commits
 )
 
@@ -106,6 +106,7 @@ func (f *Feed) Unlock() {
 type Changes struct {
 	Batch
 	Histories []record.History // of the finished tasks in the batch, and now and then of a running one
+	RankHistories []record.History // likewise of its found ranks
 	Memo      []byte           // as last given to Advance
 	// From is the cursor, and To the position to advance it to. They are equal if nothing waits.
 	From, To Position
@@ -194,8 +195,7 @@ func (f *Feed) Status(ctx context.Context) (FeedStatus, error) {
 	if unsaved := f.unsavedPast(0); unsaved != nil {
 		cursor = fmt.Sprintf("MAX(%s,%d)", cursor, unsaved.to)
 	}
-	backlog := "(SELECT COUNT(*) FROM tasks WHERE seq>" + cursor + ")" +
-		"+(SELECT COUNT(*) FROM steps WHERE seq>" + cursor + ")"
+	backlog := forEachTable("(SELECT COUNT(*) FROM {table} WHERE seq>"+cursor+")", "+")
 	if f.kind == Polls {
 		backlog = "(SELECT COALESCE(SUM(samples),0) FROM polls WHERE seq>" + cursor + ")"
 	}

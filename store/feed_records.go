@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/acctd/acctd/internal/base/schema"
@@ -26,39 +27,63 @@ func (f *Feed) nextRecords(ctx context.Context, limit int, c *Changes) (err erro
 	db := f.store.db
 	head := c.To
 	nowMS := time.Now().UnixMilli()
-	tasks, steps := schema.Tasks(), schema.Steps()
 	maps.DeleteFunc(f.due, func(_ string, dueMS int64) bool { return dueMS <= nowMS })
 	f.dueOnceDelivered = map[string]int64{}
 	c.To = c.From
-	for samples := 0; c.To < head && samples < maxChangedSamples && len(c.Tasks)+len(c.Steps) < limit; {
-		from, known := c.To, len(c.Tasks)
+	pageEnd := forEachTable("SELECT seq FROM {table} WHERE seq>?1 AND seq<=?2", " UNION ALL ") +
+		" ORDER BY seq LIMIT 1 OFFSET ?3"
+	for samples := 0; c.To < head && samples < maxChangedSamples && c.Records() < limit; {
+		from, before := c.To, c.Batch
 		c.To = head
 		// The page ends at the last of the wanted records, or at the head if there are fewer.
-		wanted := min(limit-len(c.Tasks)-len(c.Steps), feedPage)
-		err := db.get(ctx, `SELECT seq FROM tasks WHERE seq>?1 AND seq<=?2
-			UNION ALL SELECT seq FROM steps WHERE seq>?1 AND seq<=?2
-			ORDER BY seq LIMIT 1 OFFSET ?3`, []any{from, head, wanted - 1}, &c.To)
-		if err != nil {
+		wanted := min(limit-c.Records(), feedPage)
+		if err := db.get(ctx, pageEnd, []any{from, head, wanted - 1}, &c.To); err != nil {
 			return err
 		}
-		if c.Tasks, err = appendChanged(ctx, c.Tasks, db, tasks, from, c.To); err != nil {
+		if err := c.addChanged(ctx, db, from, c.To); err != nil {
 			return err
 		}
-		if c.Steps, err = appendChanged(ctx, c.Steps, db, steps, from, c.To); err != nil {
+		var due []record.History
+		for i := len(before.Tasks); i < len(c.Tasks); i++ {
+			due = f.appendIfDue(due, &c.Tasks[i], "", nowMS)
+		}
+		for i := len(before.Ranks); i < len(c.Ranks); i++ {
+			due = f.appendIfDue(due, &c.Ranks[i].Task, c.Ranks[i].Launch, nowMS)
+		}
+		if err := fillToSend(ctx, db, due); err != nil {
 			return err
 		}
-		histories, err := f.histories(ctx, c.Tasks[known:], nowMS)
-		if err != nil {
-			return err
-		}
-		for _, history := range histories {
-			if len(history.Samples) > 0 {
+		for _, history := range due {
+			samples += len(history.Samples)
+			switch {
+			case len(history.Samples) == 0:
+			case history.Launch != "":
+				c.RankHistories = append(c.RankHistories, history)
+			default:
 				c.Histories = append(c.Histories, history)
-				samples += len(history.Samples)
 			}
 		}
 	}
 	return nil
+}
+
+// forEachTable repeats a piece of SQL for each table of records, whose name replaces {table}.
+func forEachTable(piece, between string) string {
+	pieces := schema.RecordTables()
+	for i, table := range pieces {
+		pieces[i] = strings.ReplaceAll(piece, "{table}", table)
+	}
+	return strings.Join(pieces, between)
+}
+
+// addChanged adds the records whose positions lie after from, and up to to.
+func (b *Batch) addChanged(ctx context.Context, db *database, from, to Position) error {
+	var errs [4]error
+	b.Tasks, errs[0] = appendChanged(ctx, b.Tasks, db, schema.Tasks(), from, to)
+	b.Steps, errs[1] = appendChanged(ctx, b.Steps, db, schema.Steps(), from, to)
+	b.Ranks, errs[2] = appendChanged(ctx, b.Ranks, db, schema.Ranks(), from, to)
+	b.Programs, errs[3] = appendChanged(ctx, b.Programs, db, schema.Programs(), from, to)
+	return cmp.Or(errs[:]...)
 }
 
 func appendChanged[T any](ctx context.Context, all []T, db *database, table *schema.Table[T],
@@ -86,29 +111,31 @@ func appendRows[T any](ctx context.Context, all []T, db *database, table *schema
 	return all, err
 }
 
-// histories returns the histories of the finished tasks, and of the running ones whose age has grown by
-// half since theirs was last sent. A task that runs for a week so has its history sent some 25 times,
-// however often its record changes.
-func (f *Feed) histories(ctx context.Context, tasks []record.Task, nowMS int64) ([]record.History, error) {
-	var all []record.History
-	h := historyReader{db: f.store.db, limit: schema.SentSamples, lenient: true}
-	h.logged.only = map[string]bool{}
-	for i := range tasks {
-		t := &tasks[i]
-		ageMS := nowMS - t.Start.UnixMilli().Or(nowMS)
-		switch {
-		case t.State.Final():
-			delete(f.due, t.ID)
-		case ageMS >= firstHistoryMS && f.due[t.ID] == 0:
-			f.dueOnceDelivered[t.ID] = nowMS + ageMS/2
-		default:
-			continue
-		}
-		all = append(all, record.History{ID: t.ID, StepKey: t.StepKey, Rank: t.Rank})
-		h.logged.only[t.ID] = true
+// appendIfDue appends an empty history for a task or found rank that has finished, or whose age has grown by half
+// since its history was last sent. One that runs for a week so has its history sent some 25 times, however often
+// its record changes.
+func (f *Feed) appendIfDue(due []record.History, t *record.Task, launch string, nowMS int64) []record.History {
+	ageMS := nowMS - t.Start.UnixMilli().Or(nowMS)
+	switch {
+	case t.State.Final():
+		delete(f.due, t.ID)
+	case ageMS >= firstHistoryMS && f.due[t.ID] == 0:
+		f.dueOnceDelivered[t.ID] = nowMS + ageMS/2
+	default:
+		return due
 	}
-	slices.SortStableFunc(all, func(a, b record.History) int {
+	return append(due, record.History{ID: t.ID, StepKey: t.StepKey, Rank: t.Rank, Launch: launch})
+}
+
+// fillToSend sorts histories by step, and adds as many samples as a sink gets.
+func fillToSend(ctx context.Context, db *database, histories []record.History) error {
+	h := historyReader{db: db, limit: schema.SentSamples, lenient: true}
+	h.logged.only = map[string]bool{}
+	for i := range histories {
+		h.logged.only[histories[i].ID] = true
+	}
+	slices.SortStableFunc(histories, func(a, b record.History) int {
 		return cmp.Or(a.Compare(b.JobKey), cmp.Compare(a.Step, b.Step))
 	})
-	return all, h.fill(ctx, all)
+	return h.fill(ctx, histories)
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/acctd/acctd/internal/base/schema"
 )
 
-// Find returns those of the tasks and steps with the given ids that the store holds. Its cost does not
+// Find returns those of the tasks, steps and found ranks with the given ids that the store holds. Its cost does not
 // depend on what else it holds.
 func (s *Store) Find(ctx context.Context, ids []string) (found Batch, err error) {
 	found.Tasks, err = findByID(ctx, s.db, schema.Tasks(), ids)
@@ -15,6 +15,10 @@ func (s *Store) Find(ctx context.Context, ids []string) (found Batch, err error)
 		return Batch{}, err
 	}
 	found.Steps, err = findByID(ctx, s.db, schema.Steps(), ids)
+	if err != nil {
+		return Batch{}, err
+	}
+	found.Ranks, err = findByID(ctx, s.db, schema.Ranks(), ids)
 	return found, err
 }
 

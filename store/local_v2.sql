@@ -1,4 +1,5 @@
 -- Databases were made from this file: a change belongs in a new migration.
+CREATE INDEX ranks_running ON ranks (sort_key) WHERE state='RUNNING';
 -- A process of the first release may have had the store open since before this migration. It takes
 -- samples in a later encoding for damaged ones, and its fold would delete them. It does not set
 -- heads.folding, so this trigger undoes its folds, and its polls wait for a newer process.

@@ -16,6 +16,8 @@ type part interface {
 	findRuns(context.Context, record.Query, schema.Runs) error
 	tasks(context.Context, schema.Plan) iter.Seq2[record.Task, error]
 	steps(context.Context, schema.Plan) iter.Seq2[record.Step, error]
+	ranks(context.Context, schema.Plan) iter.Seq2[record.Rank, error]
+	programs(context.Context, schema.Plan) iter.Seq2[record.Program, error]
 	history(context.Context, schema.Plan) iter.Seq2[record.History, error]
 	Close() error
 }
@@ -78,11 +80,29 @@ func (m merged) Steps(ctx context.Context, q record.Query) iter.Seq2[record.Step
 	})
 }
 
+// FoundRanks implements [RankReader].
+func (m merged) FoundRanks(ctx context.Context, q record.Query) iter.Seq2[record.Rank, error] {
+	return read(ctx, m, q, part.ranks, (*record.Rank).Compare, func(kept, other *record.Rank) {
+		if !kept.State.Final() && other.State.Final() {
+			*kept = *other
+		}
+	})
+}
+
+// Programs implements [RankReader].
+func (m merged) Programs(ctx context.Context, q record.Query) iter.Seq2[record.Program, error] {
+	return read(ctx, m, q, part.programs, (*record.Program).Compare, func(_, _ *record.Program) {})
+}
+
 // History implements [Reader].
 func (m merged) History(ctx context.Context, q record.Query) iter.Seq2[record.History, error] {
 	compare := func(a, b *record.History) int {
 		first := record.Task{ID: a.ID, StepKey: a.StepKey, Rank: a.Rank}
-		return first.Compare(&record.Task{ID: b.ID, StepKey: b.StepKey, Rank: b.Rank})
+		second := record.Task{ID: b.ID, StepKey: b.StepKey, Rank: b.Rank}
+		if q.FoundRanks {
+			return (&record.Rank{Task: first, Launch: a.Launch}).Compare(&record.Rank{Task: second, Launch: b.Launch})
+		}
+		return first.Compare(&second)
 	}
 	return read(ctx, m, q, part.history, compare, func(kept, other *record.History) {
 		kept.Samples = schema.Thin(append(kept.Samples, other.Samples...), maxSamples)

@@ -33,24 +33,42 @@ func (f readerPart) findRuns(ctx context.Context, q record.Query, runs schema.Ru
 }
 
 func (f readerPart) tasks(ctx context.Context, plan schema.Plan) iter.Seq2[record.Task, error] {
-	return planned(ctx, f.Tasks, plan, func(t *record.Task) *record.StepKey { return &t.StepKey })
+	return selected(f.Tasks(ctx, allRuns(plan)), func(t *record.Task) bool { return plan.Selects(&t.StepKey) })
 }
 
 func (f readerPart) steps(ctx context.Context, plan schema.Plan) iter.Seq2[record.Step, error] {
-	return planned(ctx, f.Steps, plan, func(s *record.Step) *record.StepKey { return &s.StepKey })
+	return selected(f.Steps(ctx, allRuns(plan)), func(s *record.Step) bool { return plan.Selects(&s.StepKey) })
+}
+
+func (f readerPart) ranks(ctx context.Context, plan schema.Plan) iter.Seq2[record.Rank, error] {
+	return selected(FoundRanks(ctx, f.Reader, allRuns(plan)), func(r *record.Rank) bool {
+		return plan.SelectsLaunch(&r.StepKey, r.Launch)
+	})
+}
+
+func (f readerPart) programs(ctx context.Context, plan schema.Plan) iter.Seq2[record.Program, error] {
+	return selected(Programs(ctx, f.Reader, allRuns(plan)), func(p *record.Program) bool {
+		return plan.Selects(&p.StepKey)
+	})
 }
 
 func (f readerPart) history(ctx context.Context, plan schema.Plan) iter.Seq2[record.History, error] {
-	return planned(ctx, f.History, plan, func(h *record.History) *record.StepKey { return &h.StepKey })
+	return selected(f.History(ctx, allRuns(plan)), func(h *record.History) bool {
+		return plan.SelectsLaunch(&h.StepKey, h.Launch)
+	})
 }
 
-func planned[T any](ctx context.Context, stream func(context.Context, record.Query) iter.Seq2[T, error],
-	plan schema.Plan, key func(*T) *record.StepKey) iter.Seq2[T, error] {
+func allRuns(plan schema.Plan) record.Query {
 	q := plan.Query
 	q.Duplicates = true
+	return q
+}
+
+// selected passes on the wanted rows of a stream, and its error.
+func selected[T any](rows iter.Seq2[T, error], wanted func(*T) bool) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		for row, err := range stream(ctx, q) {
-			if (err != nil || plan.Selects(key(&row))) && !yield(row, err) {
+		for row, err := range rows {
+			if (err != nil || wanted(&row)) && !yield(row, err) {
 				return
 			}
 		}

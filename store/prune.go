@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/acctd/acctd/internal/base/schema"
@@ -20,7 +21,7 @@ type Retention struct {
 
 // Pruned counts records.
 type Pruned struct {
-	Tasks, Steps int64 // deleted
+	Tasks, Steps int64 // deleted, as are their ranks and programs
 	// Undelivered were due to go, and stay because a sink has yet to take them or has refused them.
 	Undelivered int64
 }
@@ -98,8 +99,8 @@ func (p *pruner) countUndelivered(due record.Time) error {
 	expired, args := schema.SQLite.Expired(due)
 	args = append(args, reached)
 	held := " r WHERE " + expired + " AND NOT (+" + delivered + ")"
-	return p.w.get("SELECT (SELECT COUNT(*) FROM tasks"+held+")+(SELECT COUNT(*) FROM steps"+held+")",
-		append(args, args...), &p.Undelivered)
+	return p.w.get("SELECT "+forEachTable("(SELECT COUNT(*) FROM {table}"+held+")", "+"),
+		slices.Repeat(args, len(schema.RecordTables())), &p.Undelivered)
 }
 
 func (p *pruner) deleteSome(before record.Time, rows int64) (more bool, err error) {
@@ -109,11 +110,14 @@ func (p *pruner) deleteSome(before record.Time, rows int64) (more bool, err erro
 	}
 	expired, args := schema.SQLite.Expired(before)
 	for _, t := range []struct {
-		table, dependent string
+		table string
+		dependents []string
 		count            *int64
 	}{
-		{"tasks", "histories WHERE task_id", &p.Pruned.Tasks},
-		{"steps", "summed_steps WHERE id", &p.Pruned.Steps},
+		{"tasks", []string{"histories WHERE task_id"}, &p.Pruned.Tasks},
+		{"steps", []string{"summed_steps WHERE id"}, &p.Pruned.Steps},
+		{"ranks", []string{"histories WHERE task_id"}, new(int64)},
+		{"programs", nil, new(int64)},
 	} {
 		var ids []string
 		// The plus sign stops SQLite from using the index on seq, so that it uses the one on ended_at.
@@ -123,7 +127,7 @@ func (p *pruner) deleteSome(before record.Time, rows int64) (more bool, err erro
 			return rows.Scan(&ids[len(ids)-1])
 		})
 		for _, id := range ids {
-			for _, from := range []string{t.dependent, t.table + " WHERE id"} {
+			for _, from := range append(t.dependents, t.table+" WHERE id") {
 				if err == nil {
 					err = p.w.exec("DELETE FROM "+from+"=?", id)
 				}
@@ -179,7 +183,8 @@ func (p *pruner) deleteOrphans(ctx context.Context) error {
 		}
 		from = first.Int64 + stride
 		return true, p.w.exec(`DELETE FROM histories WHERE rowid>=? AND rowid<? AND at<?
-			AND NOT EXISTS (SELECT 1 FROM tasks WHERE id=task_id)`, first.Int64, from, old)
+			AND NOT EXISTS (SELECT 1 FROM tasks WHERE id=task_id)
+			AND NOT EXISTS (SELECT 1 FROM ranks WHERE id=task_id)`, first.Int64, from, old)
 	})
 }
 

@@ -78,6 +78,14 @@ func (o *optionalPart) steps(ctx context.Context, plan schema.Plan) iter.Seq2[re
 	return untilFailure(ctx, o, o.part.steps(ctx, plan))
 }
 
+func (o *optionalPart) ranks(ctx context.Context, plan schema.Plan) iter.Seq2[record.Rank, error] {
+	return untilFailure(ctx, o, o.part.ranks(ctx, plan))
+}
+
+func (o *optionalPart) programs(ctx context.Context, plan schema.Plan) iter.Seq2[record.Program, error] {
+	return untilFailure(ctx, o, o.part.programs(ctx, plan))
+}
+
 func (o *optionalPart) history(ctx context.Context, plan schema.Plan) iter.Seq2[record.History, error] {
 	return untilFailure(ctx, o, o.part.history(ctx, plan))
 }

@@ -44,7 +44,7 @@ func (s *salvage) copyAll() error {
 	for _, copyPart := range []func() error{
 		func() error { return copyRecords(s, schema.Tasks(), upsertTask(), taskIsValid) },
 		func() error { return copyRecords(s, schema.Steps(), upsertStep(), stepIsValid) },
-		s.copySummedSteps, s.copyPolls, s.copyHistories, s.copyFeeds,
+		s.copyRanksAndPrograms, s.copySummedSteps, s.copyPolls, s.copyHistories, s.copyFeeds,
 	} {
 		if err := copyPart(); err != nil {
 			return err
@@ -56,15 +56,33 @@ func (s *salvage) copyAll() error {
 func taskIsValid(t *record.Task) bool { return t.ID != "" && t.State.Valid() && t.Origin.Valid() }
 func stepIsValid(s *record.Step) bool { return s.ID != "" && s.State.Valid() && s.Origin.Valid() }
 
-func copyRecords[T any](s *salvage, table *schema.Table[T], upsert string, isValid func(*T) bool) error {
-	var columns []string // an older release may have written the file
-	_ = s.from.each("SELECT name FROM pragma_table_info(?)", []any{table.Name()}, func(rows *sql.Rows) error {
+// formerVersion tells the version of the former database, which an older release may have written, by its columns.
+func (s *salvage) formerVersion() int {
+	var columns []string
+	_ = s.from.each("SELECT name FROM pragma_table_info('tasks')", nil, func(rows *sql.Rows) error {
 		columns = append(columns, "")
 		return rows.Scan(&columns[len(columns)-1])
 	})
+	return schema.VersionWith(columns)
+}
+
+func (s *salvage) copyRanksAndPrograms() error {
+	if s.formerVersion() < schema.RanksSince {
+		return nil
+	}
+	err := copyRecords(s, schema.Ranks(), upsertRank(), func(r *record.Rank) bool { return taskIsValid(&r.Task) })
+	if err != nil {
+		return err
+	}
+	return copyRecords(s, schema.Programs(), upsertProgram(), func(p *record.Program) bool {
+		return p.ID != "" && p.Origin.Valid()
+	})
+}
+
+func copyRecords[T any](s *salvage, table *schema.Table[T], upsert string, isValid func(*T) bool) error {
 	var args []any
 	copied := int64(0)
-	whole, err := s.eachRow(table.Name(), table.ColumnsOf(schema.VersionWith(columns)),
+	whole, err := s.eachRow(table.Name(), table.ColumnsOf(s.formerVersion()),
 		func(rows *sql.Rows, seq *int64) error {
 			row, err := table.Scan(rows, seq)
 			if err != nil || !isValid(&row) {

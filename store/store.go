@@ -2,7 +2,8 @@
 //
 // Any number of processes on a node may share its store. Other nodes only read it.
 //
-// The supported core is reading: [OpenAll], [Reader], [Merge], [Jobs] and [DefaultDir]; and [Open], to
+// The supported core is reading: [OpenAll], [Reader], [Merge], [Jobs], [Ranks], [Programs] and
+// [DefaultDir]; and [Open], to
 // have a [Store] for a gatherer or a delivery. [Feed], [Changes], [Receipt] and [Store.Commit] are how
 // acctd's own packages gather and sinks talk to the store. They keep working, but other programs have
 // little use for them.
@@ -40,7 +41,7 @@ func DefaultDir() (string, error) {
 	return filepath.Join(home, ".local", "state", "acctd"), nil
 }
 
-// Store is one node's database. It is a [Reader], and safe for concurrent use.
+// Store is one node's database. It is a [RankReader], and safe for concurrent use.
 type Store struct {
 	dir    string
 	db     *database // for reading
@@ -131,6 +132,16 @@ func (s *Store) Tasks(ctx context.Context, q record.Query) iter.Seq2[record.Task
 // Steps implements [Reader].
 func (s *Store) Steps(ctx context.Context, q record.Query) iter.Seq2[record.Step, error] {
 	return merged{s.db}.Steps(ctx, q)
+}
+
+// FoundRanks implements [RankReader].
+func (s *Store) FoundRanks(ctx context.Context, q record.Query) iter.Seq2[record.Rank, error] {
+	return merged{s.db}.FoundRanks(ctx, q)
+}
+
+// Programs implements [RankReader].
+func (s *Store) Programs(ctx context.Context, q record.Query) iter.Seq2[record.Program, error] {
+	return merged{s.db}.Programs(ctx, q)
 }
 
 // History implements [Reader].

@@ -22,6 +22,9 @@ GRANT SELECT ON acct.acctd_schema TO acctd_node;
 GRANT SELECT, INSERT, UPDATE ON acct.tasks TO acctd_node;
 GRANT SELECT, INSERT, UPDATE ON acct.steps TO acctd_node;
 GRANT SELECT, INSERT, UPDATE ON acct.histories TO acctd_node;
+GRANT SELECT, INSERT, UPDATE ON acct.ranks TO acctd_node;
+GRANT SELECT, INSERT, UPDATE ON acct.rank_histories TO acctd_node;
+GRANT SELECT, INSERT, UPDATE ON acct.programs TO acctd_node;
 
 -- Operators read all records.
 GRANT SELECT ON acct.* TO acctd_operator;
@@ -35,4 +38,8 @@ CREATE OR REPLACE VIEW acct_own.tasks AS SELECT * FROM acct.tasks WHERE uid IN (
 CREATE OR REPLACE VIEW acct_own.steps AS SELECT * FROM acct.steps WHERE uid IN (SELECT uid FROM acct_own.uids);
 CREATE OR REPLACE VIEW acct_own.histories AS SELECT * FROM acct.histories WHERE uid IN (SELECT uid FROM acct_own.uids);
 CREATE OR REPLACE VIEW acct_own.samples AS SELECT * FROM acct.samples WHERE task_id IN (SELECT task_id FROM acct_own.histories);
+CREATE OR REPLACE VIEW acct_own.ranks AS SELECT * FROM acct.ranks WHERE uid IN (SELECT uid FROM acct_own.uids);
+CREATE OR REPLACE VIEW acct_own.rank_histories AS SELECT * FROM acct.rank_histories WHERE uid IN (SELECT uid FROM acct_own.uids);
+CREATE OR REPLACE VIEW acct_own.programs AS SELECT * FROM acct.programs WHERE uid IN (SELECT uid FROM acct_own.uids);
+CREATE OR REPLACE VIEW acct_own.rank_samples AS SELECT * FROM acct.rank_samples WHERE rank_id IN (SELECT rank_id FROM acct_own.rank_histories);
 GRANT SELECT ON `acct\_own`.* TO acctd_user;

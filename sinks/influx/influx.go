@@ -36,7 +36,7 @@ type Points string
 
 // The choices of points.
 const (
-	TaskPoints Points = "task" // a series for each rank; the default
+	TaskPoints Points = "task" // a series for each task, and for each rank found inside one; the default
 	StepPoints Points = "step" // a series for each step and node
 	BothPoints Points = "both"
 )
@@ -134,11 +134,13 @@ func (s *Sink) Takes() sinks.Content {
 func (s *Sink) Write(ctx context.Context, batch sinks.Batch) error {
 	s.lines = s.lines[:0]
 	written := 0
-	for i := range batch.Samples {
-		before := len(s.lines)
-		s.lines = s.options.appendSample(s.lines, &batch.Samples[i])
-		if len(s.lines) > before {
-			written++
+	for _, samples := range [...][]sinks.Sample{batch.Samples, batch.RankSamples} {
+		for i := range samples {
+			before := len(s.lines)
+			s.lines = s.options.appendSample(s.lines, &samples[i])
+			if len(s.lines) > before {
+				written++
+			}
 		}
 	}
 	if written == 0 {

@@ -31,10 +31,11 @@ func (o *Options) appendSample(lines []byte, s *sinks.Sample) []byte {
 	}
 }
 
-// wants reports whether a sample is of the kind that is to be written: a task's, or a step's total.
+// wants reports whether a sample is of the kind that is to be written: a task's, a found rank's,
+// or a step's total.
 func (o *Options) wants(s *sinks.Sample) bool {
 	if o.Schema == Slurm {
-		return !s.Total
+		return !s.Total && s.Launch == ""
 	}
 	if s.Total {
 		return o.Points == StepPoints || o.Points == BothPoints
@@ -45,15 +46,22 @@ func (o *Options) wants(s *sinks.Sample) bool {
 // appendAcctd appends one line. Its tags are sorted, which spares the server the work.
 func appendAcctd(lines []byte, s *sinks.Sample) []byte {
 	start := len(lines)
-	if s.Total {
+	switch {
+	case s.Total:
 		lines = append(lines, "acctd_step"...)
-	} else {
+	case s.Launch != "":
+		lines = append(lines, "acctd_rank"...)
+	default:
 		lines = append(lines, "acctd_task"...)
 	}
 	lines = strconv.AppendInt(append(lines, ",attempt="...), int64(s.Attempt), 10)
 	lines = appendTag(lines, ",cluster=", s.Cluster)
 	lines = appendTag(lines, ",job=", s.Job)
-	lines = appendTag(lines, ",name=", s.Name)
+	if s.Launch != "" { // it has no tag for its name, since that can change while it runs
+		lines = appendTag(lines, ",launch=", s.Launch)
+	} else {
+		lines = appendTag(lines, ",name=", s.Name)
+	}
 	lines = appendTag(lines, ",node=", s.Node)
 	lines = appendTag(lines, ",origin=", string(s.Origin))
 	if !s.Total {

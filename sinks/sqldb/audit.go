@@ -12,7 +12,6 @@ import (
 
 	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
-	"github.com/acctd/acctd/sinks"
 )
 
 // query runs a statement on the sink's connection; see [schema.Source.Query].
@@ -66,6 +65,13 @@ func (s *Sink) RunningTasks(ctx context.Context, key record.StepKey) ([]record.T
 		prefix, schema.Past(prefix), key.Node)
 }
 
+// RunningRanks returns the found ranks of one step and node that are RUNNING in the database.
+func (s *Sink) RunningRanks(ctx context.Context, key record.StepKey) ([]record.Rank, error) {
+	prefix := schema.AttemptPrefix(key.JobKey)
+	return selectRunning(ctx, s, schema.Ranks(), "sort_key>? AND sort_key<? AND step=? AND node=?",
+		prefix, schema.Past(prefix), key.Step, key.Node)
+}
+
 func selectRunning[T any](ctx context.Context, s *Sink, table *schema.Table[T], where string, args ...any) ([]T, error) {
 	var all []T
 	statement := "SELECT id," + table.Columns() + " FROM " + table.Name() + " WHERE state='RUNNING' AND " + where
@@ -85,30 +91,28 @@ func selectRunning[T any](ctx context.Context, s *Sink, table *schema.Table[T], 
 // lateFirstSample is how long after its task's start a history may begin without a look at the stored one.
 const lateFirstSample = time.Minute
 
-// completeHistories returns the batch's histories, each with the earlier samples that only the database
+// completeHistories returns a batch's histories, each with the earlier samples that only the database
 // has. A node that has lost its store sends a history that lacks them, and that would replace the whole one.
-func (s *Sink) completeHistories(ctx context.Context, batch sinks.Batch) ([]record.History, error) {
-	tasks := make(map[string]*record.Task, len(batch.Tasks))
-	for i := range batch.Tasks {
-		tasks[batch.Tasks[i].ID] = &batch.Tasks[i]
-	}
+func (s *Sink) completeHistories(
+	ctx context.Context, histories []record.History, owners map[string]*record.Outcome,
+) ([]record.History, error) {
 	var stored []record.History
 	var places []int
-	for i, h := range batch.Histories {
-		task := tasks[h.ID]
+	for i, h := range histories {
+		task := owners[h.ID]
 		if len(h.Samples) > 0 && (task == nil || task.Flags.Has(record.Recovered) ||
 			h.Samples[0].At.Time().Sub(task.Start.Time()) > lateFirstSample) {
-			stored = append(stored, record.History{ID: h.ID})
+			stored = append(stored, record.History{ID: h.ID, Launch: h.Launch})
 			places = append(places, i)
 		}
 	}
 	if len(stored) == 0 {
-		return batch.Histories, nil
+		return histories, nil
 	}
 	if err := fillHistories(ctx, s.query, stored); err != nil && !errors.Is(err, errBadHistory) {
 		return nil, err
 	}
-	whole := slices.Clone(batch.Histories)
+	whole := slices.Clone(histories)
 	for i, place := range places {
 		h := &whole[place]
 		earlier := slices.DeleteFunc(stored[i].Samples, func(sample record.Sample) bool {

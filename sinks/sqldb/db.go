@@ -14,7 +14,7 @@ import (
 
 const pageRows = 512
 
-// DB reads and prunes the records of all nodes. It implements [store.Reader].
+// DB reads and prunes the records of all nodes. It implements [store.RankReader].
 type DB struct {
 	server *server
 	db     *sql.DB
@@ -110,6 +110,20 @@ func (db *DB) Steps(ctx context.Context, q record.Query) iter.Seq2[record.Step, 
 	})
 }
 
+// FoundRanks implements [store.RankReader].
+func (db *DB) FoundRanks(ctx context.Context, q record.Query) iter.Seq2[record.Rank, error] {
+	return schema.Planned(ctx, q, db.source.Plan, func(plan schema.Plan) iter.Seq2[record.Rank, error] {
+		return schema.Rows(ctx, db.source, schema.Ranks, plan)
+	})
+}
+
+// Programs implements [store.RankReader].
+func (db *DB) Programs(ctx context.Context, q record.Query) iter.Seq2[record.Program, error] {
+	return schema.Planned(ctx, q, db.source.Plan, func(plan schema.Plan) iter.Seq2[record.Program, error] {
+		return schema.Rows(ctx, db.source, schema.Programs, plan)
+	})
+}
+
 // History implements [store.Reader].
 func (db *DB) History(ctx context.Context, q record.Query) iter.Seq2[record.History, error] {
 	return schema.Planned(ctx, q, db.source.Plan, func(plan schema.Plan) iter.Seq2[record.History, error] {
@@ -131,6 +145,13 @@ func (db *DB) Prune(ctx context.Context, before time.Time) (pruned store.Pruned,
 		return pruned, err
 	}
 	pruned.Steps, err = db.prune(ctx, before, "steps")
+	if err != nil || db.source.Version < schema.RanksSince {
+		return pruned, err
+	}
+	if _, err := db.prune(ctx, before, "ranks", "rank_histories WHERE rank_id"); err != nil {
+		return pruned, err
+	}
+	_, err = db.prune(ctx, before, "programs")
 	return pruned, err
 }
 

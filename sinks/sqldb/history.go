@@ -17,16 +17,28 @@ import (
 // writing it again replaces it, which needs no right to delete, and it takes a fraction of the room of
 // a row for each sample. The view "samples" shows it as such rows, for people's own queries.
 
-// upsertHistories keeps, of two histories of one task, that with the later last sample.
-func upsertHistories(d schema.Dialect, rows int) string {
-	columns := []string{"task_id", "uid", "last_ms", "samples"}
-	statement := d.Insert("histories", columns, []string{"text", "bigint", "bigint", "json"}, rows)
+// historyTable is a table of histories, with its column for the id and its view.
+type historyTable struct{ name, id, view string }
+
+// historiesOf returns the table for tasks, or the one for found ranks. Those are apart, so that a sum over the
+// view "samples" counts nothing twice.
+func historiesOf(foundRanks bool) historyTable {
+	if foundRanks {
+		return historyTable{"rank_histories", "rank_id", "rank_samples"}
+	}
+	return historyTable{"histories", "task_id", "samples"}
+}
+
+// upsert keeps, of two histories of one task, that with the later last sample.
+func (t historyTable) upsert(d schema.Dialect, rows int) string {
+	columns := []string{t.id, "uid", "last_ms", "samples"}
+	statement := d.Insert(t.name, columns, []string{"text", "bigint", "bigint", "json"}, rows)
 	if d == schema.MariaDB {
 		return statement + " ON DUPLICATE KEY UPDATE samples=IF(VALUES(last_ms)>=last_ms,VALUES(samples),samples)," +
 			" last_ms=GREATEST(last_ms,VALUES(last_ms))"
 	}
-	return statement + " ON CONFLICT (task_id) DO UPDATE SET samples=excluded.samples, last_ms=excluded.last_ms" +
-		" WHERE excluded.last_ms>=histories.last_ms AND excluded.samples::text<>histories.samples::text"
+	return statement + " ON CONFLICT (" + t.id + ") DO UPDATE SET samples=excluded.samples, last_ms=excluded.last_ms" +
+		" WHERE excluded.last_ms>=" + t.name + ".last_ms AND excluded.samples::text<>" + t.name + ".samples::text"
 }
 
 func appendHistory(args []any, _ schema.Dialect, h *record.History) []any {
@@ -61,7 +73,8 @@ type queryFunc func(ctx context.Context, statement string, args []any, read func
 
 var errBadHistory = errors.New("is unreadable")
 
-// fillHistories fills all that it can. If some are unreadable, its error wraps errBadHistory.
+// fillHistories fills all that it can of some histories of one table. If some are
+// unreadable, its error wraps errBadHistory.
 func fillHistories(ctx context.Context, query queryFunc, histories []record.History) error {
 	var unreadable error
 	ids := make([]any, len(histories))
@@ -71,7 +84,8 @@ func fillHistories(ctx context.Context, query queryFunc, histories []record.Hist
 		byID[histories[i].ID] = &histories[i]
 	}
 	var samples [][]record.Int // reused from one history to the next
-	statement := "SELECT task_id, samples FROM histories WHERE task_id IN " + schema.Marks(len(ids))
+	table := historiesOf(histories[0].Launch != "")
+	statement := "SELECT " + table.id + ", samples FROM " + table.name + " WHERE " + table.id + " IN " + schema.Marks(len(ids))
 	err := query(ctx, statement, ids, func(rows *sql.Rows) error {
 		for rows.Next() {
 			var id string

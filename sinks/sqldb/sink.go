@@ -65,9 +65,17 @@ func (s *Sink) connect(ctx context.Context) (err error) {
 
 // Write implements [sinks.Sink], in one transaction.
 func (s *Sink) Write(ctx context.Context, batch sinks.Batch) (err error) {
-	batch.Histories, err = s.completeHistories(ctx, batch)
-	if err != nil {
-		return err
+	owners := make(map[string]*record.Outcome, len(batch.Tasks)+len(batch.Ranks))
+	for i := range batch.Tasks {
+		owners[batch.Tasks[i].ID] = &batch.Tasks[i].Outcome
+	}
+	for i := range batch.Ranks {
+		owners[batch.Ranks[i].ID] = &batch.Ranks[i].Outcome
+	}
+	for _, histories := range [...]*[]record.History{&batch.Histories, &batch.RankHistories} {
+		if *histories, err = s.completeHistories(ctx, *histories, owners); err != nil {
+			return err
+		}
 	}
 	return s.transact(ctx, batch, "COMMIT")
 }
@@ -78,6 +86,8 @@ func (s *Sink) Check(ctx context.Context) error {
 	const id = "acctd-check"
 	err := s.transact(ctx, sinks.Batch{
 		Tasks: []record.Task{{ID: id}}, Steps: []record.Step{{ID: id}}, Histories: []record.History{{ID: id}},
+		Ranks: []record.Rank{{Task: record.Task{ID: id}}}, Programs: []record.Program{{ID: id}},
+		RankHistories: []record.History{{ID: id}},
 	}, "ROLLBACK")
 	if errors.Is(err, sinks.ErrRejected) { // a constraint of the site's refused the rows, so the privileges are there
 		return nil
@@ -92,10 +102,19 @@ func (s *Sink) transact(ctx context.Context, batch sinks.Batch, end string) erro
 		return s.server.explain(err)
 	}
 	d := s.server.dialect
-	tasks, steps := schema.Tasks(), schema.Steps()
+	tasks, steps, ranks, programs := schema.Tasks(), schema.Steps(), schema.Ranks(), schema.Programs()
 	err := run(ctx, s.conn, "BEGIN")
 	if err == nil {
-		err = insert(ctx, s.conn, d, batch.Histories, historyRows, upsertHistories, appendHistory)
+		err = insert(ctx, s.conn, d, batch.Histories, historyRows, historiesOf(false).upsert, appendHistory)
+	}
+	if err == nil {
+		err = insert(ctx, s.conn, d, batch.RankHistories, historyRows, historiesOf(true).upsert, appendHistory)
+	}
+	if err == nil {
+		err = insert(ctx, s.conn, d, batch.Ranks, recordRows, ranks.Upsert, ranks.AppendValues)
+	}
+	if err == nil {
+		err = insert(ctx, s.conn, d, batch.Programs, recordRows, programs.Upsert, programs.AppendValues)
 	}
 	if err == nil {
 		err = insert(ctx, s.conn, d, batch.Tasks, recordRows, tasks.Upsert, tasks.AppendValues)

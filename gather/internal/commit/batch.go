@@ -29,7 +29,7 @@ func (p *Pending) Await(ctx context.Context) (store.Receipt, error) {
 type batch struct {
 	store.Batch
 	samples []record.TaskSample // backs the Tasks of the batch's polls
-	running map[string]int      // the index of the RUNNING row of a task or step, by its id
+	running map[string]int      // the index of the RUNNING row of a task, step or rank, by its id
 	pending *Pending
 }
 
@@ -46,9 +46,9 @@ func (b *batch) reset() {
 	b.pending = &Pending{done: make(chan struct{})}
 }
 
-func (b *batch) empty() bool { return len(b.Tasks)+len(b.Steps)+len(b.Polls) == 0 }
+func (b *batch) empty() bool { return b.Records()+len(b.Polls) == 0 }
 
-// putRow adds a row to the batch's tasks or steps, or replaces the RUNNING row that waits under its id.
+// putRow adds a row to the batch's tasks, steps or ranks, or replaces the RUNNING row that waits under its id.
 func putRow[Row any](b *batch, rows *[]Row, id string, state record.State, row Row) {
 	at, waiting := b.running[id]
 	if waiting {
@@ -67,8 +67,8 @@ func putRow[Row any](b *batch, rows *[]Row, id string, state record.State, row R
 	b.running[id] = at
 }
 
-// putPoll copies a poll into the batch. The final samples of a step's tasks come one at a time and
-// without a total, and consecutive ones are merged into one poll.
+// putPoll copies a poll into the batch. The final samples of a step's tasks, and all samples of found ranks,
+// come one at a time and without a total, and consecutive ones are merged into one poll.
 func (b *batch) putPoll(poll record.Poll) {
 	from := len(b.samples)
 	b.samples = append(b.samples, poll.Tasks...)
@@ -81,5 +81,5 @@ func (b *batch) putPoll(poll record.Poll) {
 }
 
 func canMerge(a, b *record.Poll) bool {
-	return !a.Total.At.Known() && !b.Total.At.Known() && a.StepKey == b.StepKey
+	return !a.Total.At.Known() && !b.Total.At.Known() && a.StepKey == b.StepKey && a.Launch == b.Launch
 }

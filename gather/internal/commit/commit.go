@@ -82,6 +82,25 @@ func (c *Committer) ExpectTasks(n int) {
 	c.filling.Tasks = slices.Grow(c.filling.Tasks, n)
 }
 
+// AddRanks has the records of found ranks committed within [RecordDelay].
+func (c *Committer) AddRanks(ranks []record.Rank) *Pending {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.filling.Ranks = slices.Grow(c.filling.Ranks, len(ranks))
+	for i := range ranks {
+		putRow(c.filling, &c.filling.Ranks, ranks[i].ID, ranks[i].State, ranks[i])
+	}
+	return c.schedule(RecordDelay)
+}
+
+// AddPrograms has the records of programs committed within [RecordDelay].
+func (c *Committer) AddPrograms(programs []record.Program) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.filling.Programs = append(c.filling.Programs, programs...)
+	c.schedule(RecordDelay)
+}
+
 // AddStep has a step's record committed within delay.
 func (c *Committer) AddStep(step record.Step, delay time.Duration) *Pending {
 	c.mu.Lock()
@@ -90,13 +109,14 @@ func (c *Committer) AddStep(step record.Step, delay time.Duration) *Pending {
 	return c.schedule(delay)
 }
 
-// AddPoll has a copy of a poll committed within delay. If too many samples wait already, a poll that
-// has a total is dropped and counted. The final samples of tasks have none, and are always kept.
+// AddPoll has a copy of a poll committed within delay. If too many samples wait already, it is
+// dropped and counted. Final samples are always kept.
 func (c *Committer) AddPoll(poll record.Poll, delay time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b := c.filling
-	if poll.Total.At.Known() && len(b.samples)+len(b.Polls) > maxHeldSamples {
+	final := len(poll.Tasks) > 0 && poll.Tasks[0].Final
+	if !final && len(b.samples)+len(b.Polls) > maxHeldSamples {
 		c.status.DroppedSamples += int64(len(poll.Tasks))
 		c.uncounted += int64(len(poll.Tasks))
 		return

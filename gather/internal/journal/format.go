@@ -6,13 +6,14 @@ import (
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
 	"github.com/acctd/acctd/gather/internal/sums"
+	"github.com/acctd/acctd/internal/base/runs"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler"
 )
 
 // Version is the format that this build writes. It rises with any change that an earlier build would misread.
 //
-// Version 2 has the entries Done, Released, StepDone, Finished and Continues. In version 1 only the store
+// Version 2 has the entries Done, Released, StepDone, Finished, Launches and Continues. In version 1 only the store
 // tells which tasks are finished.
 const Version = 2
 
@@ -32,6 +33,7 @@ type Entry struct {
 	Released string         `json:"released,omitempty"`  // the id of a task of which no cgroup is left
 	StepDone *record.Step   `json:"step_done,omitempty"` // the step's final record, which has been committed
 	Finished *sums.Finished `json:"finished,omitempty"`  // stands for the lines of all tasks released before a rewrite
+	Launches *Launches `json:"launches,omitempty"` // replaces an earlier one of that id
 	// Continues is the first line of a continuation, and names the [Begin.Rewrites] of its journal.
 	Continues int `json:"continues,omitempty"`
 }
@@ -41,6 +43,12 @@ type Entry struct {
 type Done struct {
 	Record    record.Task `json:"record"`
 	HadCgroup bool        `json:"had_cgroup,omitempty"`
+}
+
+// Launches counts the launches inside a task that have the same name.
+type Launches struct {
+	ID      string       `json:"id"` // of the task
+	Repeats runs.Repeats `json:"repeats"`
 }
 
 // Begin is the first line. Inodes in the later lines hold only in its boot, and pids only in its pid namespace.

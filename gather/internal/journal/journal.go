@@ -53,7 +53,7 @@ func (j *Journal) Append(entry Entry) {
 		j.lostLines = true
 		j.dirs.reportLoss("a running step's journal lacks lines, so a restart would not finish it whole: " + err.Error())
 	}
-	if j.slack < 0 && entry.Released != "" {
+	if j.slack < 0 && (entry.Released != "" || entry.Launches != nil) {
 		j.rewrite()
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
 	"github.com/acctd/acctd/gather/internal/sums"
+	"github.com/acctd/acctd/internal/base/runs"
 	"github.com/acctd/acctd/record"
 )
 
@@ -29,6 +30,7 @@ type Replay struct {
 	Exits   map[string]Exit
 	Peaks   map[string]record.Usage // by the id of a task or of the step
 	Done    map[string]Done
+	Repeats map[string]runs.Repeats
 
 	Finished sums.Finished // the tasks that have been released, and that got a record
 	StepDone *record.Step  // nil unless the step's final record has been committed
@@ -41,7 +43,7 @@ type Replay struct {
 func Read(journal io.Reader) (*Replay, error) {
 	r := &Replay{
 		Tasks: map[string]Task{}, Exits: map[string]Exit{}, Peaks: map[string]record.Usage{}, Done: map[string]Done{},
-		lastToMake: map[string]string{},
+		Repeats: map[string]runs.Repeats{}, lastToMake: map[string]string{},
 	}
 	if err := r.readLines(journal); err != nil {
 		return nil, err
@@ -111,6 +113,9 @@ func (r *Replay) entries() []Entry {
 		if exit, ok := r.Exits[id]; ok {
 			entries = append(entries, Entry{Exit: &TaskExit{ID: id, Exit: exit}})
 		}
+		if repeats, ok := r.Repeats[id]; ok {
+			entries = append(entries, Entry{Launches: &Launches{ID: id, Repeats: repeats}})
+		}
 		if done, ok := r.Done[id]; ok {
 			entries = append(entries, Entry{Done: &done})
 		}
@@ -153,6 +158,8 @@ func (r *Replay) Apply(e Entry) {
 		r.Exits[e.Exit.ID] = e.Exit.Exit
 	case e.Peak != nil:
 		r.Peaks[e.Peak.ID] = e.Peak.Usage
+	case e.Launches != nil:
+		r.Repeats[e.Launches.ID] = e.Launches.Repeats
 	case e.Drop != "":
 		if task, ok := r.Tasks[e.Drop]; ok {
 			task.Placed = false
@@ -179,6 +186,7 @@ func (r *Replay) release(id string) {
 	delete(r.Exits, id)
 	delete(r.Peaks, id)
 	delete(r.Done, id)
+	delete(r.Repeats, id)
 }
 
 // reassignDirectory takes a directory away from a task that never got into it, once a later task is

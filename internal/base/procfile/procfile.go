@@ -48,11 +48,27 @@ func StartTicks(pid int) (uint64, error) {
 	return parseStart(stat)
 }
 
+// ForkedWithoutExec is the flag of a process that still runs its parent's program: PF_FORKNOEXEC.
+const ForkedWithoutExec = 0x40
+
+// HasCalledExec reports whether a process is known to run a program of its own.
+func HasCalledExec(pid int) bool {
+	const flagsField = 9
+	stat, _ := Read(strconv.Itoa(pid) + "/stat")
+	flags, err := statField(stat, flagsField)
+	return err == nil && flags&ForkedWithoutExec == 0
+}
+
 func parseStart(stat []byte) (uint64, error) {
-	const afterName = 19 // the 22nd field; the name, which is the 2nd, may hold spaces and brackets
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	if len(fields) <= afterName {
+	const startField = 22
+	return statField(stat, startField)
+}
+
+// statField counts from 1, as the manual does. The name, which is field 2, may hold spaces and brackets.
+func statField(stat []byte, number int) (uint64, error) {
+	afterName := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	if len(afterName) <= number-3 {
 		return 0, fmt.Errorf("%.40q is not a process's stat file", stat)
 	}
-	return strconv.ParseUint(string(fields[afterName]), 10, 64)
+	return strconv.ParseUint(string(afterName[number-3]), 10, 64)
 }

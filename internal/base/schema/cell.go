@@ -37,6 +37,8 @@ func (c *cell) value(d Dialect) any {
 		return string(*field)
 	case *record.State:
 		return string(*field)
+	case *record.Reference:
+		return string(*field)
 	case *record.Source:
 		if *field != "" {
 			return string(*field)
@@ -94,6 +96,8 @@ func (c *cell) Scan(src any) error {
 		*field = record.Origin(text)
 	case *record.State:
 		*field = record.State(text)
+	case *record.Reference:
+		*field = record.Reference(text)
 	case *record.Source:
 		*field = record.Source(text)
 	case *record.Flags:

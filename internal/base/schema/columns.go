@@ -39,11 +39,48 @@ func Steps() *Table[record.Step] {
 	return t
 }
 
-// historyKeys returns those columns of the tasks table that say whose a history is.
-func historyKeys() *Table[record.History] {
+// Ranks returns the table of the ranks that were found inside tasks.
+func Ranks() *Table[record.Rank] {
+	t := &Table[record.Rank]{name: "ranks", since: RanksSince, sortKey: rankKey}
+	r := &t.row
+	t.stepKey, t.launch = &r.StepKey, &r.Launch
+	t.cells = slices.Concat(
+		keyCells(&r.ID, &r.StepKey),
+		[]cell{column("within_task", &r.Within), column("launch", &r.Launch), column("task_rank", &r.Rank)},
+		requestCells(&r.Request), usageCells(&r.Usage), outcomeCells(&r.Outcome),
+	)
+	return t
+}
+
+// Programs returns the table of the programs that ran in tasks.
+func Programs() *Table[record.Program] {
+	t := &Table[record.Program]{name: "programs", since: RanksSince, sortKey: programKey}
+	r := &t.row
+	t.stepKey = &r.StepKey
+	t.cells = append(keyCells(&r.ID, &r.StepKey),
+		column("within_task", &r.Within), column("task_rank", &r.TaskRank), column("name", &r.Name),
+		column("runs", &r.Runs), column("max_rss_bytes", &r.MaxRSSBytes), column("max_rss_source", &r.MaxRSSSource),
+		column("at_peak_bytes", &r.AtPeakBytes),
+		column("cpu_user_us", &r.CPUUserUS), column("cpu_system_us", &r.CPUSystemUS),
+		column("started_at", &r.Start), column("ended_at", &r.End),
+		// A program's row is written when its task has ended. This column lets it share the others' queries.
+		column("state", new(record.Completed)),
+	)
+	return t
+}
+
+// RecordTables returns the names of all tables of records.
+func RecordTables() []string { return []string{"tasks", "steps", "ranks", "programs"} }
+
+// historyKeys returns those columns of the table of tasks, or of found ranks, that say whose a history is.
+func historyKeys(ofFoundRanks bool) *Table[record.History] {
 	t := &Table[record.History]{name: "tasks"}
 	t.stepKey = &t.row.StepKey
 	t.cells = append(keyCells(&t.row.ID, &t.row.StepKey), column("task_rank", &t.row.Rank))
+	if ofFoundRanks {
+		t.name, t.since, t.launch = "ranks", RanksSince, &t.row.Launch
+		t.cells = append(t.cells, column("launch", t.launch))
+	}
 	return t
 }
 

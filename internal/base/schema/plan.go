@@ -130,13 +130,18 @@ func scope(run record.JobKey) record.JobKey {
 }
 
 // Selects reports whether the plan's selectors cover a step.
-func (p Plan) Selects(key *record.StepKey) bool {
+func (p Plan) Selects(key *record.StepKey) bool { return p.SelectsLaunch(key, "") }
+
+// SelectsLaunch reports whether they cover a step, or else a launch in it.
+func (p Plan) SelectsLaunch(key *record.StepKey, launch string) bool {
 	if len(p.Jobs) == 0 {
 		return true
 	}
 	run := key.JobKey
 	run.Attempt = 0
-	return slices.ContainsFunc(p.steps[run], func(step string) bool { return step == "" || step == key.Step })
+	return slices.ContainsFunc(p.steps[run], func(step string) bool { 
+		return step == "" || step == key.Step || step == launch
+	})
 }
 
 // span is a range of sort keys, with the steps that are wanted in it, if not all.

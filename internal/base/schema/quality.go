@@ -14,6 +14,9 @@ import (
 // quality returns what makes a final row good, most important first. Each term is an expression that
 // is greater for the better row and never NULL, with columns in braces.
 func (t *Table[T]) quality() []string {
+	if t.name == "programs" {
+		return []string{"COALESCE({runs},0)", "COALESCE({cpu_user_us},0)+0.0+COALESCE({cpu_system_us},0)"}
+	}
 	lacks := func(flag record.Flag) string { return "{flags} NOT LIKE '%" + string(flag) + "%'" }
 	terms := []string{lacks(record.EndUnseen)}
 	if t.name == "steps" {

@@ -21,9 +21,22 @@ func stepKey(s *record.Step) []byte {
 	return append(appendText(StepPrefix(&s.StepKey), s.Node), s.ID...)
 }
 
+func rankKey(r *record.Rank) []byte {
+	key := appendNumber(appendID(AttemptPrefix(r.JobKey), r.Launch), r.Rank.Or(-1)+1)
+	return append(appendText(key, r.Node), r.ID...)
+}
+
+func programKey(p *record.Program) []byte {
+	key := appendText(appendNumber(StepPrefix(&p.StepKey), p.TaskRank.Or(-1)+1), p.Node)
+	return append(appendText(key, string(p.Within)), p.Name...)
+}
+
+// AttemptPrefix returns what the keys of all records of one attempt begin with.
+func AttemptPrefix(k record.JobKey) []byte { return appendNumber(runPrefix(k), int64(k.Attempt)) }
+
 // StepPrefix returns what the keys of a step and of its tasks begin with, on all nodes.
 func StepPrefix(k *record.StepKey) []byte {
-	return appendID(appendNumber(runPrefix(k.JobKey), int64(k.Attempt)), k.Step)
+	return appendID(AttemptPrefix(k.JobKey), k.Step)
 }
 
 func runPrefix(k record.JobKey) []byte {

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -60,6 +61,9 @@ var errStopped = errors.New("stopped")
 // pages streams what a plan selects. Each page is valid until the next.
 func pages[T any](ctx context.Context, s Source, t *Table[T], plan Plan) iter.Seq2[[]T, error] {
 	return func(yield func([]T, error) bool) {
+		if t.since > s.Version {
+			return
+		}
 		p := pager[T]{Source: s, table: t, plan: plan, yield: yield}
 		for _, span := range plan.spans() {
 			if err := p.read(ctx, span); err != nil {
@@ -96,12 +100,19 @@ func (p *pager[T]) flush() error {
 func (p *pager[T]) statement(span span) (statement string, args []any) {
 	where, args := p.filter(p.plan.Query)
 	if len(span.steps) > 0 {
-		where += " AND step IN " + Marks(len(span.steps))
+		var steps []any
 		for _, step := range span.steps {
-			args = append(args, p.Dialect.text(step))
+			steps = append(steps, p.Dialect.text(step))
 		}
+		where += " AND (step IN " + Marks(len(steps))
+		args = append(args, steps...)
+		if p.table.launch != nil {
+			where += " OR launch IN " + Marks(len(steps))
+			args = append(args, steps...)
+		}
+		where += ")"
 	}
-	if len(p.plan.Ranks) > 0 && p.table.name == "tasks" {
+	if len(p.plan.Ranks) > 0 && p.table.name != "steps" {
 		where += " AND task_rank IN " + Marks(len(p.plan.Ranks))
 		for _, rank := range p.plan.Ranks {
 			args = append(args, rank)
@@ -141,6 +152,7 @@ func (p *pager[T]) read(ctx context.Context, span span) error {
 // of all rows. If streaming is set, it flushes each page as it fills.
 func (p *pager[T]) scan(rows *sql.Rows, streaming bool) (last []byte, count int, err error) {
 	var key sql.RawBytes
+	launch := cmp.Or(p.table.launch, new(""))
 	p.page = p.page[:0]
 	for ; rows.Next(); count++ {
 		row, err := p.table.Scan(rows, &key)
@@ -148,7 +160,7 @@ func (p *pager[T]) scan(rows *sql.Rows, streaming bool) (last []byte, count int,
 			return nil, 0, err
 		}
 		last = append(last[:0], key...)
-		if p.plan.Selects(p.table.stepKey) {
+		if p.plan.SelectsLaunch(p.table.stepKey, *launch) {
 			p.page = append(p.page, row)
 		}
 		if streaming && len(p.page) == p.PageRows {
@@ -207,7 +219,7 @@ const historyRows = 64
 func Histories(ctx context.Context, s Source, plan Plan,
 	fill func(context.Context, []record.History) error) iter.Seq2[record.History, error] {
 	return func(yield func(record.History, error) bool) {
-		for page, err := range pages(ctx, s, historyKeys(), plan) {
+		for page, err := range pages(ctx, s, historyKeys(plan.FoundRanks), plan) {
 			if err != nil {
 				yield(record.History{}, err)
 				return

@@ -10,6 +10,12 @@ import (
 //go:embed records_v1.sql
 var recordsV1 string
 
+//go:embed records_v2.sql
+var recordsV2 string
+
+// RanksSince is the version that first has the tables of ranks and programs.
+const RanksSince = 2
+
 // Version returns the newest version that a figure asks for in its [record.Figure.Since].
 func Version() int {
 	newest := 1
@@ -19,8 +25,8 @@ func Version() int {
 	return newest
 }
 
-// Migration returns the statements that bring the tasks and steps tables to a version from the one
-// before it. The first makes the tables, and each later one adds the columns of its figures. A new
+// Migration returns the statements that bring the tables of records to a version from the one
+// before it. It makes the tables that are new, and adds the columns of its figures. A new
 // column may be null, so a release that does not know it can go on writing.
 func (d Dialect) Migration(version int) []string {
 	if version == 1 {
@@ -31,7 +37,10 @@ func (d Dialect) Migration(version int) []string {
 		add += "IF NOT EXISTS "
 	}
 	var statements []string
-	for _, table := range []string{"tasks", "steps"} {
+	if version == RanksSince {
+		statements = d.Statements(recordsV2)
+	}
+	for _, table := range []string{"tasks", "steps", "ranks"} {
 		for _, f := range recordedFigures {
 			if f.Since == version {
 				statements = append(statements, "ALTER TABLE "+table+add+f.Key+" BIGINT")

@@ -47,6 +47,27 @@ func Close(tasks []record.Task, steps []record.Step) (closedTasks []record.Task,
 	return closedTasks, closedSteps
 }
 
+// CloseRanks is [Close] for found ranks.
+func CloseRanks(ranks []record.Rank) (closed []record.Rank) {
+	booted := BootTime()
+	for _, rank := range ranks {
+		if !rank.State.Final() {
+			end(&rank.Outcome, &rank.Usage, booted)
+			closed = append(closed, rank)
+		}
+	}
+	return closed
+}
+
+// RankIDs returns the ids of some found ranks.
+func RankIDs(ranks []record.Rank) []string {
+	ids := make([]string, len(ranks))
+	for i := range ranks {
+		ids[i] = ranks[i].ID
+	}
+	return ids
+}
+
 func end(outcome *record.Outcome, usage *record.Usage, booted time.Time) {
 	outcome.State = record.Unknown
 	if outcome.Start.Time().Before(booted) {

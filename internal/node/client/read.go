@@ -3,6 +3,7 @@ package client
 import (
 	"bytes"
 	"context"
+	"errors"
 	"iter"
 	"time"
 
@@ -22,6 +23,27 @@ func (c Client) Tasks(ctx context.Context, query record.Query) iter.Seq2[record.
 // Steps streams the steps that match and that the caller may read.
 func (c Client) Steps(ctx context.Context, query record.Query) iter.Seq2[record.Step, error] {
 	return stream[record.Step](ctx, c, wire.OpSteps, query)
+}
+
+// FoundRanks streams the ranks inside tasks that match and that the caller may read.
+func (c Client) FoundRanks(ctx context.Context, query record.Query) iter.Seq2[record.Rank, error] {
+	return noneIfUnknown(stream[record.Rank](ctx, c, wire.OpFoundRanks, query))
+}
+
+// Programs streams the programs that match and that the caller may read.
+func (c Client) Programs(ctx context.Context, query record.Query) iter.Seq2[record.Program, error] {
+	return noneIfUnknown(stream[record.Program](ctx, c, wire.OpPrograms, query))
+}
+
+// noneIfUnknown ends a stream quietly if the daemon is too old for its op, and so has no such records.
+func noneIfUnknown[Row any](rows iter.Seq2[Row, error]) iter.Seq2[Row, error] {
+	return func(yield func(Row, error) bool) {
+		for row, err := range rows {
+			if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Code == wire.UnknownOp || !yield(row, err) {
+				return
+			}
+		}
+	}
 }
 
 // History streams the samples of the tasks that match and that the caller may read.

@@ -39,6 +39,14 @@ func (o *readOps) steps(ctx context.Context, c *call) (any, error) {
 	return nil, answerQuery(ctx, c, o.records.Reader(c.caller()).Steps)
 }
 
+func (o *readOps) foundRanks(ctx context.Context, c *call) (any, error) {
+	return nil, answerQuery(ctx, c, o.records.Reader(c.caller()).FoundRanks)
+}
+
+func (o *readOps) programs(ctx context.Context, c *call) (any, error) {
+	return nil, answerQuery(ctx, c, o.records.Reader(c.caller()).Programs)
+}
+
 func (o *readOps) history(ctx context.Context, c *call) (any, error) {
 	return nil, answerQuery(ctx, c, o.records.Reader(c.caller()).History)
 }

@@ -87,6 +87,8 @@ func (s *service) ops(lanes *lanes) map[wire.Op]handler {
 
 		wire.OpTasks:   query(reads.tasks),
 		wire.OpSteps:   query(reads.steps),
+		wire.OpFoundRanks: query(reads.foundRanks),
+		wire.OpPrograms: query(reads.programs),
 		wire.OpHistory: query(reads.history),
 		wire.OpLive:    query(reads.live),
 		wire.OpStatus:  query(reads.status),

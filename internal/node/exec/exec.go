@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/launchers"
 	"github.com/acctd/acctd/internal/node/client"
 	"github.com/acctd/acctd/internal/node/launcher"
 	"github.com/acctd/acctd/internal/node/relay"
@@ -164,6 +165,10 @@ func environment(rank launcher.Rank, joins bool) []string {
 func (r Rank) startAdopted(
 	ctx context.Context, request wire.Adopt, launcherPID int, env []string, ignored []syscall.Signal,
 ) (child *gather.Child, task *client.Task, err error) {
+	// Whoever measures the launcher has found this process as a rank, and learns so that the rank is a task now.
+	marker := launchers.WrappedVariable + "="
+	env = slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return strings.HasPrefix(variable, marker) })
+	env = append(env, marker+strconv.Itoa(os.Getpid()))
 	try := func() (err error) {
 		child, err = gather.StartChild(r.Command, env, ignored)
 		if err != nil {

@@ -1,17 +1,13 @@
 // Package launcher works out which rank of which launch a process is, from the variables that its
-// launcher set and from its ancestors. The ranks of one launch reach the same answer on every node
-// without talking to each other.
+// launcher set and from its ancestors. It is for acctd exec, which also needs ids for the job and the step.
 package launcher
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"math"
-	"strconv"
-	"strings"
 
+	"github.com/acctd/acctd/internal/base/launchers"
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 )
@@ -46,7 +42,7 @@ type Rank struct {
 
 // launch is what the environment and the ancestors tell about a launch, before any id is chosen.
 type launch struct {
-	kind
+	launchers.Kind
 	rank    int64
 	process *process // the launcher's process on this node
 	// token is equal for the launch's ranks on all nodes, and differs between launches.
@@ -60,10 +56,10 @@ type launch struct {
 
 // Identify returns the place of the process pid, whose environment is environ. procRoot is /proc.
 func Identify(given Given, environ []string, procRoot string, pid int) Rank {
-	env := parseEnviron(environ)
+	env := launchers.Parse(environ)
 	l := findLaunch(given, env, newWrapperProcess(procRoot, pid, env))
 	id := Rank{Rank: given.Rank.Or(l.rank), Launcher: l.process.pid}
-	if size, ok := env.number(l.size); ok {
+	if size, ok := env.Number(l.Size); ok {
 		id.Size = record.Known(size)
 	}
 	job, inJob := findJob(env)
@@ -85,10 +81,9 @@ func Identify(given Given, environ []string, procRoot string, pid int) Rank {
 
 // asStepOf returns the ids of a launch inside a scheduler's job. The scheduler counts the attempts, so each
 // launch, and each restart by the launcher, is a step of that job.
-func (l launch) asStepOf(job wire.Launch, env environment) wire.Launch {
-	restarts, _ := env.number(l.restarts)
-	job.Step = l.name + "-" + digest(digest(l.name, l.token), strconv.FormatInt(restarts, 10))[:8]
-	slurmStep := env[l.step]
+func (l launch) asStepOf(job wire.Launch, env launchers.Environment) wire.Launch {
+	job.Step = l.LaunchName(env, l.token)
+	slurmStep := env[l.Step]
 	if record.CheckID("", slurmStep) == nil && job.Run == slurmRun(env) {
 		job.Step = slurmStep
 	}
@@ -99,11 +94,11 @@ func (l launch) asStepOf(job wire.Launch, env environment) wire.Launch {
 }
 
 // asOwnJob returns the ids of a launch that is a job by itself. Each restart by the launcher is an attempt.
-func (l launch) asOwnJob(given Given, env environment) wire.Launch {
-	sum := digest(l.name, l.token)
-	restarts, _ := env.number(l.restarts)
+func (l launch) asOwnJob(given Given, env launchers.Environment) wire.Launch {
+	sum := launchers.Digest(l.Name, l.token)
+	restarts, _ := env.Number(l.Restarts)
 	job := wire.Launch{
-		Job: l.name + "-" + sum[:10], Run: sum[:16], Attempt: int(restarts) + 1, Step: "0", Reused: l.tokenMayRepeat,
+		Job: l.Name + "-" + sum[:10], Run: sum[:16], Attempt: int(restarts) + 1, Step: "0", Reused: l.tokenMayRepeat,
 	}
 	if l.reusedLauncher {
 		job.OnRepeat = wire.NewRun
@@ -118,32 +113,28 @@ func (l launch) asOwnJob(given Given, env environment) wire.Launch {
 
 // findLaunch returns the launch of which self is a rank. Without a known launcher, ranks that the user has
 // numbered belong to the script that started them, and any other command is a launch by itself.
-func findLaunch(given Given, env environment, self *process) launch {
+func findLaunch(given Given, env launchers.Environment, self *process) launch {
 	found, ok := innermostLaunch(env, self)
 	switch {
 	case ok:
 		found.process = found.process.pastSubshells()
-		found.token, found.tokenMayRepeat = found.sharedToken(env, found.process)
+		found.token, found.tokenMayRepeat = found.SharedToken(env, found.process.contact)
 	case given.Rank.Known():
 		script := self.firstAncestor(func(p *process) bool { return !p.wraps(self) && !p.isSubshell() })
-		found = launch{kind: kind{name: "exec"}, process: script}
+		found = launch{Kind: launchers.Kind{Name: "exec"}, process: script}
 	default:
-		found = launch{kind: kind{name: "exec"}, process: self}
+		found = launch{Kind: launchers.Kind{Name: "exec"}, process: self}
 	}
 
-	// torchrun always sets the run id, so without one a script has set torch's variables.
-	imitatesTorchrun := found.name == torch && env["TORCHELASTIC_RUN_ID"] == ""
-	tokenNamesLaunch := found.token != "" && found.name != pbs && !imitatesTorchrun
 	// A task of acctd run may run several programs in turn, and they are all the same rank.
-	taskOfRun := found.name == run && !given.Rank.Known()
-	found.reusedLauncher = found.process != self && !taskOfRun && !tokenNamesLaunch
+	taskOfRun := found.Name == launchers.Run && !given.Rank.Known()
+	found.reusedLauncher = found.process != self && !taskOfRun && !found.EndsWithLaunch(env, found.token)
 
 	// If no other node has to arrive at the same token, the launcher's process makes it unique.
-	allOnThisNode := env[found.size] != "" && env[found.size] == env[found.localSize]
-	if allOnThisNode || found.token == "" {
+	if found.AllOnThisNode(env) || found.token == "" {
 		found.token += found.process.identity()
 		found.tokenMayRepeat = false
-	} else if found.name == hydra {
+	} else if found.Name == launchers.Hydra {
 		found.process = pastLocalProxy(found.process)
 	}
 	return found
@@ -151,55 +142,16 @@ func findLaunch(given Given, env environment, self *process) launch {
 
 // innermostLaunch chooses the nearest of the launchers whose variables are set. A rank also inherits the
 // variables of the launchers around its own, as with mpirun inside a batch job or torchrun under srun.
-func innermostLaunch(env environment, self *process) (found launch, ok bool) {
-	for _, k := range kinds() {
-		rank, isSet := env.number(k.rank)
-		if !isSet || (k.marker != "" && env[k.marker] == "") {
+func innermostLaunch(env launchers.Environment, self *process) (found launch, ok bool) {
+	for _, k := range launchers.Kinds() {
+		rank, isSet := env.Number(k.Rank)
+		if !isSet || (k.Marker != "" && env[k.Marker] == "") {
 			continue
 		}
-		starter := self.firstAncestor(func(p *process) bool { return !k.sameRank(env, p.environ()) })
+		starter := self.firstAncestor(func(p *process) bool { return !sameRank(k, env, p.environ()) })
 		if found.process == nil || starter.depth < found.process.depth {
-			found = launch{kind: k, rank: rank, process: starter}
+			found = launch{Kind: k, rank: rank, process: starter}
 		}
 	}
 	return found, found.process != nil
-}
-
-func digest(parts ...string) string {
-	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
-	return hex.EncodeToString(sum[:])
-}
-
-// environment holds variables by name.
-type environment map[string]string
-
-func parseEnviron(environ []string) environment {
-	env := make(environment, len(environ))
-	for _, entry := range environ {
-		name, value, _ := strings.Cut(entry, "=")
-		if name != "" {
-			env[name] = value
-		}
-	}
-	return env
-}
-
-func (e environment) number(name string) (int64, bool) {
-	n, err := strconv.ParseUint(strings.TrimSpace(e[name]), 10, 30)
-	if err != nil {
-		return 0, false
-	}
-	return int64(n), true
-}
-
-// join returns the names and values of those of the named variables that are set, as one text.
-func (e environment) join(names ...string) string {
-	var text strings.Builder
-	for _, name := range names {
-		value := e[name]
-		if value != "" {
-			text.WriteString(name + "=" + value + "\x00")
-		}
-	}
-	return text.String()
 }

@@ -8,12 +8,12 @@ import (
 	"sync"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/acctd/acctd/internal/base/launchers"
+	"github.com/acctd/acctd/internal/base/procfile"
 )
 
-const (
-	maxDepth   = 32
-	forkNoExec = 0x40 // PF_FORKNOEXEC
-)
+const maxDepth = 32
 
 // process is the rank's wrapper or one of its ancestors. Each fact is read from /proc when it is
 // first needed, and is empty if it cannot be read.
@@ -23,14 +23,14 @@ type process struct {
 	depth   int // 0 for the wrapper, 1 for its parent
 	stat    func() procfs.ProcStat
 	args    func() []string
-	environ func() environment
+	environ func() launchers.Environment
 	parent  func() *process // nil at the top
 }
 
 // newWrapperProcess returns the process at the bottom of the chain, whose environment is already known.
-func newWrapperProcess(root string, pid int, env environment) *process {
+func newWrapperProcess(root string, pid int, env launchers.Environment) *process {
 	self := newProcess(root, pid, 0)
-	self.environ = func() environment { return env }
+	self.environ = func() launchers.Environment { return env }
 	return self
 }
 
@@ -38,9 +38,9 @@ func newProcess(root string, pid, depth int) *process {
 	p := &process{root: root, pid: pid, depth: depth}
 	p.stat = readOnce(p, procfs.Proc.Stat)
 	p.args = readOnce(p, procfs.Proc.CmdLine)
-	p.environ = readOnce(p, func(proc procfs.Proc) (environment, error) {
+	p.environ = readOnce(p, func(proc procfs.Proc) (launchers.Environment, error) {
 		environ, err := proc.Environ()
-		return parseEnviron(environ), err
+		return launchers.Parse(environ), err
 	})
 	p.parent = sync.OnceValue(func() *process {
 		if p.stat().PPID == 0 || depth == maxDepth {
@@ -75,7 +75,7 @@ func (p *process) firstAncestor(matches func(*process) bool) *process {
 
 // isSubshell reports whether p is a mere fork of its parent, as in "( acctd exec ...; echo ) &".
 func (p *process) isSubshell() bool {
-	return p.stat().Flags&forkNoExec != 0 && p.parent() != nil && slices.Equal(p.args(), p.parent().args())
+	return p.stat().Flags&procfile.ForkedWithoutExec != 0 && p.parent() != nil && slices.Equal(p.args(), p.parent().args())
 }
 
 // pastSubshells returns p or its nearest ancestor that is not a subshell.
@@ -99,3 +99,5 @@ func (p *process) identity() string {
 	namespace, _ := os.Readlink(filepath.Join(p.root, "self/ns/pid"))
 	return fmt.Sprintf("%s %s %d %d", boot, namespace, p.pid, p.stat().Starttime)
 }
+
+func (p *process) contact() string { return launchers.Contact(p.args()) }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/acctd/acctd/internal/base/launchers"
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 )
@@ -13,8 +14,8 @@ const RunVariable = "ACCTD_RUN"
 
 // findJob returns the job that the launch is part of, if any. A scheduler that tends to run inside
 // another one is tried before it.
-func findJob(env environment) (wire.Launch, bool) {
-	for _, find := range []func(environment) wire.Launch{acctdJob, fluxJob, slurmJob, pbsJob} {
+func findJob(env launchers.Environment) (wire.Launch, bool) {
+	for _, find := range []func(launchers.Environment) wire.Launch{acctdJob, fluxJob, slurmJob, pbsJob} {
 		job := find(env)
 		if record.CheckID("", job.Job) == nil && record.CheckID("", job.Run) == nil {
 			job.Attempt = max(job.Attempt, 1)
@@ -24,20 +25,20 @@ func findJob(env environment) (wire.Launch, bool) {
 	return wire.Launch{}, false
 }
 
-func acctdJob(env environment) wire.Launch {
-	attempt, _ := env.number("ACCTD_ATTEMPT")
+func acctdJob(env launchers.Environment) wire.Launch {
+	attempt, _ := env.Number("ACCTD_ATTEMPT")
 	return wire.Launch{Job: env["ACCTD_JOB"], Run: env[RunVariable], Attempt: int(attempt)}
 }
 
-func fluxJob(env environment) wire.Launch {
+func fluxJob(env launchers.Environment) wire.Launch {
 	// Flux writes its ids with "ƒ", and takes "f" in its place. Nested instances of Flux use the same
 	// ids, so the run also depends on the path of the instance.
 	id := strings.Replace(env["FLUX_JOB_ID"], "ƒ", "f", 1)
-	return wire.Launch{Job: id, Run: digest("flux", id, env["FLUX_JOB_ID_PATH"])[:16]}
+	return wire.Launch{Job: id, Run: launchers.Digest("flux", id, env["FLUX_JOB_ID_PATH"])[:16]}
 }
 
-func slurmJob(env environment) wire.Launch {
-	restarts, _ := env.number("SLURM_RESTART_COUNT")
+func slurmJob(env launchers.Environment) wire.Launch {
+	restarts, _ := env.Number("SLURM_RESTART_COUNT")
 	job := wire.Launch{Job: env["SLURM_JOB_ID"], Run: slurmRun(env), Attempt: int(restarts) + 1}
 	job.JobName = env["SLURM_JOB_NAME"]
 	job.Account = env["SLURM_JOB_ACCOUNT"]
@@ -50,13 +51,15 @@ func slurmJob(env environment) wire.Launch {
 	return job
 }
 
-func slurmRun(env environment) string { return digest("slurm", env["SLURM_JOB_ID"])[:16] }
+func slurmRun(env launchers.Environment) string {
+	return launchers.Digest("slurm", env["SLURM_JOB_ID"])[:16]
+}
 
 // pbsJob turns "123[4].server" into "123_4".
-func pbsJob(env environment) wire.Launch {
+func pbsJob(env launchers.Environment) wire.Launch {
 	id, _, _ := strings.Cut(env["PBS_JOBID"], ".")
 	id = strings.NewReplacer("[", "_", "]", "").Replace(id)
-	job := wire.Launch{Job: id, Run: digest("pbs", env["PBS_JOBID"])[:16]}
+	job := wire.Launch{Job: id, Run: launchers.Digest("pbs", env["PBS_JOBID"])[:16]}
 	job.JobName, job.Partition = env["PBS_JOBNAME"], cmp.Or(env["PBS_QUEUE"], env["PBS_O_QUEUE"])
 	return job
 }

@@ -81,6 +81,14 @@ func (o *optionalDaemon) Steps(ctx context.Context, query record.Query) iter.Seq
 	return untilFailure(ctx, o, o.daemon.Client.Steps(ctx, query))
 }
 
+func (o *optionalDaemon) FoundRanks(ctx context.Context, query record.Query) iter.Seq2[record.Rank, error] {
+	return untilFailure(ctx, o, o.daemon.Client.FoundRanks(ctx, query))
+}
+
+func (o *optionalDaemon) Programs(ctx context.Context, query record.Query) iter.Seq2[record.Program, error] {
+	return untilFailure(ctx, o, o.daemon.Client.Programs(ctx, query))
+}
+
 func (o *optionalDaemon) History(ctx context.Context, query record.Query) iter.Seq2[record.History, error] {
 	return untilFailure(ctx, o, o.daemon.Client.History(ctx, query))
 }

@@ -69,7 +69,7 @@ type Reader struct {
 	whileWaiting func(wait func()) // may be nil
 }
 
-var _ store.Reader = (*Reader)(nil)
+var _ store.RankReader = (*Reader)(nil)
 
 // ReadsAll reports whether the caller may read other users' records.
 func (r *Reader) ReadsAll() bool { return r.readsAll }
@@ -90,6 +90,26 @@ func (r *Reader) Steps(ctx context.Context, query record.Query) iter.Seq2[record
 		step.Usage = latest.of(step.ID, step.State, step.Usage)
 		return step
 	})
+}
+
+// FoundRanks implements [store.RankReader].
+func (r *Reader) FoundRanks(ctx context.Context, query record.Query) iter.Seq2[record.Rank, error] {
+	latest := r.latestUsage()
+	read := func(ctx context.Context, query record.Query) iter.Seq2[record.Rank, error] {
+		return store.FoundRanks(ctx, r.records.Store, query)
+	}
+	return rows(ctx, r, query, read, func(rank record.Rank) record.Rank {
+		rank.Usage = latest.of(rank.ID, rank.State, rank.Usage)
+		return rank
+	})
+}
+
+// Programs implements [store.RankReader].
+func (r *Reader) Programs(ctx context.Context, query record.Query) iter.Seq2[record.Program, error] {
+	read := func(ctx context.Context, query record.Query) iter.Seq2[record.Program, error] {
+		return store.Programs(ctx, r.records.Store, query)
+	}
+	return rows(ctx, r, query, read, func(program record.Program) record.Program { return program })
 }
 
 // History implements [store.Reader].
@@ -147,7 +167,7 @@ func rows[Row any](
 	}
 }
 
-// latestUsage returns the figures of the last poll, by the id of a running task or step. Those in the
+// latestUsage returns the figures of the last poll, by the id of a running task, rank or step. Those in the
 // store are renewed far less often. It asks the gatherer once, when a query first meets a running record.
 type latestUsage func() map[string]record.Usage
 
@@ -158,6 +178,9 @@ func (r *Reader) latestUsage() latestUsage {
 			byID[live.Step.ID] = live.Step.Usage
 			for _, task := range live.Tasks {
 				byID[task.Task.ID] = task.Task.Usage
+				for _, rank := range task.Ranks {
+					byID[rank.Rank.ID] = rank.Rank.Usage
+				}
 			}
 		}
 		return byID

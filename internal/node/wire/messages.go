@@ -20,6 +20,8 @@ const (
 	OpTasks   Op = "tasks"   // record.Query → rows of record.Task
 	OpSteps   Op = "steps"   // record.Query → rows of record.Step
 	OpHistory Op = "history" // record.Query → rows of record.History
+	OpFoundRanks Op = "found_ranks" // record.Query → rows of record.Rank
+	OpPrograms Op = "programs" // record.Query → rows of record.Program
 	OpLive    Op = "live"    // → rows of gather.LiveStep
 	OpStatus  Op = "status"  // → Status
 

@@ -51,6 +51,9 @@ func measureOverhead(b *testing.B, command []string) {
 					register(b, tracker, c)
 				}
 			}
+			if cases[i].name == "tracked" {
+				watch(b, tracker, idOf(b, task), roomy)
+			}
 			alone = alone && !otherTrackers(tracker)
 			cpu[i] = timeWith(b, tracker.hook, cases[i].program, task.Command(command[0], command[1:]...))
 			alone = alone && !otherTrackers(tracker)
@@ -80,7 +83,11 @@ func takePrograms(b *testing.B, tracker *Tracker) (whole, empty *ebpf.Program) {
 	if whole, err = ebpf.NewProgramFromID(info.Program); err != nil {
 		b.Fatal(err)
 	}
-	spec, _ := tracker.hook.programSpec()
+	all, err := loadBpf()
+	if err != nil {
+		b.Fatal(err)
+	}
+	spec := all.Programs[tracker.hook.program()]
 	spec.Instructions = asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}
 	if empty, err = ebpf.NewProgram(spec); err != nil {
 		b.Fatal(err)
@@ -113,7 +120,7 @@ func otherTrackers(own *Tracker) bool {
 		if describeID(unix.BPF_LINK_GET_FD_BY_ID, id, &link) == nil &&
 			describeID(unix.BPF_PROG_GET_FD_BY_ID, link.program, &program) == nil {
 			name := unix.ByteSliceToString(program.name[:])
-			if name != own.name && strings.HasPrefix(name, namePrefix) {
+			if name != own.name && len(name) == len(own.name) && strings.HasPrefix(name, namePrefix) {
 				return true
 			}
 		}

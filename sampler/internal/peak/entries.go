@@ -35,10 +35,10 @@ func (t *Tracker) Register(id uint64, late bool) (created bool, err error) {
 }
 
 func insert[Value entry | startEntry](t *Tracker, key uint64, e *Value) error {
-	err := element(unix.BPF_MAP_UPDATE_ELEM, t.entries, &key, e, unix.BPF_NOEXIST)
+	err := element(unix.BPF_MAP_UPDATE_ELEM, t.maps[entriesMap], &key, e, unix.BPF_NOEXIST)
 	if errors.Is(err, unix.E2BIG) {
 		t.makeRoom()
-		err = element(unix.BPF_MAP_UPDATE_ELEM, t.entries, &key, e, unix.BPF_NOEXIST)
+		err = element(unix.BPF_MAP_UPDATE_ELEM, t.maps[entriesMap], &key, e, unix.BPF_NOEXIST)
 	}
 	if errors.Is(err, unix.E2BIG) {
 		return ErrFull
@@ -59,27 +59,24 @@ func (t *Tracker) SetStart(id uint64, s Start) error {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	var e entry
-	if !lookUp(t, id, &e) {
+	if !lookUp(t, entriesMap, id, &e) {
 		return os.ErrNotExist
 	}
 	// What has changed since the registration may be in both the entry and the files.
-	s.Error += (max(e.Total.Peak, -e.Total.Now) + e.slack()) * int64(os.Getpagesize())
+	s.Error += (max(e.Total.Peak, -e.Total.Now) + slack(&e)) * int64(os.Getpagesize())
 	return insert(t, id|startKey, &startEntry{Start: s})
 }
 
-// Forget drops a cgroup's entry, if it has one.
+// Forget drops a cgroup's entry, if it has one, and its ranks and programs.
 func (t *Tracker) Forget(id uint64) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	if t.header != nil {
-		t.remove(id)
-		t.remove(id | startKey)
+		t.unwatch(id)
+		remove(t, entriesMap, id)
+		remove(t, entriesMap, id|startKey)
 		atomic.AddUint64(&t.header.Epoch, 1)
 	}
-}
-
-func (t *Tracker) remove(key uint64) bool {
-	return element[entry](unix.BPF_MAP_DELETE_ELEM, t.entries, &key, nil, 0) == nil
 }
 
 // Snapshot is a cgroup's anonymous plus shared memory, descendants included, in bytes.
@@ -111,25 +108,30 @@ func (t *Tracker) read(id uint64, all bool) (Snapshot, bool) {
 	defer t.mu.RUnlock()
 	var e entry
 	var start startEntry
-	if !lookUp(t, id, &e) || (e.Late != 0 && !lookUp(t, id|startKey, &start)) {
+	if !lookUp(t, entriesMap, id, &e) || (e.Late != 0 && !lookUp(t, entriesMap, id|startKey, &start)) {
 		return Snapshot{}, false
 	}
 	published := e
 	for try := 1; all; try++ {
-		t.addSlots(id, &e)
+		e = published
+		t.addSlots(&e, func(s *slot) bool { return publishesTo(s, id, e.Registered) })
 		// A slot that was published since the lookup is in neither the copy nor the slots.
 		var again entry
-		if try == maxReadTries || !lookUp(t, id, &again) || again == published {
+		if try == maxReadTries || !lookUp(t, entriesMap, id, &again) || again == published {
 			break
 		}
-		e, published = again, again
+		published = again
 	}
-	slack := e.slack()
+	return snapshot(&published, &e, all, start.Start), true
+}
+
+// snapshot returns the figures of an entry as it was published, and as it is after addSlots if withSlots is set.
+func snapshot(published, e *entry, withSlots bool, start Start) Snapshot {
+	slack := slack(e)
 	low, high := published.Total.Seen-slack, published.Total.Peak+slack
-	if all {
-		if e.Slack.Peak <= fullBatch { // one CPU at a time has held anything back, so the highest points were the truth
-			low, high = max(e.Total.Seen, low), e.Total.Peak
-		}
+	// If one CPU at a time has held anything back, the highest points were the truth.
+	if withSlots && e.Slack.Peak <= fullBatch {
+		low, high = max(e.Total.Seen, low), e.Total.Peak
 	}
 	page := int64(os.Getpagesize())
 	startLow, startHigh := max(start.Total-start.Error, 0), min(start.Total+start.Error, start.Most)
@@ -147,20 +149,16 @@ func (t *Tracker) read(id uint64, all bool) (Snapshot, bool) {
 		Gap:        start.Gap,
 		Swapped:    e.Swapped != 0,
 		Updated:    slack > 0,
-	}, true
-}
-
-func lookUp[Value entry | startEntry](t *Tracker, key uint64, e *Value) bool {
-	return t.header != nil && element(unix.BPF_MAP_LOOKUP_ELEM, t.entries, &key, e, 0) == nil
+	}
 }
 
 // addSlots does to a copy of an entry what the CPUs would do if they all published now. It skips a slot
 // that is past its allowance, which is being published and may be in the entry already.
-func (t *Tracker) addSlots(id uint64, e *entry) {
+func (t *Tracker) addSlots(e *entry, publishesHere func(*slot) bool) {
 	var total, shared unpublished
 	for i := 0; i < len(t.slots) && e.Slack.Now != 0; i++ {
-		if s := &t.slots[i]; s.publishesTo(id, e.Registered) {
-			allowance := atomic.LoadInt64(&s.Allowance)
+		if s := &t.slots[i]; publishesHere(s) {
+			allowance := int64(atomic.LoadInt32(&s.Allowance))
 			total.add(&s.Total, allowance, atomic.LoadInt64(&s.Advance))
 			shared.add(&s.Shared, allowance, 0)
 		}
@@ -169,9 +167,9 @@ func (t *Tracker) addSlots(id uint64, e *entry) {
 	shared.applyTo(&e.Shared)
 }
 
-func (s *slot) publishesTo(id, registered uint64) bool {
-	for level := range min(atomic.LoadUint64(&s.Levels), maxLevels) {
-		if atomic.LoadUint64(&s.IDs[level]) == id {
+func publishesTo(s *slot, id, registered uint64) bool {
+	for level := range min(atomic.LoadUint32(&s.Levels), maxLevels) {
+		if atomic.LoadUint64(&s.Ids[level]) == id {
 			return registered <= atomic.LoadUint64(&s.Epoch)
 		}
 	}

@@ -97,10 +97,7 @@ func wantPeak(tb testing.TB, tracker *Tracker, id uint64, want int64) Snapshot {
 // attached counts the links whose program has the tracker's name.
 func attached(tb testing.TB, o Options) (n int) {
 	tb.Helper()
-	name, err := layoutName(o.withDefaults())
-	if err != nil {
-		tb.Fatal(err)
-	}
+	name := layoutName(o.withDefaults())
 	for id := range objectIDs(unix.BPF_LINK_GET_NEXT_ID) {
 		var info linkInfo
 		if describeID(unix.BPF_LINK_GET_FD_BY_ID, id, &info) == nil {

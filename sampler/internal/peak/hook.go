@@ -1,9 +1,6 @@
 package peak
 
 import (
-	"fmt"
-	"runtime"
-
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 )
@@ -18,37 +15,20 @@ const (
 	Kprobe     Hook = "kprobe"
 )
 
-const (
-	hookedTracepoint = "mod_memcg_lruvec_state"   // (memcg, item, pages)
-	hookedFunction   = "__mod_memcg_lruvec_state" // (lruvec, item, pages)
-)
+// hookedFunction is what the last two hooks attach to. It takes an lruvec, an item and a number of pages.
+const hookedFunction = "__mod_memcg_lruvec_state"
 
 func hooks() [3]Hook { return [...]Hook{Tracepoint, Fentry, Kprobe} }
 
-// arguments returns where the program's context holds the hook's three arguments.
-func (h Hook) arguments() [3]int16 {
-	if h == Kprobe {
-		offsets, _ := registerArguments()
-		return offsets
-	}
-	return [3]int16{0, 8, 16}
-}
+// program returns the name of the hook's program in bpf/tracker.c.
+func (h Hook) program() string { return "on_" + string(h) }
 
-func (h Hook) programSpec() (*ebpf.ProgramSpec, error) {
-	// The kernel lets only GPL-compatible programs read its memory.
-	spec := &ebpf.ProgramSpec{Type: ebpf.Tracing, License: "Dual MIT/GPL"}
-	switch h {
-	case Tracepoint:
-		spec.AttachType, spec.AttachTo = ebpf.AttachTraceRawTp, hookedTracepoint
-	case Fentry:
-		spec.AttachType, spec.AttachTo = ebpf.AttachTraceFEntry, hookedFunction
-	case Kprobe:
-		if _, known := registerArguments(); !known {
-			return nil, fmt.Errorf("not supported on %s", runtime.GOARCH)
-		}
-		spec.Type = ebpf.Kprobe
+// target returns the name, in the kernel's BTF, of what the hook attaches to.
+func (h Hook) target() string {
+	if h == Tracepoint {
+		return "btf_trace_mod_memcg_lruvec_state"
 	}
-	return spec, nil
+	return hookedFunction
 }
 
 func (h Hook) attach(program *ebpf.Program) (link.Link, error) {

@@ -1,55 +1,40 @@
-// Package peak tracks, inside the kernel, the peak of anonymous plus shared memory of memory cgroups.
+// Package peak is the tracker: eBPF programs that follow memory and processes inside the kernel, and the means
+// by which all collectors of a host share them. The programs are in the folder bpf.
 //
-// An eBPF program sees every change to a cgroup's NR_ANON_MAPPED and NR_SHMEM. Each CPU collects the
-// changes for the cgroup that it is working for in a slot of its own, and publishes them in batches
-// to the entry of that cgroup and of each registered ancestor. An entry also counts how much the
-// CPUs may be holding back, which is the error of its figures. All counts are in pages.
+// One program sees every change to a cgroup's anonymous and shared memory. Each CPU collects the changes in a
+// slot of its own, and publishes them in batches to the entry of that cgroup and of each registered ancestor.
+// An entry also counts how much the CPUs may be holding back, which is the error of its figures.
+//
+// In a watched cgroup, further programs follow each process, and count for its rank and its program too.
 package peak
 
 import (
 	"fmt"
+	"hash/crc32"
 	"hash/fnv"
 	"unsafe"
+
+	"github.com/acctd/acctd/internal/base/launchers"
 )
 
-// version names the meaning of the structs below. Trackers are shared only if this and their
-// instructions are the same, so raise it for a change that leaves the instructions as they were.
-const version = 1
+// bpf/state.h explains these.
+type (
+	counter = bpfCounter
+	entry   = bpfEntry
+	batch   = bpfBatch
+	slot    = bpfSlot
+	header  = bpfHeader
+)
 
 const (
 	maxEntries = 32768
-
-	// A path is followed from the root, so a task may nest cgroups as deep as it likes. A registered
-	// cgroup beyond either limit is never updated, which its final poll notices.
-	maxDepth  = 32
-	maxLevels = 8 // registered cgroups on one path
-
-	// A CPU may hold back fullBatch pages, as the kernel's own charging does. Once the CPUs of one task
-	// together hold slackBudget pages plus 1/256 of its memory, further ones get smallBatch, so that
-	// a small task that wanders over a large machine keeps a small error.
-	fullBatch   = 64
-	smallBatch  = 16
-	slackBudget = 2 * fullBatch
-	slackShift  = 8
+	maxLevels  = uint32(bpfSizeMAX_LEVELS)
+	fullBatch  = int64(bpfSizeFULL_BATCH)
 )
-
-// counter is a count and its maximum. Peak is never below the maximum, and Seen never above it; they
-// differ only after CPUs have raced.
-type counter struct{ Now, Peak, Seen int64 }
-
-// entry is the state of one registered cgroup, descendants included. Its key is the cgroup's id.
-type entry struct {
-	Total      counter
-	Shared     counter
-	Slack      counter // the sum of the allowances of the slots that publish here
-	Registered uint64  // the epoch of registration; slots claimed before it belong to an earlier entry
-	Late       uint64  // nonzero if the cgroup may have held memory at registration
-	Swapped    uint64  // nonzero once a page has entered the swap cache
-}
 
 // slack returns how far an entry's figures may be from the truth: an allowance for what each CPU holds
 // back, and half of one for what it has published in advance.
-func (e *entry) slack() int64 { return e.Slack.Peak * 3 / 2 }
+func slack(e *entry) int64 { return e.Slack.Peak * 3 / 2 }
 
 // startKey marks the key of the entry that holds a late cgroup's Start. It is a second entry because
 // writing to the first would lose the counts that arrive meanwhile.
@@ -60,54 +45,37 @@ type startEntry struct {
 	_ [unsafe.Sizeof(entry{}) - unsafe.Sizeof(Start{})]byte
 }
 
-// header is the start of the slots map, the memory that the program and all collectors map.
-// Page faults only read it.
-type header struct {
-	Epoch  uint64 // changes with the set of entries, which makes each CPU look its cgroup up again
-	Tested uint64 // one plus the hook's index, once the tracker may be joined
-	_      [14]uint64
-}
-
-// batch is what a CPU has not published yet.
-type batch struct {
-	Pending int64
-	Highest int64 // the highest Pending since the last publication
-}
-
-// slot is one CPU's part of the slots map. A page fault touches only its first cache line.
-type slot struct {
-	Serial    uint64 // of the memory cgroup that has the slot; unlike its address, never reused
-	Epoch     uint64
-	Levels    uint64 // the number of IDs; 0 for a cgroup that is none of ours
-	Allowance int64  // how many pages the CPU may hold back before it must publish
-	Total     batch
-	Shared    batch
-	IDs       [maxLevels]uint64 // the registered cgroups on its path, from the top down
-	// Advance is published on top of Total. A CPU that stops in the middle of a rise or a fall holds back
-	// half an allowance on average, which on 128 CPUs would add up to 16 MiB. With that half published
-	// in advance, their errors cancel out.
-	Advance int64
-	_       [15]uint64
-}
-
+// The maps that a collector uses, in the order of the header's list.
 const (
-	headerSize = int(unsafe.Sizeof(header{}))
-	slotSize   = int(unsafe.Sizeof(slot{}))
+	slotsMap = iota
+	entriesMap
+	tasksMap
+	ranksMap
+	programsMap
+	namesMap
+	mapCount
 )
 
-// layoutName returns the name under which a tracker is found. It fits the kernel's 15 characters.
-func layoutName(o Options) (string, error) {
+func mapNames() [mapCount]string {
+	return [...]string{bpfMapSlots, bpfMapEntries, bpfMapTasks, bpfMapRanks, bpfMapPrograms, bpfMapNames}
+}
+
+// headerMap holds the programs' variables, of which the header is the only one.
+const headerMap = ".bss"
+
+// processPrograms returns the programs that find ranks, in the order of the header's list of links. Those that
+// end a thread's entry are attached before those that make one. The iterator comes first.
+func processPrograms() []string {
+	return []string{bpfProgOnEachThread, bpfProgOnFree, bpfProgOnExit, bpfProgOnFork, bpfProgOnExec}
+}
+
+// layoutName returns the name under which a tracker is found. It fits the kernel's 15 characters. Only builds
+// with the same programs and the same launchers share one.
+func layoutName(o Options) string {
 	sum := fnv.New64a()
-	fmt.Fprintln(sum, version, o.Capacity, o.Hook, o.NoCompareSwap, o.Namespace)
-	for _, h := range hooks() {
-		for _, ins := range assemble(kernel{}, h, 1, true) {
-			_, _ = sum.Write([]byte(ins.Reference()))
-			if _, err := ins.Marshal(sum, nativeOrder()); err != nil {
-				return "", err
-			}
-		}
-	}
-	return fmt.Sprintf("%s%09x", namePrefix, sum.Sum64()>>28), nil
+	fmt.Fprintln(sum, o.Capacity, o.Hook, o.NoCompareSwap, o.NoProcesses, o.Namespace, launchers.NewTable())
+	fmt.Fprintln(sum, crc32.ChecksumIEEE(_BpfBytes))
+	return fmt.Sprintf("%s%09x", namePrefix, sum.Sum64()>>28)
 }
 
 const namePrefix = "acctd_"

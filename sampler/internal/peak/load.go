@@ -6,10 +6,10 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
 
@@ -17,20 +17,15 @@ import (
 // depends on the kernel's build, so a hook can attach and still see only some changes, or none.
 func loadTested(o Options, name string) (*Tracker, error) {
 	types := btf.NewCache()
-	spec, err := types.Kernel()
-	if err != nil {
+	if _, err := types.Kernel(); err != nil {
 		return nil, fmt.Errorf("exact peaks need a kernel built with CONFIG_DEBUG_INFO_BTF, and /sys mounted: %w", err)
-	}
-	k, err := readKernel(spec)
-	if err != nil {
-		return nil, err
 	}
 	var reasons []string
 	for i, h := range hooks() {
 		if o.Hook != "" && o.Hook != h {
 			continue
 		}
-		t, err := loadHook(o, name, k, h, types)
+		t, err := loadHook(o, name, h, types)
 		if errors.Is(err, unix.EPERM) {
 			if os.Geteuid() != 0 {
 				return nil, denied()
@@ -68,56 +63,90 @@ func denied() error {
 		"run as root, or through a running acctd serve")
 }
 
-func loadHook(o Options, name string, k kernel, h Hook, types *btf.Cache) (*Tracker, error) {
-	loaded, err := loadObjects(o, name, k, h, types)
-	if _, refused := errors.AsType[*ebpf.VerifierError](err); refused && !o.NoCompareSwap {
-		o.NoCompareSwap = true
-		loaded, err = loadObjects(o, name, k, h, types)
+// loadHook loads the programs, and attaches them. If the kernel refuses them, it tries without the instruction
+// that Linux 5.10 lacks, and then without those that find ranks.
+func loadHook(o Options, name string, h Hook, types *btf.Cache) (*Tracker, error) {
+	kernel, _ := types.Kernel()
+	if _, err := kernel.AnyTypeByName(h.target()); errors.Is(err, btf.ErrNotFound) && h != Kprobe {
+		return nil, errors.New("this kernel has no such hook")
 	}
-	if err != nil {
-		return nil, err
+	var loaded *ebpf.Collection
+	var refusal error
+	for _, givenUp := range []Options{{}, {NoCompareSwap: true}, {NoProcesses: true}, {NoCompareSwap: true, NoProcesses: true}} {
+		try := o
+		try.NoCompareSwap = o.NoCompareSwap || givenUp.NoCompareSwap
+		try.NoProcesses = o.NoProcesses || givenUp.NoProcesses
+		spec, err := hostSpec(try, name, h, kernel)
+		if err != nil {
+			return nil, err
+		}
+		loaded, err = ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{Cache: types})
+		if err == nil {
+			defer loaded.Close()
+			t := &Tracker{hook: h, name: name, refusal: refusal}
+			if err := t.attach(loaded); err != nil {
+				return nil, errors.Join(err, t.release())
+			}
+			return t, nil
+		}
+		refusal = err
+		if errors.Is(err, unix.EPERM) {
+			break
+		}
 	}
-	defer loaded.Close()
-	t := &Tracker{hook: h, name: name}
-	if t.link, err = h.attach(loaded.Programs[name]); err != nil {
-		return nil, err
-	}
-	if err := t.mapSlots(loaded.Maps[slotsMap].FD(), loaded.Maps[entriesMap].FD()); err != nil {
-		return nil, errors.Join(err, t.link.Close())
-	}
-	return t, nil
+	return nil, refusal
 }
 
-func loadObjects(o Options, name string, k kernel, h Hook, types *btf.Cache) (*ebpf.Collection, error) {
-	cpus, err := ebpf.PossibleCPU()
-	if err != nil {
-		return nil, err
+// attach completes a new tracker, and lists its maps and links in the header for those who join it.
+func (t *Tracker) attach(loaded *ebpf.Collection) (err error) {
+	if err := t.useCollection(loaded); err != nil {
+		return err
 	}
-	program, err := h.programSpec()
-	if err != nil {
-		return nil, err
+	if t.link, err = t.hook.attach(loaded.Programs[t.hook.program()]); err != nil {
+		return err
 	}
-	program.Name, program.Instructions = name, assemble(k, h, cpus, !o.NoCompareSwap)
-	return ebpf.NewCollectionWithOptions(collectionSpec(program, cpus, o.Capacity),
-		ebpf.CollectionOptions{Cache: types})
+	for i, key := range processPrograms() {
+		program := loaded.Programs[key]
+		if program == nil {
+			return nil
+		}
+		var l link.Link
+		if key == bpfProgOnEachThread {
+			l, err = link.AttachIter(link.IterOptions{Program: program})
+		} else {
+			l, err = link.AttachTracing(link.TracingOptions{Program: program})
+		}
+		if err != nil {
+			return err
+		}
+		t.processLinks = append(t.processLinks, l)
+		info, err := l.Info()
+		if err != nil {
+			return err
+		}
+		t.header.Links[i] = uint32(info.ID)
+	}
+	return nil
 }
 
-func collectionSpec(program *ebpf.ProgramSpec, cpus, capacity int) *ebpf.CollectionSpec {
-	slots := &ebpf.MapSpec{
-		Name: slotsMap, Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE,
-		KeySize: 4, ValueSize: uint32(headerSize + cpus*slotSize), MaxEntries: 1,
+// useCollection gives a tracker its own descriptors of the maps that have just been loaded.
+func (t *Tracker) useCollection(loaded *ebpf.Collection) (err error) {
+	if t.header, err = mapHeader(loaded.Maps[headerMap].FD()); err != nil {
+		return err
 	}
-	entries := &ebpf.MapSpec{
-		Name: entriesMap, Type: ebpf.Hash, Flags: unix.BPF_F_NO_PREALLOC,
-		KeySize: 8, ValueSize: uint32(unsafe.Sizeof(entry{})), MaxEntries: uint32(capacity),
+	for i, key := range mapNames() {
+		fd, err := unix.FcntlInt(uintptr(loaded.Maps[key].FD()), unix.F_DUPFD_CLOEXEC, 3)
+		if err != nil {
+			return err
+		}
+		t.maps = append(t.maps, fd)
+		var info mapInfo
+		if err := describe(fd, &info); err != nil {
+			return err
+		}
+		t.header.Maps[i] = info.id
 	}
-	if program.Type != ebpf.Tracing { // before 6.1 the kernel warns about a kprobe whose map allocates on demand
-		entries.Flags = 0
-	}
-	return &ebpf.CollectionSpec{
-		Programs: map[string]*ebpf.ProgramSpec{program.Name: program},
-		Maps:     map[string]*ebpf.MapSpec{slotsMap: slots, entriesMap: entries},
-	}
+	return t.mapSlots()
 }
 
 // liftMemoryLock raises the limit that kernels before 5.11 charge BPF objects to. Tasks inherit

@@ -3,11 +3,9 @@ package peak
 import (
 	"math/rand/v2"
 	"os"
-	"slices"
 	"testing"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/internal/dev/testenv"
@@ -28,42 +26,52 @@ type machine struct {
 	changes, writes int   // of memory, and to the step's entry
 }
 
-// newMachine gives each CPU's slot to a task. Its arguments point nowhere, so every cgroup's serial
-// number reads as 0 and no slot changes hands.
-func newMachine(t *testing.T, taskOn func(cpu int) uint64) *machine {
+// loadForTest loads bpf/testing.c, which attaches to nothing.
+func loadForTest(t *testing.T, compareSwap bool) (*Tracker, *ebpf.Collection, error) {
 	testenv.NeedTracker(t)
 	defer liftMemoryLock()()
-	const stackCPU = -64
-	code := slices.Concat(asm.Instructions{load(asm.R2, asm.R1, 24), store(asm.RFP, stackCPU, asm.R2)},
-		assemble(kernel{anon: 1, shmem: 2, swapCache: 3}, Fentry, machineCPUs, false))
-	askCPU := asm.FnGetSmpProcessorId.Call()
-	at := slices.IndexFunc(code, func(i asm.Instruction) bool {
-		return i.OpCode == askCPU.OpCode && i.Constant == askCPU.Constant
-	})
-	code[at] = load(asm.R0, asm.RFP, stackCPU)
-	spec := &ebpf.ProgramSpec{Name: "machine", Type: ebpf.RawTracepoint, License: "Dual MIT/GPL", Instructions: code}
-	loaded, err := ebpf.NewCollection(collectionSpec(spec, machineCPUs, 2*machineCPUs))
+	spec, err := loadTesting()
+	if err == nil && !compareSwap {
+		err = removeCompareSwap(spec)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	spec.Maps[bpfMapSlots].MaxEntries = machineCPUs
+	for _, m := range spec.Maps {
+		if m.Type == ebpf.Hash {
+			m.Flags, m.MaxEntries = 0, 2*machineCPUs
+		}
+	}
+	loaded, err := ebpf.NewCollection(spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	tracker := new(Tracker)
+	t.Cleanup(func() { loaded.Close(); _ = tracker.release() })
+	return tracker, loaded, tracker.useCollection(loaded)
+}
+
+// newMachine gives each CPU's slot to a task.
+func newMachine(t *testing.T, taskOn func(cpu int) uint64) *machine {
+	tracker, loaded, err := loadForTest(t, false)
 	if err != nil {
 		t.Fatalf("%+v", err)
 	}
-	m := &machine{Tracker: new(Tracker), t: t, program: loaded.Programs[spec.Name]}
-	if err := m.mapSlots(loaded.Maps[slotsMap].FD(), loaded.Maps[entriesMap].FD()); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { loaded.Close(); _, _ = unix.Close(m.entries), unix.Munmap(m.mapped) })
+	m := &machine{Tracker: tracker, t: t, program: loaded.Programs["change_on_cpu"]}
 	_, _ = m.Register(machineStep, false)
 	for cpu := range m.slots {
 		_, _ = m.Register(taskOn(cpu), false)
 	}
 	for cpu := range m.slots {
-		m.slots[cpu] = slot{Epoch: m.header.Epoch, Levels: 2, IDs: [maxLevels]uint64{machineStep, taskOn(cpu)}}
+		m.slots[cpu] = slot{Epoch: m.header.Epoch, Levels: 2, Ids: [maxLevels]uint64{machineStep, taskOn(cpu)}}
 	}
 	return m
 }
 
 // change makes one change to anonymous memory.
 func (m *machine) change(cpu int, pages int64) {
-	args := [4]int64{0, 1, pages, int64(cpu)}
+	args := [4]int64{int64(cpu), pages}
 	if _, err := bpf(unix.BPF_PROG_TEST_RUN, &struct {
 		program    uint32
 		_          [9]uint32

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf/link"
@@ -87,11 +88,18 @@ func (p *pin) open() link.Link {
 	return l
 }
 
-// hold pins l. It fails, harmlessly, if another user was first, and for a kprobe before Linux 5.15.
-func (p *pin) hold(l link.Link) {
-	if p != nil && !p.exists() {
-		_ = l.Pin(p.path())
+// hold pins the hook's link and the others. It fails, harmlessly, if another user was first, and for a kprobe
+// before Linux 5.15. The hook's link comes last, since its pin tells that all are there.
+func (p *pin) hold(hook link.Link, others []link.Link) {
+	if p == nil || p.exists() {
+		return
 	}
+	for i, l := range others {
+		path := p.path() + strconv.Itoa(i)
+		_ = unix.Unlink(path) // it may be of a tracker whose hook could not be pinned
+		_ = l.Pin(path)
+	}
+	_ = hook.Pin(p.path())
 }
 
 // leave removes the pin if this is its last user and unneeded agrees. Each user gives up its shared
@@ -103,7 +111,7 @@ func (p *pin) leave(unneeded func() bool) {
 	filelock.Unlock(p.file)
 	if filelock.Lock(p.file, filelock.Exclusive) == nil && unneeded() {
 		_ = unix.Unlink(p.path())
-		_ = unix.Rmdir(p.dir)
+		_ = os.RemoveAll(p.dir)
 	}
 	_ = filelock.Close(p.file)
 }

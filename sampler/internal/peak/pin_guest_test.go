@@ -136,7 +136,7 @@ func TestGuestSweepRemovesOtherVersions(t *testing.T) {
 
 func TestGuestPinOfAnotherUserIsIgnored(t *testing.T) {
 	o := pinned(t)
-	name, _ := layoutName(o.withDefaults())
+	name := layoutName(o.withDefaults())
 	dir := filepath.Join(o.PinRoot, name)
 	if err := os.Mkdir(dir, 0o700); err != nil || os.Chown(dir, 65534, 65534) != nil {
 		t.Fatal(err)

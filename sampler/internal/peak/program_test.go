@@ -6,15 +6,12 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/internal/dev/testenv"
 )
@@ -25,7 +22,7 @@ func availableHooks(t *testing.T) (available []Hook) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := spec.AnyTypeByName("btf_trace_" + hookedTracepoint); err == nil {
+	if _, err := spec.AnyTypeByName(Tracepoint.target()); err == nil {
 		return []Hook{Tracepoint} // such kernels may inline the function
 	}
 	available = append(available, Fentry)
@@ -111,7 +108,7 @@ func TestTaskSmallerThanABatch(t *testing.T) {
 func TestTaskMayNestWithoutLimit(t *testing.T) {
 	tracker, task := open(t, private(t)), testenv.NewCgroup(t)
 	id, bottom := register(t, tracker, task), task
-	for range maxDepth + 1 {
+	for range bpfSizeMAX_DEPTH + 1 {
 		bottom = bottom.Child(t, "d")
 	}
 	bottomID := register(t, tracker, bottom)
@@ -140,40 +137,15 @@ func TestOnlyLevelsPastTheLimitAreNotUpdated(t *testing.T) {
 
 // TestRaiseLosesNoMaximum runs the program's own instructions for a maximum from several threads.
 func TestRaiseLosesNoMaximum(t *testing.T) {
-	testenv.NeedTracker(t)
-	defer liftMemoryLock()()
 	for _, compareSwap := range []bool{false, true} {
-		shared, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4,
-			ValueSize: 64, MaxEntries: 1})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer shared.Close()
-		memory, err := unix.Mmap(shared.FD(), 0, 64, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer func() { _ = unix.Munmap(memory) }()
-		g := (*counter)(unsafe.Pointer(&memory[0]))
-
-		// Each run adds one, offers the sum, and fails if the maximum is then below its offer.
-		p := program{compareSwap: compareSwap}
-		lost := p.label()
-		p.emit(asm.LoadMapValue(asm.R5, shared.FD(), 0), asm.Mov.Imm(asm.R1, 1), atomicAdd(counterNow, asm.R1),
-			load(asm.R1, asm.R5, counterNow))
-		p.raise(0)
-		p.emit(load(asm.R2, asm.R5, counterPeak), asm.JSLT.Reg(asm.R2, asm.R1, lost), asm.Mov.Imm(asm.R0, 0),
-			asm.Return())
-		p.mark(lost)
-		p.emit(asm.Mov.Imm(asm.R1, 1), atomicAdd(32, asm.R1), asm.Mov.Imm(asm.R0, 0), asm.Return())
-		offer, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SocketFilter, Instructions: p.instructions})
+		tracker, loaded, err := loadForTest(t, compareSwap)
 		if err != nil && compareSwap && strings.Contains(err.Error(), "reserved fields") {
 			continue // Linux 5.10
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		defer offer.Close()
-
+		_, _ = tracker.Register(1, false)
+		offer := loaded.Programs["offer_maximum"]
 		var threads errgroup.Group
 		for range 4 {
 			threads.Go(func() error {
@@ -184,15 +156,18 @@ func TestRaiseLosesNoMaximum(t *testing.T) {
 		if err := threads.Wait(); err != nil {
 			t.Fatal(err)
 		}
-		losses := atomic.LoadInt64((*int64)(unsafe.Pointer(&memory[32])))
+		var e entry
+		lookUp(tracker, entriesMap, uint64(1), &e)
+		g, losses := e.Total, e.Swapped
 		if losses != 0 || g.Now < 4*300000 || g.Peak < g.Now || g.Seen > g.Now {
-			t.Errorf("compare and swap %v: %d maxima lost, and %+v", compareSwap, losses, *g)
+			t.Errorf("compare and swap %v: %d maxima lost, and %+v", compareSwap, losses, g)
 		}
 	}
 }
 
 func TestSlotsKeepToTheirCacheLines(t *testing.T) {
-	if headerSize%128 != 0 || slotSize%128 != 0 || slotIDs != 64 {
-		t.Errorf("header %d, slot %d, ids at %d", headerSize, slotSize, slotIDs)
+	size, ids, busy := unsafe.Sizeof(slot{}), unsafe.Offsetof(slot{}.Ids), unsafe.Offsetof(header{}.RanksBegun)
+	if size%128 != 0 || ids != 64 || busy != 128 {
+		t.Errorf("a slot has %d bytes and its ids at %d; the header's busy part begins at %d", size, ids, busy)
 	}
 }

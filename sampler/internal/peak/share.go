@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -101,11 +102,12 @@ func join(name string, pin *pin) *Tracker {
 	return nil
 }
 
-// mapsOf returns a program's maps, in the order of their first use, if it has that name.
-func mapsOf(program uint32, name string) (ids [2]uint32, ours bool) {
-	info := programInfo{mapCount: uint32(len(ids)), mapIDs: &ids}
+// mapsOf returns a program's maps, if it has that name.
+func mapsOf(program uint32, name string) (_ []uint32, ours bool) {
+	var ids [maxProgramMaps]uint32
+	info := programInfo{mapCount: maxProgramMaps, mapIDs: &ids}
 	err := describeID(unix.BPF_PROG_GET_FD_BY_ID, program, &info)
-	return ids, err == nil && unix.ByteSliceToString(info.name[:]) == name && int(info.mapCount) == len(ids)
+	return ids[:min(info.mapCount, maxProgramMaps)], err == nil && unix.ByteSliceToString(info.name[:]) == name
 }
 
 // joinLink returns the tracker that l attaches, or closes l and returns nil. l may be nil.
@@ -114,37 +116,64 @@ func joinLink(name string, l link.Link) *Tracker {
 		return nil
 	}
 	t := &Tracker{name: name, link: l}
-	if t.openMaps() != nil {
-		_ = l.Close()
+	if t.openHeader() != nil || t.openListed() != nil {
+		_ = t.release()
 		return nil
 	}
-	tested := atomic.LoadUint64(&t.header.Tested)
-	if tested == 0 {
-		_ = t.Close()
-		return nil
-	}
-	t.hook = hooks()[tested-1]
 	return t
 }
 
-func (t *Tracker) openMaps() error {
+// openHeader fails for a tracker that has not passed its self-test.
+func (t *Tracker) openHeader() error {
 	info, err := t.link.Info()
 	if err != nil {
 		return err
 	}
 	ids, ours := mapsOf(uint32(info.Program), t.name)
-	if !ours {
+	at := slices.IndexFunc(ids, func(id uint32) bool {
+		var info mapInfo
+		return describeID(unix.BPF_MAP_GET_FD_BY_ID, id, &info) == nil && unix.ByteSliceToString(info.name[:]) == headerMap
+	})
+	if !ours || at < 0 {
 		return errors.New("not a tracker")
 	}
-	slots, err := openID(unix.BPF_MAP_GET_FD_BY_ID, ids[0])
+	fd, err := openID(unix.BPF_MAP_GET_FD_BY_ID, ids[at])
 	if err != nil {
 		return err
 	}
-	defer unix.Close(slots)
-	entries, err := openID(unix.BPF_MAP_GET_FD_BY_ID, ids[1])
-	if err != nil {
+	defer unix.Close(fd)
+	if t.header, err = mapHeader(fd); err != nil {
 		return err
 	}
-	defer unix.Close(entries)
-	return t.mapSlots(slots, entries)
+	tested := atomic.LoadUint64(&t.header.Tested)
+	if tested == 0 {
+		return errors.New("not tested yet")
+	}
+	t.hook = hooks()[tested-1]
+	return nil
+}
+
+// openListed opens the maps and the links that the header lists. It fails if the last user is closing them.
+func (t *Tracker) openListed() error {
+	for i := range processPrograms() {
+		if t.header.Links[i] == 0 {
+			break
+		}
+		l, err := link.NewFromID(link.ID(t.header.Links[i]))
+		if err != nil {
+			return err
+		}
+		t.processLinks = append(t.processLinks, l)
+	}
+	for _, id := range t.header.Maps {
+		fd, err := openID(unix.BPF_MAP_GET_FD_BY_ID, id)
+		if errors.Is(err, unix.ENOENT) && !t.findsRanks() && len(t.maps) > entriesMap { // no program uses it
+			fd, err = -1, nil
+		}
+		if err != nil {
+			return err
+		}
+		t.maps = append(t.maps, fd)
+	}
+	return t.mapSlots()
 }

@@ -60,8 +60,13 @@ func (t *Tracker) sweep() (dropped int, _ error) {
 			_ = unix.Close(fd)
 		case !errors.Is(err, unix.ESTALE):
 			return dropped, fmt.Errorf("sweeping the tracker needs CAP_DAC_READ_SEARCH: %w", err)
-		case t.remove(key) && key&startKey == 0:
-			dropped++
+		case key&startKey != 0:
+			remove(t, entriesMap, key)
+		default:
+			t.unwatch(key)
+			if remove(t, entriesMap, key) {
+				dropped++
+			}
 		}
 	}
 	return dropped, nil
@@ -74,7 +79,7 @@ func (t *Tracker) keys() []uint64 {
 	var previous *uint64
 	for range 4 * maxEntries {
 		var key uint64
-		if element(unix.BPF_MAP_GET_NEXT_KEY, t.entries, previous, &key, 0) != nil {
+		if element(unix.BPF_MAP_GET_NEXT_KEY, t.maps[entriesMap], previous, &key, 0) != nil {
 			break
 		}
 		keys = append(keys, key)

@@ -1,12 +1,10 @@
 package peak
 
 import (
-	"encoding/binary"
 	"errors"
 	"iter"
 	"unsafe"
 
-	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 )
 
@@ -22,15 +20,27 @@ func bpf[Attr any](command uintptr, attr *Attr) (int, error) {
 }
 
 // element looks up, stores or deletes an entry, or with BPF_MAP_GET_NEXT_KEY finds the next key.
-func element[Value any](command uintptr, fd int, key *uint64, value *Value, flags uint64) error {
+func element[Key, Value any](command uintptr, fd int, key *Key, value *Value, flags uint64) error {
 	_, err := bpf(command, &struct {
 		fd, _ uint32
-		key   *uint64
+		key   *Key
 		value *Value
 		flags uint64
 	}{fd: uint32(fd), key: key, value: value, flags: flags})
 	return err
 }
+
+func lookUp[Key, Value any](t *Tracker, which int, key Key, value *Value) bool {
+	return t.header != nil && element(unix.BPF_MAP_LOOKUP_ELEM, t.maps[which], &key, value, 0) == nil
+}
+
+// remove reports whether there was such an entry. Of several callers, only one hears that.
+func remove[Key any](t *Tracker, which int, key Key) bool {
+	return t.header != nil && element[Key, byte](unix.BPF_MAP_DELETE_ELEM, t.maps[which], &key, nil, 0) == nil
+}
+
+// maxProgramMaps is more than any of the tracker's programs uses.
+const maxProgramMaps = 16
 
 // The starts of the kernel's bpf_link_info, bpf_prog_info and bpf_map_info.
 type (
@@ -39,16 +49,16 @@ type (
 	programInfo struct {
 		_        [13]uint32
 		mapCount uint32
-		mapIDs   *[2]uint32
+		mapIDs   *[maxProgramMaps]uint32
 		name     [unix.BPF_OBJ_NAME_LEN]byte
 	}
 
 	mapInfo struct {
-		_, id     uint32
-		_         uint32
-		valueSize uint32
-		_         [2]uint32
-		name      [unix.BPF_OBJ_NAME_LEN]byte
+		_, id      uint32
+		_, _       uint32
+		maxEntries uint32
+		_          uint32
+		name       [unix.BPF_OBJ_NAME_LEN]byte
 	}
 )
 
@@ -80,11 +90,4 @@ func objectIDs(command uintptr) iter.Seq[uint32] {
 			}
 		}
 	}
-}
-
-func nativeOrder() binary.ByteOrder {
-	if cpu.IsBigEndian {
-		return binary.BigEndian
-	}
-	return binary.LittleEndian
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/internal/base/launchers"
 )
 
 // Options says how to find or load a tracker. Only SelfTest is needed; the others are for tests.
@@ -21,6 +23,7 @@ type Options struct {
 	Hook          Hook   // the only hook to try
 	Capacity      int    // the number of entries
 	NoCompareSwap bool   // use only the instructions of Linux 5.10
+	NoProcesses   bool   // leave out the programs that find ranks
 	Namespace     string // trackers of different namespaces are not shared
 	PinRoot       string // where a BPF filesystem may be mounted
 }
@@ -36,14 +39,17 @@ func (o Options) withDefaults() Options {
 type Tracker struct {
 	hook Hook
 	name string
+	// refusal is why the kernel did not take the programs as they were at first. Only their loader knows it.
+	refusal   error
+	variables launchers.Table
 
-	mu      sync.RWMutex // guards against closing, not the kernel's data
-	link    link.Link
-	pin     *pin // nil if the tracker lives only while somebody has it open
-	entries int
-	mapped  []byte // the slots map: the header, then a slot for each CPU
-	header  *header
-	slots   []slot
+	mu           sync.RWMutex // guards against closing, not the kernel's data
+	link         link.Link    // of the hook
+	processLinks []link.Link  // of processPrograms; empty if the kernel refused those
+	pin          *pin         // nil if the tracker lives only while somebody has it open
+	maps         []int        // descriptors, in the order of mapNames
+	header       *header
+	slots        []slot
 
 	sweeping  sync.Mutex
 	lastSweep time.Time
@@ -55,10 +61,7 @@ func Open(ctx context.Context, o Options) (*Tracker, error) {
 		return nil, errors.New("exact peaks need a 64-bit build of acctd")
 	}
 	o = o.withDefaults()
-	name, err := layoutName(o)
-	if err != nil {
-		return nil, err
-	}
+	name := layoutName(o)
 	pin := usePin(ctx, o.PinRoot, name)
 	t, err := joinOrLoad(ctx, o, name, pin)
 	if err != nil {
@@ -66,27 +69,37 @@ func Open(ctx context.Context, o Options) (*Tracker, error) {
 		return nil, err
 	}
 	t.pin = pin
-	pin.hold(t.link)
+	t.variables = launchers.NewTable()
+	pin.hold(t.link, t.processLinks)
 	return t, nil
 }
 
-// mapSlots completes a tracker from the descriptors of its maps. It keeps neither.
-func (t *Tracker) mapSlots(slots, entries int) error {
+// mapMemory maps the first values of an array map, given its descriptor.
+func mapMemory[Value any](fd, count int) ([]Value, error) {
+	size := count * int(unsafe.Sizeof(*new(Value)))
+	memory, err := unix.MmapPtr(fd, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("mapping the tracker's memory: %w", err)
+	}
+	return unsafe.Slice((*Value)(memory), count), nil
+}
+
+func unmapMemory[Value any](first *Value, count int) error {
+	return unix.MunmapPtr(unsafe.Pointer(first), uintptr(count)*unsafe.Sizeof(*first))
+}
+
+func mapHeader(fd int) (*header, error) {
+	headers, err := mapMemory[header](fd, 1)
+	return unsafe.SliceData(headers), err
+}
+
+func (t *Tracker) mapSlots() (err error) {
 	var info mapInfo
-	if err := describe(slots, &info); err != nil {
+	if err := describe(t.maps[slotsMap], &info); err != nil {
 		return err
 	}
-	size := int(info.valueSize)
-	memory, err := unix.Mmap(slots, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return fmt.Errorf("mapping the tracker's memory: %w", err)
-	}
-	if t.entries, err = unix.FcntlInt(uintptr(entries), unix.F_DUPFD_CLOEXEC, 3); err != nil {
-		return errors.Join(err, unix.Munmap(memory))
-	}
-	t.mapped, t.header = memory, (*header)(unsafe.Pointer(&memory[0]))
-	t.slots = unsafe.Slice((*slot)(unsafe.Pointer(&memory[headerSize])), (size-headerSize)/slotSize)
-	return nil
+	t.slots, err = mapMemory[slot](t.maps[slotsMap], int(info.maxEntries))
+	return err
 }
 
 // Hook returns the hook to which the program is attached.
@@ -118,10 +131,28 @@ func (t *Tracker) close(unneeded func() bool) error {
 		return nil
 	}
 	t.pin.leave(unneeded)
-	err := errors.Join(t.link.Close(), unix.Close(t.entries), unix.Munmap(t.mapped))
 	t.pin = nil
-	t.entries = -1
-	t.mapped = nil
+	return t.release()
+}
+
+// release closes as much of a tracker as has been opened.
+func (t *Tracker) release() (err error) {
+	if t.link != nil {
+		err = t.link.Close()
+	}
+	for _, l := range t.processLinks {
+		err = errors.Join(err, l.Close())
+	}
+	for _, fd := range t.maps {
+		_ = unix.Close(fd)
+	}
+	if t.header != nil {
+		err = errors.Join(err, unmapMemory(t.header, 1))
+	}
+	if t.slots != nil {
+		err = errors.Join(err, unmapMemory(&t.slots[0], len(t.slots)))
+	}
 	t.header, t.slots = nil, nil
+	t.processLinks, t.maps = nil, nil
 	return err
 }

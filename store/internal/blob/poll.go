@@ -47,8 +47,11 @@ func AppendPoll(out []byte, p *record.Poll) []byte {
 		}
 		out = appendSample(out, &previous, &task.Sample)
 	}
-	if p.JobRaw != "" {
+	if p.JobRaw != "" || p.Launch != "" {
 		out = appendText(out, p.JobRaw)
+	}
+	if p.Launch != "" {
+		out = appendText(out, p.Launch)
 	}
 	return out
 }
@@ -85,9 +88,11 @@ func ReadPoll(p *record.Poll, data []byte) error {
 		}
 		p.Tasks = append(p.Tasks, d.task(likelyID))
 	}
-	p.JobRaw = ""
-	if len(d.rest) > 1 {
-		p.JobRaw = d.text()
+	for _, text := range [...]*string{&p.JobRaw, &p.Launch} {
+		*text = ""
+		if len(d.rest) > 1 {
+			*text = d.text()
+		}
 	}
 	if len(d.rest) > 0 {
 		return ErrDamaged

@@ -31,6 +31,7 @@ const (
 type database interface {
 	RunningSteps(ctx context.Context, cluster, node string) ([]record.Step, error)
 	RunningTasks(ctx context.Context, key record.StepKey) ([]record.Task, error)
+	RunningRanks(ctx context.Context, key record.StepKey) ([]record.Rank, error)
 }
 
 // Close searches each database now, and again after the store or a sink has lost records, until ctx ends.
@@ -127,14 +128,19 @@ func closeStep(ctx context.Context, db database, step record.Step, records *stor
 	if err != nil {
 		return err
 	}
-	// A later step may have the same key.
-	known, err := records.Find(ctx, unseen.IDs(tasks, nil))
+	ranks, err := db.RunningRanks(ctx, step.StepKey)
 	if err != nil {
 		return err
 	}
-	knownIDs := unseen.IDs(known.Tasks, nil)
+	// A later step may have the same key.
+	known, err := records.Find(ctx, append(unseen.IDs(tasks, nil), unseen.RankIDs(ranks)...))
+	if err != nil {
+		return err
+	}
+	knownIDs := append(unseen.IDs(known.Tasks, nil), unseen.RankIDs(known.Ranks)...)
+	ranks = slices.DeleteFunc(ranks, func(rank record.Rank) bool { return slices.Contains(knownIDs, rank.ID) })
 	tasks = slices.DeleteFunc(tasks, func(task record.Task) bool { return slices.Contains(knownIDs, task.ID) })
-	var closed store.Batch
+	closed := store.Batch{Ranks: unseen.CloseRanks(ranks)}
 	closed.Tasks, closed.Steps = unseen.Close(tasks, []record.Step{step})
 	if _, err := records.Commit(ctx, closed); err != nil {
 		return err
