@@ -114,7 +114,7 @@ func (slowMeter) Usage() (record.Usage, record.Flags) { return record.Usage{}, r
 func TestManySlowMetersDelayARoundLittle(t *testing.T) {
 	for _, takes := range []time.Duration{stallAfter - time.Millisecond, time.Hour} {
 		synctest.Test(t, func(t *testing.T) {
-			var meters []*guardedMeter
+			var meters []polled
 			for range blockedTasks {
 				meters = append(meters, newGuardedMeter(slowMeter{takes: takes}))
 			}

@@ -67,9 +67,9 @@ type Level struct {
 	Hook   string        `json:"hook,omitempty"`   // the kernel hook of the peak tracker
 	Pinned bool          `json:"pinned,omitempty"` // the tracker outlives a crash or restart
 	// FindsRanks says that the tracker finds the ranks inside tasks. Otherwise they are looked for in /proc.
-	FindsRanks bool `json:"finds_ranks,omitempty"`
-	Layout string        `json:"layout"`           // of the cgroups: v1, v2, hybrid or none
-	Under  []string      `json:"under"`            // the cgroups below which tasks are put
+	FindsRanks bool     `json:"finds_ranks,omitempty"`
+	Layout     string   `json:"layout"` // of the cgroups: v1, v2, hybrid or none
+	Under      []string `json:"under"`  // the cgroups below which tasks are put
 }
 
 // Level returns the level in force.

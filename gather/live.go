@@ -16,9 +16,9 @@ type LiveStep struct {
 
 // LiveTask is a running task as of its last poll.
 type LiveTask struct {
-	Task record.Task   `json:"task"`
-	Now  record.Sample `json:"now"`
-	Ranks []LiveRank `json:"ranks,omitempty"` // those that run inside it
+	Task  record.Task   `json:"task"`
+	Now   record.Sample `json:"now"`
+	Ranks []LiveRank    `json:"ranks,omitempty"` // those that run inside it
 }
 
 // LiveRank is a running rank that was found inside a task, as of its last poll.

@@ -129,8 +129,11 @@ func (r *taskRanks) finish(final record.Task) record.Flags {
 // close lets go of a task that gets no final record from this gatherer.
 func (r *taskRanks) close() {
 	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return
+	}
 	r.closed = true
-	r.mu.Unlock()
 	go func() { // it ends as soon as the look in progress does, if there is one
 		r.busy <- struct{}{}
 		r.finder.Close()

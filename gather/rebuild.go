@@ -126,7 +126,7 @@ func (r *rebuiltStep) addTask(line journal.Task, from *stepRemains) {
 			t.logRelease()
 		}
 		t.undoCreate()
-		t.meter.close()
+		t.closeMeters()
 		return
 	}
 	t.state.flag(record.Recovered)
@@ -157,10 +157,10 @@ func (r *rebuiltStep) addTask(line journal.Task, from *stepRemains) {
 // memoryInode returns the number under which the tracker knows a task, or 0. That outlives the task's cgroup, which
 // Slurm may have removed while no daemon ran.
 func (from *stepRemains) memoryInode(t *Task) uint64 {
-	if from.rebooted || t.step.cgroups.kind == noCgroup {
+	if from.rebooted {
 		return 0
 	}
-	return t.step.cgroups.dirs.MemoryInode(t.address)
+	return t.address.MemoryInode()
 }
 
 // reopenTask returns the task of a journal's line, with its cgroup if that is still there.

@@ -14,7 +14,7 @@ import (
 type storedStep struct {
 	step        *record.Step // nil if it has no row
 	tasks       map[string]record.Task
-	ranks map[string][]record.Rank // those that are RUNNING, by the id of their task
+	ranks       map[string][]record.Rank // those that are RUNNING, by the id of their task
 	lastSamples map[string]record.Sample // of the tasks that are RUNNING
 }
 

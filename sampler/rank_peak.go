@@ -16,7 +16,9 @@ func negligible(peakBytes int64) int64 { return max(2<<20, peakBytes/50) }
 // of its own.
 func remainder(rank *peak.Rank) int64 { return rank.Memory.Total - rank.Memory.Shared }
 
-func returnedToZero(rank *peak.Rank) bool { return abs(remainder(rank)) <= negligible(rank.Memory.Peak) }
+func returnedToZero(rank *peak.Rank) bool {
+	return abs(remainder(rank)) <= negligible(rank.Memory.Peak)
+}
 
 // rankPeak returns the peak of a rank that runs, or that is over.
 func rankPeak(rank *peak.Rank, p *RankPoll, over bool) record.Peak {

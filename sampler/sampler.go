@@ -57,11 +57,11 @@ type Sampler struct {
 	tree     processTree
 	oomKills hostOOMKills
 	buffers  sync.Pool
-	threads threadSums
+	threads  threadSums
 
 	sourceTypes []sourceType
-	variables launchers.Table
-	bootID func() string
+	variables   launchers.Table
+	bootID      func() string
 }
 
 // New returns a Sampler. It opens nothing.

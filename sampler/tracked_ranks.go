@@ -144,15 +144,13 @@ func (t *trackedRanks) update(found *FoundRank, p *RankPoll, boot bootClock) {
 
 // setCounters keeps each counter from falling, as it would if a thread exits in the middle of a poll.
 func setCounters(usage *record.Usage, rank *peak.Rank, used peak.Used) {
-	userUS, systemUS := splitCPU(used)
-	if rank.Live <= 0 {
-		usage.CPUUserUS, usage.CPUSystemUS = userUS, systemUS
-	} else if more := used.CPU.Microseconds() - usage.CPUUS().Or(0); more >= 0 {
-		// The split is sampled, and so may shift. Only what is new gets divided anew.
-		toUser := min(max(userUS.Or(0)-usage.CPUUserUS.Or(0), 0), more)
-		usage.CPUUserUS = record.Known(usage.CPUUserUS.Or(0) + toUser)
-		usage.CPUSystemUS = record.Known(usage.CPUSystemUS.Or(0) + more - toUser)
+	totalUS := used.CPU.Microseconds()
+	if rank.Live > 0 {
+		totalUS = max(totalUS, usage.CPUUS().Or(0))
+	} else { // these sums are whole
+		usage.CPUUserUS, usage.CPUSystemUS = record.Int{}, record.Int{}
 	}
+	splitCPU(usage, totalUS, int64(used.User), int64(used.System))
 	usage.MajorFaults = usage.MajorFaults.Max(record.Known(used.MajorFaults))
 	usage.OOMKills = record.Known(rank.OOMKills)
 	if rank.HasIO {
@@ -162,16 +160,6 @@ func setCounters(usage *record.Usage, rank *peak.Rank, used peak.Used) {
 	if rank.HasRunDelay {
 		usage.RunDelayUS = usage.RunDelayUS.Max(record.Known(used.RunDelay.Microseconds()))
 	}
-}
-
-// splitCPU divides the exact CPU time by the ratio of the ticks, as the kernel does.
-func splitCPU(used peak.Used) (userUS, systemUS record.Int) {
-	total := used.CPU.Microseconds()
-	var system int64
-	if ticks := used.User + used.System; ticks > 0 {
-		system = int64(float64(total) * float64(used.System) / float64(ticks))
-	}
-	return record.Known(total - system), record.Known(system)
 }
 
 func rankFlags(rank *peak.Rank, p *RankPoll) (flags record.Flags) {
@@ -231,7 +219,9 @@ func (t *trackedRanks) programs() (programs []record.Program, missed bool) {
 			Name: cmp.Or(name, record.OtherPrograms), Runs: record.Known(sum.Runs),
 			MaxRSSBytes: record.Known(sum.Peak), MaxRSSSource: record.Estimate,
 		}
-		program.CPUUserUS, program.CPUSystemUS = splitCPU(sum.Used)
+		var usage record.Usage
+		splitCPU(&usage, sum.CPU.Microseconds(), int64(sum.User), int64(sum.System))
+		program.CPUUserUS, program.CPUSystemUS = usage.CPUUserUS, usage.CPUSystemUS
 		if sum.AtTaskPeak > 0 {
 			program.AtPeakBytes = record.Known(sum.AtTaskPeak)
 		}

@@ -57,11 +57,11 @@ type worker struct {
 	wake     chan struct{} // a send ends the current or the next pause
 
 	// Only the goroutine in run uses these.
-	backoff  backoff
-	log      failureLog
-	limit    int       // on the next batch; it shrinks if the server cannot take one in time
-	samples, rankSamples  []Sample  // reused between batches
-	lastUsed time.Time // of the connections; zero while they are closed
+	backoff              backoff
+	log                  failureLog
+	limit                int       // on the next batch; it shrinks if the server cannot take one in time
+	samples, rankSamples []Sample  // reused between batches
+	lastUsed             time.Time // of the connections; zero while they are closed
 }
 
 func newWorker(from *store.Store, target Target, log *slog.Logger) (*worker, error) {

@@ -113,10 +113,10 @@ func (s *Store) Commit(ctx context.Context, batch Batch) (Receipt, error) {
 }
 
 var (
-	upsertTask = sync.OnceValue(func() string { return schema.Tasks().Upsert(schema.SQLite, 1) })
-	upsertRank = sync.OnceValue(func() string { return schema.Ranks().Upsert(schema.SQLite, 1) })
+	upsertTask    = sync.OnceValue(func() string { return schema.Tasks().Upsert(schema.SQLite, 1) })
+	upsertRank    = sync.OnceValue(func() string { return schema.Ranks().Upsert(schema.SQLite, 1) })
 	upsertProgram = sync.OnceValue(func() string { return schema.Programs().Upsert(schema.SQLite, 1) })
-	upsertStep = sync.OnceValue(func() string { return schema.Steps().Upsert(schema.SQLite, 1) })
+	upsertStep    = sync.OnceValue(func() string { return schema.Steps().Upsert(schema.SQLite, 1) })
 )
 
 // upsert gives each row that changes the next position in the feed.

@@ -105,9 +105,9 @@ func (f *Feed) Unlock() {
 // Changes is a stretch of a feed.
 type Changes struct {
 	Batch
-	Histories []record.History // of the finished tasks in the batch, and now and then of a running one
+	Histories     []record.History // of the finished tasks in the batch, and now and then of a running one
 	RankHistories []record.History // likewise of its found ranks
-	Memo      []byte           // as last given to Advance
+	Memo          []byte           // as last given to Advance
 	// From is the cursor, and To the position to advance it to. They are equal if nothing waits.
 	From, To Position
 }

@@ -27,7 +27,7 @@ const (
 	LostEnds       LossKind = "ends"        // RUNNING tasks were closed with [record.EndUnseen]
 	LostFinalPolls LossKind = "final_polls" // tasks were closed with [record.PollMissed]
 	LostTasks      LossKind = "tasks"       // they ran, and nothing measured them to their end
-	LostRanks LossKind = "ranks" // a task was flagged [record.RanksMissed]
+	LostRanks      LossKind = "ranks"       // a task was flagged [record.RanksMissed]
 	LostExitNotes  LossKind = "exit_notes"  // running tasks can no longer leave their exits for a daemon that is down
 	LostRunNames   LossKind = "run_names"   // a run was named without the store, and may merge with an earlier one
 	LostInSink     LossKind = "sink"        // a sink had lost records, and is given again what the node holds

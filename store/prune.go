@@ -110,9 +110,9 @@ func (p *pruner) deleteSome(before record.Time, rows int64) (more bool, err erro
 	}
 	expired, args := schema.SQLite.Expired(before)
 	for _, t := range []struct {
-		table string
+		table      string
 		dependents []string
-		count            *int64
+		count      *int64
 	}{
 		{"tasks", []string{"histories WHERE task_id"}, &p.Pruned.Tasks},
 		{"steps", []string{"summed_steps WHERE id"}, &p.Pruned.Steps},

@@ -35,15 +35,18 @@ func Programs(ctx context.Context, r Reader, q record.Query) iter.Seq2[record.Pr
 // Ranks streams every rank once. For each attempt of a job, those that were found inside tasks come first, launch
 // by launch. Then come the tasks that hold none of those, step by step. A launcher is no rank.
 func Ranks(ctx context.Context, r Reader, q record.Query) iter.Seq2[record.Rank, error] {
-	return JoinRanks(FoundRanks(ctx, r, q), r.Tasks(ctx, q))
+	return selected(JoinRanks(FoundRanks(ctx, r, q), r.Tasks(ctx, q)), hasNumber)
 }
 
-// JoinRanks is [Ranks] for found ranks and tasks that are each in their order.
+func hasNumber(r *record.Rank) bool { return r.Rank.Known() }
+
+// JoinRanks is [Ranks] for found ranks and tasks that are each in their order. It keeps the launchers that hold
+// no rank, whose number is unknown.
 func JoinRanks(
 	found iter.Seq2[record.Rank, error], tasks iter.Seq2[record.Task, error],
 ) iter.Seq2[record.Rank, error] {
 	return func(yield func(record.Rank, error) bool) {
-		next, stop := iter.Pull2(selected(found, func(r *record.Rank) bool { return r.Rank.Known() }))
+		next, stop := iter.Pull2(selected(found, hasNumber))
 		defer stop()
 		rank, err, more := next()
 		var attempt record.JobKey
@@ -71,8 +74,7 @@ func JoinRanks(
 			if !yieldFound(&task.JobKey) {
 				return
 			}
-			isRank := task.Rank.Known() && !holders[record.Reference(task.ID)]
-			if isRank && !yield(record.Rank{Task: task, Launch: task.Step}, nil) {
+			if !holders[record.Reference(task.ID)] && !yield(record.Rank{Task: task, Launch: task.Step}, nil) {
 				return
 			}
 		}

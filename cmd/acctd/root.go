@@ -25,9 +25,9 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "acctd",
 		Short: "Tell what each rank of a job really used",
-		Example: `  acctd run -n 4 -- ./solve   # run four ranks and show what each used
-  acctd tasks                 # show the records again
-  acctd doctor                # see how well this host can measure`,
+		Example: `  acctd run -- mpirun -n 4 ./solve   # run four ranks and show what each used
+  acctd ranks                        # show the records again
+  acctd doctor                       # see how well this host can measure`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -40,6 +40,8 @@ func newRoot() *cobra.Command {
 	flags.StringVar(&g.ConfigPath, "config", os.Getenv("ACCTD_CONFIG"), "configuration `file` (ACCTD_CONFIG)")
 	flags.StringVar(&g.Socket, "socket", os.Getenv("ACCTD_SOCKET"), "`path` of the daemon's socket (ACCTD_SOCKET)")
 	for _, command := range []func(*globals) *cobra.Command{
+		newRanks,
+		newPrograms,
 		newTasks,
 		newSteps,
 		newJobs,

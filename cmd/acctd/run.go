@@ -25,7 +25,7 @@ command cannot start.`,
 		Example: `  acctd run -n 4 -- ./solve input.dat
   acctd run -n 16 --mem 8G --time 2:00:00 --job 42 -- ./solve
   acctd run --requeue-exit 75 --max-requeues 3 -- ./flaky
-  acctd run -- mpirun -n 16 acctd exec -- ./app`,
+  acctd run -- mpirun -n 16 ./solve`,
 		Annotations:           map[string]string{passesStatusOn: ""},
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -16,8 +16,8 @@ import (
 func newTasks(g *globals) *cobra.Command {
 	return asListing(g, &cobra.Command{
 		Use:   "tasks [-j JOB[.STEP]] [--json | --csv]",
-		Short: "List what each rank used",
-		Long: `List what each rank used, one row per rank and attempt.
+		Short: "List what each task used",
+		Long: `List what each task used, one row per task and attempt. For the ranks inside a task, see acctd ranks.
 
 In the table, "-" is unknown and "~" marks an estimate. --json and --csv have every figure.`,
 		Example: `  acctd tasks                        # all that you may read
@@ -37,7 +37,7 @@ func selectsByFlag(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// asListing gives a command the flags and the work that tasks, steps and jobs share.
+// asListing gives a command the flags and the work that all listings share.
 func asListing[T any](
 	g *globals, cmd *cobra.Command,
 	read func(context.Context, store.Reader, record.Query) iter.Seq2[T, error],

@@ -72,7 +72,12 @@ func topSteps(answer iter.Seq2[gather.LiveStep, error]) ([]top.Step, error) {
 		}
 		step := top.Step{Step: live.Step, Now: live.Now}
 		for _, task := range live.Tasks {
-			step.Tasks = append(step.Tasks, top.Task{Task: task.Task, Now: task.Now})
+			if len(task.Ranks) == 0 {
+				step.Tasks = append(step.Tasks, top.Task{Task: task.Task, Now: task.Now})
+			}
+			for _, rank := range task.Ranks {
+				step.Tasks = append(step.Tasks, top.Task{Task: rank.Rank.Task, Now: rank.Now})
+			}
 		}
 		steps = append(steps, step)
 	}

@@ -26,6 +26,16 @@ type Dir struct {
 // Address is a cgroup's directories in all the hierarchies in use, in a form that can be stored.
 type Address []Dir
 
+// MemoryInode returns the inode of the directory that has the memory controller, or 0.
+func (a Address) MemoryInode() uint64 {
+	for _, dir := range a {
+		if dir.Roles.has(memory) {
+			return dir.Inode
+		}
+	}
+	return 0
+}
+
 // heldDir is a Dir with its parent held open. The owner of a delegated subtree can rename and replace
 // directories at any time, so all work starts from that descriptor and checks the inode.
 type heldDir struct {

@@ -33,7 +33,7 @@ type Entry struct {
 	Released string         `json:"released,omitempty"`  // the id of a task of which no cgroup is left
 	StepDone *record.Step   `json:"step_done,omitempty"` // the step's final record, which has been committed
 	Finished *sums.Finished `json:"finished,omitempty"`  // stands for the lines of all tasks released before a rewrite
-	Launches *Launches `json:"launches,omitempty"` // replaces an earlier one of that id
+	Launches *Launches      `json:"launches,omitempty"`  // replaces an earlier one of that id
 	// Continues is the first line of a continuation, and names the [Begin.Rewrites] of its journal.
 	Continues int `json:"continues,omitempty"`
 }

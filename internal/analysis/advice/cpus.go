@@ -8,7 +8,7 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// CPUs is the number of CPUs per task that covers the busiest rank.
+// CPUs is the number of CPUs per task that covers the busiest task.
 type CPUs struct {
 	PerTask int64
 	Busiest jobview.Rank
@@ -17,6 +17,9 @@ type CPUs struct {
 	// if it is so large that the rank could have used more CPUs than it got.
 	WaitedPercent record.Int
 	Minimum       bool // some CPU time may be missing, so a rank may have been busier
+	// PerRank covers the busiest rank inside that task's step, for a job that requests a task for each rank.
+	// It is 0 if no ranks were found there.
+	PerRank int64
 }
 
 const (
@@ -33,15 +36,10 @@ const (
 func cpusFor(job *jobview.Job) *CPUs {
 	var advice *CPUs
 	for _, step := range longSteps(job) {
-		for _, rank := range step.Ranks {
-			used, known := rank.CPUUS().Get()
-			ms := job.WorkedMS(jobview.Rank{Rank: rank, Step: step}).Or(0)
-			if !known || ms <= 0 {
-				continue
-			}
-			busy := float64(used) / float64(max(ms, leastElapsedMS)) / 1000
-			if advice == nil || busy > advice.Busy {
-				advice = &CPUs{Busiest: jobview.Rank{Rank: rank, Step: step}, Busy: busy}
+		for _, rank := range step.Tasks.Ranks {
+			task := jobview.Rank{Rank: rank, Step: step}
+			if busy, known := busyCPUs(job, task); known && (advice == nil || busy > advice.Busy) {
+				advice = &CPUs{Busiest: task, Busy: busy}
 			}
 		}
 	}
@@ -49,7 +47,13 @@ func cpusFor(job *jobview.Job) *CPUs {
 		return nil
 	}
 	advice.Minimum = job.Last.MayLackCPUTime()
-	advice.PerTask = int64(max(1, math.Ceil(advice.Busy-spareCPU)))
+	advice.PerTask = wholeCPUs(advice.Busy)
+	for _, launch := range advice.Busiest.Step.Inside {
+		for _, rank := range launch.Ranks {
+			busy, _ := busyCPUs(job, jobview.Rank{Rank: rank, Step: launch})
+			advice.PerRank = max(advice.PerRank, wholeCPUs(busy))
+		}
+	}
 	ms := job.WorkedMS(advice.Busiest).Or(0)
 	waited := diagnosis.Percent(float64(advice.Busiest.CPUStallUS.Or(0)), float64(ms)*1000)
 	if ms >= longWaitElapsedMS && waited.Or(0) >= longWaitPercent {
@@ -57,6 +61,15 @@ func cpusFor(job *jobview.Job) *CPUs {
 	}
 	return advice
 }
+
+// busyCPUs returns how many CPUs a task or rank kept busy on average.
+func busyCPUs(job *jobview.Job, rank jobview.Rank) (busy float64, known bool) {
+	used, known := rank.CPUUS().Get()
+	ms := job.WorkedMS(rank).Or(0)
+	return float64(used) / float64(max(ms, leastElapsedMS)) / 1000, known && ms > 0
+}
+
+func wholeCPUs(busy float64) int64 { return int64(max(1, math.Ceil(busy-spareCPU))) }
 
 // longSteps returns the steps that lasted at least a tenth as long as the longest, so that a brief
 // step does not decide the request for a long job.

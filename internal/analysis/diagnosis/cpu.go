@@ -37,10 +37,10 @@ func cpuUse(job *jobview.Job) CPUUse {
 func Percent(part, whole float64) record.Int { return record.Known(int64(100*part/whole + 0.5)) }
 
 // allocatedCPUs returns the CPUs that the attempt had. On a node with no request on record, it counts
-// the ranks of the step that had the most there.
+// the ranks of the step or launch that had the most there.
 func allocatedCPUs(attempt *jobview.Attempt) (total int, assumed bool) {
 	mostRanks := map[string]int{}
-	for _, step := range attempt.Steps {
+	for _, step := range attempt.StepsAndLaunches() {
 		ranks := map[string]int{}
 		for _, rank := range step.Ranks {
 			ranks[rank.Node]++
@@ -61,7 +61,7 @@ func allocatedCPUs(attempt *jobview.Attempt) (total int, assumed bool) {
 
 // equalCPUTime reports whether the CPU times of the ranks all lie within a quarter of their median.
 func equalCPUTime(step *jobview.Step) bool {
-	if slices.ContainsFunc(step.Findings, func(f outlier.Finding) bool { return f.Metric.Key == outlier.CPU }) {
+	if step.HoldsRanks || slices.ContainsFunc(step.Findings, func(f outlier.Finding) bool { return f.Metric.Key == outlier.CPU }) {
 		return false
 	}
 	for _, spread := range step.Spreads() {

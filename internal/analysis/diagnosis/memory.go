@@ -17,7 +17,10 @@ func memoryUse(job *jobview.Job) MemoryUse {
 	if node := use.Fullest; node != nil && node.MemLimitBytes.Or(0) > 0 {
 		use.Percent = Percent(float64(node.MaxRSSBytes.Or(0)), float64(node.MemLimitBytes.Or(0)))
 	}
-	for _, step := range job.Last.Steps {
+	for _, step := range job.Last.StepsAndLaunches() {
+		if step.HoldsRanks {
+			continue
+		}
 		for _, rank := range step.Ranks {
 			peak, known := rank.MaxRSSBytes.Get()
 			if known && (use.Largest == nil || peak > use.Largest.MaxRSSBytes.Or(0)) {

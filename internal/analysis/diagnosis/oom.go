@@ -81,6 +81,9 @@ func (f *oomFinder) add(rank *outlier.Rank, memory []memoryAt) {
 func (f *oomFinder) explains(node string) bool { return len(f.changes[node]) > 0 }
 
 func (f *oomFinder) result() *OOMKill {
+	if slices.ContainsFunc(f.step.Inside, func(launch *jobview.Step) bool { return launch.Rows.HadOOMKill() }) {
+		return nil // the launch tells more
+	}
 	victim := firstVictim(f.step.Ranks)
 	if victim == nil {
 		if f.step.Rows.HadOOMKill() {

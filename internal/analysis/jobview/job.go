@@ -27,22 +27,34 @@ type Attempt struct {
 	Rows  Rows
 	Nodes []record.Job // the sum of the steps on each node, in order of name
 	Steps []*Step
+	// Launches has the ranks that were found inside the tasks of those steps, which count their usage already.
+	Launches    []*Step
+	PeakProgram *PeakProgram // nil if it is unknown
 }
+
+// StepsAndLaunches returns all that has ranks to show.
+func (a *Attempt) StepsAndLaunches() []*Step { return slices.Concat(a.Steps, a.Launches) }
 
 // MayLackCPUTime reports whether some task of the attempt may have used more CPU time than its record says.
 func (a *Attempt) MayLackCPUTime() bool { return a.Flags.MissedEnd() || a.Flags.Has(record.CPUPartial) }
 
-// Step is one step on all its nodes. Only the steps of a job's last attempt have ranks and findings.
+// Step is one step or launch on all its nodes. Only the steps of a job's last attempt have ranks and findings.
 type Step struct {
-	*outlier.Step
-	Rows     Rows
-	Outcome  record.Outcome
-	Findings []outlier.Finding
+	*outlier.Step // the ranks that are shown
+	// Tasks has all tasks of a step, also those that hold ranks. It is empty for a launch.
+	Tasks *outlier.Step
+	// Inside has the launches that ran in those tasks.
+	Inside []*Step
+	// HoldsRanks says that ranks were found in each of its tasks. Those are shown as tasks, and not compared.
+	HoldsRanks bool
+	Rows       Rows // for a launch they are made from its ranks
+	Outcome    record.Outcome
+	Findings   []outlier.Finding
 
-	workedUntil map[*outlier.Rank]record.Time // of the ranks whose history shows work after their end
+	workedUntil map[*outlier.Rank]record.Time // of the tasks whose history shows work after their end
 }
 
-// Rank is a rank and the step that it belongs to.
+// Rank is a rank or task, and the step or launch that it belongs to.
 type Rank struct {
 	*outlier.Rank
 	Step *Step
@@ -69,12 +81,14 @@ func (j *Job) RowLag() time.Duration {
 }
 
 // MemLimitBytes returns the step's memory limit on a node, or 0 if it has none.
-func (s *Step) MemLimitBytes(node string) int64 {
+func (s *Step) MemLimitBytes(node string) int64 { return s.request(node).MemLimitBytes.Or(0) }
+
+func (s *Step) request(node string) record.Request {
 	at := slices.IndexFunc(s.Rows, func(row record.Step) bool { return row.Node == node })
 	if at < 0 {
-		return 0
+		return record.Request{}
 	}
-	return s.Rows[at].MemLimitBytes.Or(0)
+	return s.Rows[at].Request
 }
 
 // FullestNode returns the node with the highest simultaneous peak, or nil if no peak is known.

@@ -17,31 +17,59 @@ func Read(ctx context.Context, reader store.Reader, query record.Query, now reco
 		return nil, err
 	}
 	jobs := groupAttempts(attempts, now)
-	steps := map[outlier.Key]*Step{}
+	last := lastAttempts{reader: reader, now: now, byKey: map[record.JobKey]*Attempt{}, steps: map[outlier.Key]*Step{}}
 	for _, job := range jobs {
+		last.byKey[job.JobKey] = &job.Last
 		for _, step := range job.Last.Steps {
-			steps[step.Key] = step
+			last.steps[step.Key] = step
 		}
 	}
-	for ranks, err := range outlier.Steps(reader.Tasks(ctx, query)) {
+	holders, err := last.readLaunches(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	if err := last.readTasks(ctx, query, holders); err != nil {
+		return nil, err
+	}
+	return jobs, last.readPeakPrograms(ctx, query)
+}
+
+// lastAttempts fills in the last attempt of each job that is being read.
+type lastAttempts struct {
+	reader store.Reader
+	now    record.Time
+	byKey  map[record.JobKey]*Attempt
+	steps  map[outlier.Key]*Step
+}
+
+func (l lastAttempts) step(key record.JobKey, name string) *Step {
+	return l.steps[outlier.Key{JobKey: key, Step: name}]
+}
+
+// readTasks gives each step its tasks and findings. Holders has the ids of the tasks that hold ranks.
+func (l lastAttempts) readTasks(ctx context.Context, query record.Query, holders map[string]bool) error {
+	for tasks, err := range outlier.Steps(store.JoinRanks(noRanks, l.reader.Tasks(ctx, query))) {
 		if err != nil {
-			return nil, err
+			return err
 		}
-		step := steps[ranks.Key]
+		step := l.steps[tasks.Key]
 		if step == nil {
 			continue
 		}
-		step.Step = ranks
-		step.Findings, err = ranks.Find(ctx, reader, now)
-		if err != nil {
-			return nil, err
+		step.Tasks, step.Step = tasks, tasks.Without(holders)
+		if len(step.Ranks) == 0 && len(tasks.Ranks) > 0 {
+			step.Step, step.HoldsRanks = tasks, true
+		} else if step.Findings, err = step.Find(ctx, l.reader, l.now); err != nil {
+			return err
 		}
-		if err := step.findLateWork(ctx, reader); err != nil {
-			return nil, err
+		if err := step.findLateWork(ctx, l.reader); err != nil {
+			return err
 		}
 	}
-	return jobs, nil
+	return nil
 }
+
+func noRanks(func(record.Rank, error) bool) {}
 
 func readAttempts(ctx context.Context, reader store.Reader, query record.Query) ([]Attempt, error) {
 	var attempts []Attempt
@@ -70,6 +98,7 @@ func (a *Attempt) sum() {
 		key := outlier.Key{JobKey: row.JobKey, Step: row.Step}
 		if step == nil || step.Key != key {
 			step = &Step{Step: &outlier.Step{Key: key, Name: row.Name}}
+			step.Tasks = step.Step
 			a.Steps = append(a.Steps, step)
 		}
 		step.Rows = append(step.Rows, row)

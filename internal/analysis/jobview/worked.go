@@ -27,7 +27,7 @@ func (j *Job) WorkedMS(rank Rank) record.Int {
 func (j *Job) LastWorkedMS() record.Int {
 	worked := j.ElapsedMS(j.Last.Outcome)
 	for _, step := range j.Last.Steps {
-		for _, rank := range step.Ranks {
+		for _, rank := range step.Tasks.Ranks {
 			untilStart := record.Outcome{Start: j.Last.Start, End: rank.Start}.ElapsedMS()
 			worked = worked.Max(untilStart.Add(j.WorkedMS(Rank{Rank: rank, Step: step})))
 		}
@@ -38,8 +38,9 @@ func (j *Job) LastWorkedMS() record.Int {
 // findLateWork reads the histories of the ranks that may have worked on for long after their end.
 func (s *Step) findLateWork(ctx context.Context, histories outlier.Histories) error {
 	s.workedUntil = map[*outlier.Rank]record.Time{}
-	return s.SomeHistories(ctx, histories, s.mayHaveWorkedOn, func(i int, samples []record.Sample) {
-		s.workedUntil[s.Ranks[i]] = lastWorkAfter(s.Ranks[i].End, samples)
+	return s.Tasks.SomeHistories(ctx, histories, s.mayHaveWorkedOn, func(i int, samples []record.Sample) {
+		task := s.Tasks.Ranks[i]
+		s.workedUntil[task] = lastWorkAfter(task.End, samples)
 	})
 }
 

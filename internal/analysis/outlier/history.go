@@ -1,6 +1,7 @@
 package outlier
 
 import (
+	"cmp"
 	"context"
 	"iter"
 
@@ -41,7 +42,8 @@ const maxNamedRanks = 500
 func (s *Step) historiesOf(ctx context.Context, from Histories, indexes map[string]int, visit Visitor) error {
 	// The step may belong to an older run of its job id; the ids tell the runs apart.
 	query := record.Query{
-		Jobs:       []record.Selector{record.Selector(s.Job + "." + s.Step)},
+		Jobs:       []record.Selector{record.Selector(s.Job + "." + cmp.Or(s.Launch, s.Step))},
+		FoundRanks: s.Launch != "",
 		Duplicates: true,
 		UIDs:       []uint32{s.UID},
 		Since:      s.Start,

@@ -11,7 +11,7 @@ import (
 )
 
 func stepOf(tasks []record.Task) *Step {
-	step := &Step{Key: Key{tasks[0].JobKey, tasks[0].Step}}
+	step := &Step{Key: Key{JobKey: tasks[0].JobKey, Step: tasks[0].Step}}
 	for i := range tasks {
 		step.Add(&tasks[i])
 	}

@@ -11,16 +11,18 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// Key names one step on all its nodes.
+// Key names one step on all its nodes, or one launch of ranks that were found inside tasks.
 type Key struct {
 	record.JobKey
-	Step string `json:"step"`
+	Step   string `json:"step"`             // for a launch, the step of its lowest rank
+	Launch string `json:"launch,omitempty"` // empty if the ranks are tasks
 }
 
-// Rank is what the statistics keep of a task.
+// Rank is what the statistics keep of a task or found rank.
 type Rank struct {
 	ID     string
 	Number int64
+	Step   string
 	Node   string
 	record.Outcome
 	record.Usage
@@ -31,7 +33,7 @@ func (r *Rank) Killed() bool {
 	return r.OOMKills.Or(0) > 0 || r.FirstOOMAt.Known() || r.State == record.OutOfMemory
 }
 
-// Step is the ranks of one step on all its nodes. A launcher such as mpirun is not among them.
+// Step is the ranks of one step or launch on all its nodes. A launcher such as mpirun is not among them.
 type Step struct {
 	Key
 	Name  string
@@ -45,27 +47,36 @@ type Step struct {
 	unaligned bool
 }
 
-// Steps groups tasks, which must be in the order of [record.Task.Compare], by step.
-func Steps(tasks iter.Seq2[record.Task, error]) iter.Seq2[*Step, error] {
+// Steps groups ranks by launch or step. They must be in the order that store.JoinRanks gives.
+func Steps(ranks iter.Seq2[record.Rank, error]) iter.Seq2[*Step, error] {
 	return func(yield func(*Step, error) bool) {
 		var step *Step
-		for task, err := range tasks {
+		for rank, err := range ranks {
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			if key := (Key{task.JobKey, task.Step}); step == nil || step.Key != key {
+			key := Key{JobKey: rank.JobKey, Step: rank.Step}
+			if rank.Within != "" {
+				key.Launch = rank.Launch
+			}
+			if step == nil || !step.includes(key) {
 				if step != nil && !yield(step, nil) {
 					return
 				}
 				step = &Step{Key: key}
 			}
-			step.Add(&task)
+			step.Add(&rank.Task)
 		}
 		if step != nil {
 			yield(step, nil)
 		}
 	}
+}
+
+// includes reports whether a rank with the other key belongs here. A launch may span steps.
+func (k Key) includes(other Key) bool {
+	return k.JobKey == other.JobKey && k.Launch == other.Launch && (k.Launch != "" || k.Step == other.Step)
 }
 
 // Add takes in the next task of the step.
@@ -75,14 +86,17 @@ func (s *Step) Add(task *record.Task) {
 	if s.Name == "" || (isRank && len(s.Ranks) == 0) {
 		s.Name = task.Name
 	}
-	if !isRank {
-		return
+	if isRank {
+		s.addRank(&Rank{task.ID, number, task.Step, task.Node, task.Outcome, task.Usage})
 	}
+}
+
+func (s *Step) addRank(rank *Rank) {
 	if s.nodes == nil {
 		s.nodes = map[string][]int{}
 	}
-	s.nodes[task.Node] = append(s.nodes[task.Node], len(s.Ranks))
-	s.Ranks = append(s.Ranks, &Rank{task.ID, number, task.Node, task.Outcome, task.Usage})
+	s.nodes[rank.Node] = append(s.nodes[rank.Node], len(s.Ranks))
+	s.Ranks = append(s.Ranks, rank)
 }
 
 // Nodes returns the number of nodes that the ranks are on.
@@ -96,4 +110,18 @@ func (s *Step) Live() bool {
 		}
 	}
 	return false
+}
+
+// Without returns the step less the ranks that have the given ids. It is the step itself if there are none.
+func (s *Step) Without(ids map[string]bool) *Step {
+	rest := &Step{Key: s.Key, Name: s.Name, Start: s.Start}
+	for _, rank := range s.Ranks {
+		if !ids[rank.ID] {
+			rest.addRank(rank)
+		}
+	}
+	if len(rest.Ranks) == len(s.Ranks) {
+		return s
+	}
+	return rest
 }

@@ -139,7 +139,7 @@ func (p Plan) SelectsLaunch(key *record.StepKey, launch string) bool {
 	}
 	run := key.JobKey
 	run.Attempt = 0
-	return slices.ContainsFunc(p.steps[run], func(step string) bool { 
+	return slices.ContainsFunc(p.steps[run], func(step string) bool {
 		return step == "" || step == key.Step || step == launch
 	})
 }

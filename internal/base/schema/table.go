@@ -11,13 +11,13 @@ import (
 // Table turns records into rows and back. It holds a scratch record, so it serves one goroutine.
 type Table[T any] struct {
 	name    string
-	since int // the version of the schema that first has it, unless that is the first
+	since   int // the version of the schema that first has it, unless that is the first
 	row     T
 	cells   []cell // point into row
 	targets []any
 	sortKey func(*T) []byte
 	stepKey *record.StepKey // points into row
-	launch *string // likewise; nil unless the rows are of found ranks
+	launch  *string         // likewise; nil unless the rows are of found ranks
 }
 
 // Name returns the table's name.

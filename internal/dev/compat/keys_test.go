@@ -14,6 +14,8 @@ import (
 var formats = map[string]string{
 	"config":            "internal/node/config.Config",
 	"task":              "record.Task",
+	"rank":              "record.Rank",
+	"program":           "record.Program",
 	"step":              "record.Step",
 	"job":               "record.Job",
 	"history":           "record.History",

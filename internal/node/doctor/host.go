@@ -41,6 +41,9 @@ func describePeaks(level gather.Level) Result {
 		result.Fix = "'acctd run' gets exact peaks as root, or on a node that runs 'acctd serve'"
 	case record.Exact:
 		result.Detail = "exact, tracked in the kernel; hook: " + level.Hook
+		if !level.FindsRanks {
+			result.Detail += "; this kernel cannot follow processes, so the ranks inside a task are found in /proc"
+		}
 		if !level.Pinned {
 			result.Detail += "; without a BPF filesystem at /sys/fs/bpf, a crash or restart leaves estimates"
 		}

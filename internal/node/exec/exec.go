@@ -72,19 +72,22 @@ func (r Rank) Check() error {
 // Run runs the rank and returns its exit status. It does not return if the rank dies of a signal, nor
 // if no collector accepts the rank: then the program takes this process's place.
 func (r Rank) Run(ctx context.Context) (int, error) {
+	runtime.GOMAXPROCS(2)  // Otherwise a garbage collection starts a thread for each few cores of the node.
 	runtime.LockOSThread() // The kernel kills the child when the thread that forked it ends.
 	defer runtime.UnlockOSThread()
 	signals := relay.New(ctx) // It is not closed, since no signal may come between the rank's end and ours.
 	rank := launcher.Identify(r.Given, os.Environ(), "/proc", os.Getpid())
 	request := r.request(rank)
 	env := environment(rank, request.Join)
+	if err := checkProcessLimits(); err != nil {
+		return r.replaceSelf(err, signals, env)
+	}
 	child, task, err := r.startAdopted(ctx, request, rank.Launcher, env, signals.Ignored())
 	if err != nil && gather.StartStatus(err) != ownFailure {
 		return gather.StartStatus(err), err
 	}
 	if err != nil {
-		r.Warn(fmt.Errorf("running without accounting: %w", err))
-		return r.replaceSelf(signals, env)
+		return r.replaceSelf(err, signals, env)
 	}
 
 	stopRelay := signals.Start()
@@ -205,7 +208,8 @@ func (r Rank) requestAdoption(ctx context.Context, request wire.Adopt, child, la
 }
 
 // replaceSelf executes the program in this process, unmeasured. It returns only if the program cannot be run.
-func (r Rank) replaceSelf(signals *relay.Relay, env []string) (int, error) {
+func (r Rank) replaceSelf(why error, signals *relay.Relay, env []string) (int, error) {
+	r.Warn(fmt.Errorf("running without accounting: %w", why))
 	if fatal := signals.Become(); fatal != 0 {
 		relay.DieBy(fatal)
 		return 128 + int(fatal), nil

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/acctd/acctd/internal/base/procfile"
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 )
@@ -42,7 +43,7 @@ func identify(t testing.TB, node string, given Given, environ string, ancestors 
 	for i, p := range chain[:len(chain)-1] {
 		flags := 0
 		if p.forked {
-			flags = forkNoExec
+			flags = procfile.ForkedWithoutExec
 		}
 		dir := strconv.Itoa(p.pid)
 		otherFields := strings.Repeat(" 7", 43)

@@ -10,20 +10,20 @@ import (
 
 // The ops. Each comment gives the body of the request and, after the arrow, that of the reply.
 const (
-	OpHello   Op = "hello"   // → Hello
-	OpAdopt   Op = "adopt"   // Adopt → Adopted
-	OpExit    Op = "exit"    // Exit
-	OpBegin   Op = "begin"   // Begin → gather.StepInfo
-	OpEnter   Op = "enter"   // Enter → Adopted
-	OpImpose  Op = "impose"  // End
-	OpEnd     Op = "end"     // End → gather.Result
-	OpTasks   Op = "tasks"   // record.Query → rows of record.Task
-	OpSteps   Op = "steps"   // record.Query → rows of record.Step
-	OpHistory Op = "history" // record.Query → rows of record.History
+	OpHello      Op = "hello"       // → Hello
+	OpAdopt      Op = "adopt"       // Adopt → Adopted
+	OpExit       Op = "exit"        // Exit
+	OpBegin      Op = "begin"       // Begin → gather.StepInfo
+	OpEnter      Op = "enter"       // Enter → Adopted
+	OpImpose     Op = "impose"      // End
+	OpEnd        Op = "end"         // End → gather.Result
+	OpTasks      Op = "tasks"       // record.Query → rows of record.Task
+	OpSteps      Op = "steps"       // record.Query → rows of record.Step
+	OpHistory    Op = "history"     // record.Query → rows of record.History
 	OpFoundRanks Op = "found_ranks" // record.Query → rows of record.Rank
-	OpPrograms Op = "programs" // record.Query → rows of record.Program
-	OpLive    Op = "live"    // → rows of gather.LiveStep
-	OpStatus  Op = "status"  // → Status
+	OpPrograms   Op = "programs"    // record.Query → rows of record.Program
+	OpLive       Op = "live"        // → rows of gather.LiveStep
+	OpStatus     Op = "status"      // → Status
 
 	// These are the Slurm plugin's, and no Go client sends them.
 	OpWatch     Op = "watch"

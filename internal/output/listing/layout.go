@@ -2,6 +2,7 @@ package listing
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -15,46 +16,92 @@ import (
 
 const nameWidth = 16
 
-// layout gives the first columns of a table, which say what a row is about.
+// layout is the table for one type of record.
 type layout[T any] struct {
 	columns []Column
-	// split returns the cells of those columns, and the rest of the record.
-	split func(*T) ([]string, result)
+	row     func(*T) tableRow
+	// estimateNote follows the table if a row has an estimate.
+	estimateNote string
+}
+
+// resultLayout makes a table whose first columns say what a row is about, and whose others show its result.
+func resultLayout[T any](columns []Column, split func(*T) ([]string, result)) layout[T] {
+	row := func(of *T) tableRow {
+		cells, result := split(of)
+		return tableRow{
+			cells: append(cells, result.cells()...), state: result.State, stateColumn: len(columns),
+			hasEstimate: result.IsEstimate(),
+		}
+	}
+	return layout[T]{slices.Concat(columns, resultColumns()), row, "is an estimate; --json has its bounds"}
 }
 
 func taskLayout() layout[record.Task] {
-	return layout[record.Task]{
+	return resultLayout(
 		[]Column{{"JOB", false}, {"STEP", false}, {"RANK", true}, {"NODE", false}},
 		func(t *record.Task) ([]string, result) {
 			return []string{Text(t.Job), Text(t.Step), cmp.Or(t.Rank.String(), Unknown), Text(t.Node)},
 				result{t.Attempt, t.Outcome, t.Usage}
 		},
-	}
+	)
+}
+
+func rankLayout() layout[record.Rank] {
+	return resultLayout(
+		[]Column{{"JOB", false}, {"LAUNCH", false}, {"RANK", true}, {"NAME", false}, {"NODE", false}},
+		func(r *record.Rank) ([]string, result) {
+			return []string{Text(r.Job), Text(r.Launch), cmp.Or(r.Rank.String(), Unknown), name(r.Name), Text(r.Node)},
+				result{r.Attempt, r.Outcome, r.Usage}
+		},
+	)
 }
 
 func stepLayout() layout[record.Step] {
-	return layout[record.Step]{
+	return resultLayout(
 		[]Column{{"JOB", false}, {"STEP", false}, {"NAME", false}, {"NODE", false}, {"TASKS", true}},
 		func(s *record.Step) ([]string, result) {
 			return []string{Text(s.Job), Text(s.Step), name(s.Name), Text(s.Node), strconv.Itoa(s.Tasks)},
 				result{s.Attempt, s.Outcome, s.Usage}
 		},
-	}
+	)
 }
 
 func jobLayout() layout[record.Job] {
-	return layout[record.Job]{
+	return resultLayout(
 		[]Column{{"JOB", false}, {"NAME", false}, {"NODE", false}, {"TASKS", true}},
 		func(j *record.Job) ([]string, result) {
 			return []string{Text(j.Job), name(j.Name), Text(j.Node), strconv.Itoa(j.Tasks)},
 				result{j.Attempt, j.Outcome, j.Usage}
 		},
+	)
+}
+
+func programLayout() layout[record.Program] {
+	columns := []Column{
+		{"JOB", false}, {"STEP", false}, {"TASK", true}, {"NODE", false}, {"PROGRAM", false},
+		{"RUNS", true}, {"CPU", true}, {"MAXRSS", true}, {"NOTES", false},
 	}
+	row := func(p *record.Program) tableRow {
+		peak := record.Peak{MaxRSSBytes: p.MaxRSSBytes, MaxRSSSource: p.MaxRSSSource}
+		var notes []string
+		if p.AtPeakBytes.Known() {
+			notes = append(notes, "set the task's peak")
+		}
+		if p.Attempt > 1 {
+			notes = append(notes, "attempt="+strconv.Itoa(p.Attempt))
+		}
+		return tableRow{hasEstimate: peak.IsEstimate(), cells: []string{
+			Text(p.Job), Text(p.Step), cmp.Or(p.TaskRank.String(), Unknown), Text(p.Node), Text(p.Name),
+			cmp.Or(p.Runs.String(), Unknown), Figure(p.CPUUserUS.Add(p.CPUSystemUS), units.Span, Unknown), Peak(peak),
+			strings.Join(notes, ", "),
+		}}
+	}
+	return layout[record.Program]{columns, row, "is an estimate"}
 }
 
 func name(text string) string { return cmp.Or(Cut(Text(text), nameWidth), Unknown) }
 
-// result is how a task, step or job ended and what it used. It fills the last columns of every table.
+// result is how a task, rank, step or job ended and what it used. It fills the last columns of their tables.
 type result struct {
 	attempt int
 	record.Outcome

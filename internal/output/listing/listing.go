@@ -1,4 +1,4 @@
-// Package listing writes tasks, steps and jobs as a table, JSON Lines or CSV, in constant memory.
+// Package listing writes records as a table, JSON Lines or CSV, in constant memory.
 // It also has what all output shares: safe text, the text of a figure, and aligned columns.
 package listing
 
@@ -24,6 +24,16 @@ const (
 // Tasks writes one row for each task.
 func Tasks(w io.Writer, format Format, tasks iter.Seq2[record.Task, error]) error {
 	return list(w, format, tasks, taskLayout())
+}
+
+// Ranks writes one row for each rank.
+func Ranks(w io.Writer, format Format, ranks iter.Seq2[record.Rank, error]) error {
+	return list(w, format, ranks, rankLayout())
+}
+
+// Programs writes one row for each program and task.
+func Programs(w io.Writer, format Format, programs iter.Seq2[record.Program, error]) error {
+	return list(w, format, programs, programLayout())
 }
 
 // Steps writes one row for each step and node.

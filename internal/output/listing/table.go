@@ -2,7 +2,6 @@ package listing
 
 import (
 	"bufio"
-	"slices"
 
 	"github.com/acctd/acctd/record"
 )
@@ -12,8 +11,10 @@ import (
 const bufferedRows = 1000
 
 type tableRow struct {
-	cells []string
-	style Style // of the cell with the state
+	cells       []string
+	state       record.State // empty if the row has none
+	stateColumn int
+	hasEstimate bool
 }
 
 type tableEncoder[T any] struct {
@@ -27,20 +28,15 @@ type tableEncoder[T any] struct {
 }
 
 func newTable[T any](out *bufio.Writer, layout layout[T], colour bool) *tableEncoder[T] {
-	aligner := NewAligner(slices.Concat(layout.columns, resultColumns()))
+	aligner := NewAligner(layout.columns)
 	return &tableEncoder[T]{out: out, layout: layout, aligner: aligner, colour: colour}
 }
 
-func (t *tableEncoder[T]) Encode(row *T) error {
-	cells, result := t.layout.split(row)
-	cells = append(cells, result.cells()...)
-	t.aligner.Fit(cells)
-	t.hasEstimate = t.hasEstimate || result.IsEstimate()
-	style := Plain
-	if t.colour {
-		style = stateStyle(result.State)
-	}
-	t.rows = append(t.rows, tableRow{cells, style})
+func (t *tableEncoder[T]) Encode(of *T) error {
+	row := t.layout.row(of)
+	t.aligner.Fit(row.cells)
+	t.hasEstimate = t.hasEstimate || row.hasEstimate
+	t.rows = append(t.rows, row)
 	if len(t.rows) < bufferedRows {
 		return nil
 	}
@@ -50,7 +46,7 @@ func (t *tableEncoder[T]) Encode(row *T) error {
 func (t *tableEncoder[T]) Finish() error {
 	err := t.writeRows()
 	if t.hasEstimate {
-		_, err = t.out.WriteString(estimateMark + " is an estimate; --json has its bounds\n")
+		_, err = t.out.WriteString(estimateMark + " " + t.layout.estimateNote + "\n")
 	}
 	return err
 }
@@ -62,9 +58,12 @@ func (t *tableEncoder[T]) writeRows() error {
 		t.started = true
 		rows = append([]tableRow{{cells: t.aligner.Titles()}}, rows...)
 	}
-	stateColumn := len(t.layout.columns)
 	for _, row := range rows {
-		if _, err := t.out.WriteString(t.aligner.colouredLine(row.cells, stateColumn, row.style) + "\n"); err != nil {
+		style := Plain
+		if t.colour {
+			style = stateStyle(row.state)
+		}
+		if _, err := t.out.WriteString(t.aligner.colouredLine(row.cells, row.stateColumn, style) + "\n"); err != nil {
 			return err
 		}
 	}

@@ -66,6 +66,10 @@ func (j *Job) explainMemory(h *headline, memory *advice.Memory) {
 
 func (j *Job) explainCPUs(h *headline, cpus *advice.CPUs) {
 	h.note("The busiest task, %s, kept %.1f CPUs busy on average.", j.rankText(cpus.Busiest), cpus.Busy)
+	if cpus.PerRank > 0 {
+		h.note("That is for all ranks inside it. If you request a task for each rank, ask for %s per task.",
+			countText(int(cpus.PerRank), "CPU"))
+	}
 	if cpus.Minimum {
 		h.note("That is only a minimum, since some CPU time may be missing.")
 	}

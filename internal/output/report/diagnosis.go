@@ -57,31 +57,51 @@ func (j *Job) memoryHeadline() headline {
 		h.note("A step left shared memory behind, which the peaks of later steps lack.")
 	}
 	if use.Largest != nil {
-		h.note("Largest task: %s, %s.", listing.Peak(use.Largest.Peak), j.rankText(*use.Largest))
+		noun := "task"
+		if use.Largest.Step.Launch != "" {
+			noun = "rank"
+		}
+		h.note("Largest %s: %s, %s.", noun, listing.Peak(use.Largest.Peak), j.rankText(*use.Largest))
+	}
+	if program := j.view.Last.PeakProgram; program != nil {
+		h.note("The peak was set by %s, which held about %s.", nameText(program.Name), units.Size(program.Bytes))
 	}
 	return h
 }
 
-// rankText names a rank, and its step too if the job has several.
-func (j *Job) rankText(rank jobview.Rank) string {
-	if len(j.view.Last.Steps) == 1 {
-		return fmt.Sprintf("rank %d", rank.Number)
+// rankNoun is "task" for a step whose ranks are inside its tasks, so that the two are not confused.
+func rankNoun(step *jobview.Step) string {
+	if step.HoldsRanks {
+		return "task"
 	}
-	return fmt.Sprintf("rank %d of step %s", rank.Number, rank.Step.Key.Step)
+	return "rank"
+}
+
+// rankText names a rank, and its step or launch too if the job has several.
+func (j *Job) rankText(rank jobview.Rank) string {
+	text := fmt.Sprintf("%s %d", rankNoun(rank.Step), rank.Number)
+	switch last, launch := &j.view.Last, rank.Step.Launch; {
+	case launch != "" && len(last.Launches) > 1:
+		return text + " of launch " + launch
+	case launch == "" && len(last.Steps) > 1:
+		return text + " of step " + rank.Step.Key.Step
+	default:
+		return text
+	}
 }
 
 // diagnosisLines returns the lines that follow a step's findings, in the text and on the page. Each
 // of the functions that it calls returns "" if it has nothing to say.
 func (s *step) diagnosisLines() []string {
 	lines := []string{
-		oomKillText(s.diagnosis.OOMKill),
-		growthBeforeKillText(s.diagnosis.OOMKill),
-		growthText(s.diagnosis.Growth, !s.Outcome.State.Final()),
+		oomKillText(s.diagnosis.OOMKill, rankNoun(s.Step)),
+		growthBeforeKillText(s.diagnosis.OOMKill, rankNoun(s.Step)),
+		growthText(s.diagnosis.Growth, rankNoun(s.Step), !s.Outcome.State.Final()),
 	}
 	return slices.DeleteFunc(lines, func(line string) bool { return line == "" })
 }
 
-func oomKillText(kill *diagnosis.OOMKill) string {
+func oomKillText(kill *diagnosis.OOMKill, noun string) string {
 	if kill == nil {
 		return ""
 	}
@@ -95,38 +115,38 @@ func oomKillText(kill *diagnosis.OOMKill) string {
 	if kill.LimitBytes > 0 {
 		text += ", under a limit of " + units.Size(kill.LimitBytes)
 	}
-	text += fmt.Sprintf(". The kernel killed a process of rank %d", kill.Victim.Number)
+	text += fmt.Sprintf(". The kernel killed a process of %s %d", noun, kill.Victim.Number)
 	if kill.Victim.MaxRSSBytes.Known() {
 		text += ", whose peak was " + listing.Peak(kill.Victim.Peak)
 	}
 	return text + "."
 }
 
-func growthBeforeKillText(kill *diagnosis.OOMKill) string {
+func growthBeforeKillText(kill *diagnosis.OOMKill, noun string) string {
 	const maxNamed = 2
 	if kill == nil || !kill.Polled {
 		return ""
 	}
 	if len(kill.Growing) == 0 {
-		return "No poll before the kill shows a rank growing."
+		return "No poll before the kill shows a " + noun + " growing."
 	}
 	var parts []string
 	for _, change := range kill.Growing[:min(len(kill.Growing), maxNamed)] {
 		from, to := units.Size(change.FromBytes), units.Size(change.ToBytes)
-		parts = append(parts, fmt.Sprintf("rank %d from %s to %s", change.Rank.Number, from, to))
+		parts = append(parts, fmt.Sprintf("%s %d from %s to %s", noun, change.Rank.Number, from, to))
 	}
 	if more := len(kill.Growing) - len(parts); more > 0 {
 		parts = append(parts, "and "+countText(more, "other"))
 	}
 	text := "Growing before the kill: " + strings.Join(parts, ", ") + "."
 	if kill.VictimSteady {
-		text += fmt.Sprintf(" Rank %d itself was not growing.", kill.Victim.Number)
+		text += fmt.Sprintf(" %s %d itself was not growing.", strings.ToUpper(noun[:1])+noun[1:], kill.Victim.Number)
 	}
 	return text
 }
 
 // growthText says where steady growth leads, unless the limit is more than a year away.
-func growthText(growth *diagnosis.Growth, running bool) string {
+func growthText(growth *diagnosis.Growth, noun string, running bool) string {
 	const yearMS = 365 * 24 * 3600 * 1000
 	if growth == nil || growth.OnNodeWithKill {
 		return ""
@@ -135,9 +155,9 @@ func growthText(growth *diagnosis.Growth, running bool) string {
 	if running {
 		verb, forecast = "is growing", "will reach its limit of %s in about %s"
 	}
-	who := "rank "
+	who := noun + " "
 	if len(growth.Ranks) > 1 {
-		who = "ranks "
+		who = noun + "s "
 	}
 	who += rankList(growth.Ranks)
 	rate := rateText(growth.BytesPerMS)

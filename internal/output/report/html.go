@@ -78,6 +78,10 @@ func renderPage(ctx context.Context, histories outlier.Histories, jobs []*Job) (
 		part := jobPage{summary: job.summarise()}
 		part.Headlines = []headline{part.CPU, part.Memory}
 		for i, s := range job.shown {
+			if s.HoldsRanks { // its launches have the charts
+				part.Details = append(part.Details, stepPage{stepSummary: part.Steps[i]})
+				continue
+			}
 			charts, err := s.charts(ctx, histories)
 			if err != nil {
 				return nil, err

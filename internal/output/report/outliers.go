@@ -24,7 +24,7 @@ func compareSteps(
 	ctx context.Context, reader store.Reader, query record.Query, now record.Time,
 ) iter.Seq2[comparedStep, error] {
 	return func(yield func(comparedStep, error) bool) {
-		for step, err := range outlier.Steps(reader.Tasks(ctx, query)) {
+		for step, err := range outlier.Steps(store.JoinRanks(store.FoundRanks(ctx, reader, query), reader.Tasks(ctx, query))) {
 			var findings []outlier.Finding
 			if err == nil {
 				findings, err = step.Find(ctx, reader, now)
@@ -98,6 +98,9 @@ func (s screen) outliers(title string, step comparedStep) {
 
 func stepTitle(step *outlier.Step, dated bool) string {
 	title := fmt.Sprintf("Job %s step %s", step.Job, step.Step)
+	if step.Launch != "" {
+		title = fmt.Sprintf("Job %s launch %s", step.Job, step.Launch)
+	}
 	if step.Name != "" {
 		title += " (" + nameText(step.Name) + ")"
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/acctd/acctd/store"
 )
 
-// maxSteps is how many steps of a job are shown. All of them count in its totals and advice.
+// maxSteps is how many steps and launches of a job are shown. All of them count in its totals and advice.
 const maxSteps = 6
 
 // Job is one run of a job with all that its report says.
@@ -52,13 +52,21 @@ func Read(ctx context.Context, reader store.Reader, query record.Query, now reco
 func analyse(ctx context.Context, histories outlier.Histories, view *jobview.Job) (*Job, error) {
 	job := &Job{view: view, diagnosis: diagnosis.OfJob(view)}
 	var diagnoses []diagnosis.Step
-	for _, shown := range stepsToShow(view.Last.Steps) {
+	for _, shown := range stepsToShow(view.Last.StepsAndLaunches()) {
 		found, err := diagnosis.OfStep(ctx, histories, view, shown)
 		if err != nil {
 			return nil, err
 		}
 		diagnoses = append(diagnoses, found)
 		job.shown = append(job.shown, &step{shown, found})
+	}
+	for _, s := range job.shown {
+		// A task grows with the ranks inside it, and they tell more.
+		if slices.ContainsFunc(job.shown, func(launch *step) bool {
+			return launch.diagnosis.Growth != nil && slices.Contains(s.Inside, launch.Step)
+		}) {
+			s.diagnosis.Growth = nil
+		}
 	}
 	job.advice = advice.For(view, diagnoses)
 	return job, nil

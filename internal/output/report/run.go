@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
@@ -20,37 +21,77 @@ type Run struct {
 	Steps []record.Step
 }
 
-// AfterRun writes the table of a run's tasks, a line for each attempt, and the findings. It reads the
-// history only if there are findings, and does without it if it cannot be read.
-func AfterRun(ctx context.Context, w io.Writer, histories outlier.Histories, run Run) error {
-	tableErr := listing.Tasks(w, listing.Table, listing.Of(run.Tasks))
-	for i := range run.Steps {
-		fmt.Fprintln(w, attemptLine(&run.Steps[i]))
+// AfterRun writes the table of a run's ranks, a line for each attempt, and the findings. It does without what
+// cannot be read of the found ranks and of the history.
+func AfterRun(ctx context.Context, w io.Writer, records store.Reader, run Run) error {
+	found, readErr := run.foundRanks(ctx, records)
+	tasks := slices.Clone(run.Tasks)
+	slices.SortFunc(tasks, func(a, b record.Task) int { return a.Compare(&b) })
+	ranks := store.JoinRanks(listing.Of(found), listing.Of(tasks))
+	var tableErr error
+	if len(found) == 0 {
+		tableErr = listing.Tasks(w, listing.Table, listing.Of(run.Tasks))
+	} else {
+		tableErr = listing.Ranks(w, listing.Table, ranks)
 	}
-	return errors.Join(tableErr, writeFindingsAmong(ctx, w, histories, run.Tasks))
+	for i := range run.Steps {
+		step := &run.Steps[i]
+		holdsRanks := slices.ContainsFunc(found, func(rank record.Rank) bool { return rank.StepKey == step.StepKey })
+		fmt.Fprintln(w, attemptLine(step, holdsRanks))
+	}
+	severalAttempts := len(tasks) > 0 && tasks[0].Attempt != tasks[len(tasks)-1].Attempt
+	return errors.Join(readErr, tableErr, writeFindingsAmong(ctx, w, records, ranks, severalAttempts))
 }
 
-func attemptLine(step *record.Step) string {
+// foundRanks returns the ranks inside the run's tasks.
+func (run *Run) foundRanks(ctx context.Context, records store.Reader) (found []record.Rank, _ error) {
+	if len(run.Steps) == 0 {
+		return nil, nil
+	}
+	ours := map[record.Reference]bool{}
+	for i := range run.Tasks {
+		ours[record.Reference(run.Tasks[i].ID)] = true
+	}
+	first := &run.Steps[0]
+	query := record.Query{
+		Jobs: []record.Selector{record.Selector(first.Job)}, Duplicates: true, UIDs: []uint32{first.UID}, Since: first.Start,
+	}
+	for rank, err := range store.FoundRanks(ctx, records, query) {
+		if err != nil {
+			return nil, err
+		}
+		if ours[rank.Within] && rank.Rank.Known() {
+			found = append(found, rank)
+		}
+	}
+	return found, nil
+}
+
+func attemptLine(step *record.Step, holdsRanks bool) string {
 	line := fmt.Sprintf("job %s step %s", step.Job, step.Step)
 	if step.Attempt > 1 || step.State == record.Requeued {
 		line += fmt.Sprintf(" attempt %d", step.Attempt)
 	}
 	line += ": " + string(step.State)
-	if peak, known := step.MaxRSSBytes.Get(); known && step.Tasks > 1 {
+	if peak, known := step.MaxRSSBytes.Get(); known && (step.Tasks > 1 || holdsRanks) {
 		held := units.Size(peak)
 		if step.IsEstimate() {
 			held = "about " + held
 		}
-		line += fmt.Sprintf("; its %d tasks held %s at once", step.Tasks, held)
+		who := fmt.Sprintf("its %d tasks", step.Tasks)
+		if holdsRanks {
+			who = "all its processes"
+		}
+		line += fmt.Sprintf("; %s held %s at once", who, held)
 	}
 	return line
 }
 
-func writeFindingsAmong(ctx context.Context, w io.Writer, histories outlier.Histories, tasks []record.Task) error {
+func writeFindingsAmong(
+	ctx context.Context, w io.Writer, histories outlier.Histories, ranks iter.Seq2[record.Rank, error], nameAttempt bool,
+) error {
 	out := newScreen(w)
-	tasks = slices.Clone(tasks)
-	slices.SortFunc(tasks, func(a, b record.Task) int { return a.Compare(&b) })
-	for step, err := range outlier.Steps(listing.Of(tasks)) {
+	for step, err := range outlier.Steps(ranks) {
 		if err != nil {
 			return err
 		}
@@ -63,8 +104,11 @@ func writeFindingsAmong(ctx context.Context, w io.Writer, histories outlier.Hist
 			return err
 		}
 		prefix := ""
-		if tasks[0].Attempt != tasks[len(tasks)-1].Attempt {
+		if nameAttempt {
 			prefix = fmt.Sprintf("attempt %d: ", step.Attempt)
+		}
+		if step.Launch != "" {
+			prefix += step.Launch + ": "
 		}
 		out.findings(prefix, sentences(step, findings, maxFindings))
 	}

@@ -54,8 +54,12 @@ func (j *Job) summarise() summary {
 	if len(j.view.Earlier) > 0 {
 		sum.Notes = append(sum.Notes, j.attemptsNote())
 	}
-	if hidden := len(last.Steps) - len(j.shown); hidden > 0 {
+	if hidden := len(last.Steps) + len(last.Launches) - len(j.shown); hidden > 0 {
 		note := fmt.Sprintf("Not shown: %s. Select one with -j %s.STEP.", countText(hidden, "more step"), last.Job)
+		if len(last.Launches) > 0 {
+			note = fmt.Sprintf("Not shown: %d more of its steps and launches; 'acctd outliers -j %s' has them all.",
+				hidden, last.Job)
+		}
 		sum.Notes = append(sum.Notes, note)
 	}
 	for _, s := range j.shown {
@@ -111,10 +115,16 @@ func (j *Job) summariseStep(s *step) stepSummary {
 		Diagnoses: s.diagnosisLines(),
 		Balance:   s.balanceText(),
 	}
+	if s.Launch != "" {
+		sum.Title = "Launch " + s.Launch
+	}
+	if s.HoldsRanks {
+		sum.Facts = append(j.elapsedFact(s.Outcome), countText(len(s.Ranks), "task")+" with ranks inside")
+	}
 	if peak := s.Rows.HighestPeak(); len(j.view.Last.Steps) > 1 && peak.MaxRSSBytes.Known() {
 		sum.Facts = append(sum.Facts, "peak "+listing.Peak(peak)+" per node")
 	}
-	if len(s.Findings) == 0 && len(s.Ranks) > 1 {
+	if len(s.Findings) == 0 && len(s.Ranks) > 1 && !s.HoldsRanks {
 		sum.NoFindings = noFindingsText(ranks)
 	}
 	return sum

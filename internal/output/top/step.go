@@ -16,7 +16,7 @@ type Step struct {
 	Tasks []Task
 }
 
-// Task is a running task with its latest sample.
+// Task is a running task, or in its place a rank that runs inside it, with its latest sample.
 type Task struct {
 	Task record.Task
 	Now  record.Sample

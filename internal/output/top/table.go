@@ -105,12 +105,12 @@ func (t *Table) updateRates(steps []Step) {
 func (t *Table) stepRows(live *Step, now time.Time, maxRows int) [][]string {
 	step := &live.Step
 	user := listing.Text(cmp.Or(step.User, strconv.FormatUint(uint64(step.UID), 10)))
-	name := listing.Cut(listing.Text(step.Name), nameWidth)
-	row := func(id, rank string, start record.Time, usage record.Usage, sample record.Sample) []string {
+	row := func(id, rank, name string, start record.Time, usage record.Usage, sample record.Sample) []string {
+		name = listing.Cut(listing.Text(cmp.Or(name, step.Name)), nameWidth)
 		who := []string{listing.Text(step.Job), listing.Text(step.Step), rank, user, name}
 		return append(who, figureCells(now.Sub(start.Time()), t.rates[id].percent, usage, sample)...)
 	}
-	rows := [][]string{row(step.ID, "all", step.Start, step.Usage, live.Now)}
+	rows := [][]string{row(step.ID, "all", step.Name, step.Start, step.Usage, live.Now)}
 	t.sort(live.Tasks)
 	shown := live.Tasks
 	if len(shown) > maxRows {
@@ -119,7 +119,7 @@ func (t *Table) stepRows(live *Step, now time.Time, maxRows int) [][]string {
 	for i := range shown {
 		task := &shown[i].Task
 		rank := cmp.Or(task.Rank.String(), listing.Unknown)
-		rows = append(rows, row(task.ID, rank, task.Start, task.Usage, shown[i].Now))
+		rows = append(rows, row(task.ID, rank, task.Name, task.Start, task.Usage, shown[i].Now))
 	}
 	if hidden := len(live.Tasks) - len(shown); hidden > 0 && maxRows > 0 {
 		rows = append(rows, []string{"", "", fmt.Sprintf("+%d", hidden)})

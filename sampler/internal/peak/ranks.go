@@ -65,9 +65,9 @@ type Rank struct {
 	// and too low, because others freed its shared memory or it freed theirs.
 	Memory                  Snapshot
 	SharedOver, SharedUnder int64
-	Used                    Used // by the threads that have exited
-	Counted time.Duration // when Used last grew
-	HasIO, HasRunDelay      bool // the kernel counts those
+	Used                    Used          // by the threads that have exited
+	Counted                 time.Duration // when Used last grew
+	HasIO, HasRunDelay      bool          // the kernel counts those
 
 	Missed  bool // some process is not counted
 	Wrapped bool // acctd exec has made a task of it

@@ -89,6 +89,7 @@ type bpfRank struct {
 	EndNs         uint64
 	LastExitNs    uint64
 	FirstOomNs    uint64
+	CountedNs     uint64
 	OomKills      int64
 	Tgid          uint32
 	OwnPid        uint32
