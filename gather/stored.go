@@ -41,7 +41,8 @@ func readStoredStep(ctx context.Context, from *store.Store, replay *journal.Repl
 		rows.Tasks = append(rows.Tasks, running...)
 	}
 	found.ranks = map[string][]record.Rank{}
-	for rank, err := range from.FoundRanks(ctx, queryOf(&spec, true)) {
+	// This names no job, since a rank can have a row before its job has one.
+	for rank, err := range from.FoundRanks(ctx, record.Query{UIDs: []uint32{spec.UID}, Running: true}) {
 		if err != nil {
 			return found, err
 		}

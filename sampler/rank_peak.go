@@ -28,7 +28,7 @@ func rankPeak(rank *peak.Rank, p *RankPoll, over bool) record.Peak {
 	}
 	// Unseen is what the counter may lack at the peak, and extra what it may have had too much.
 	unseen, extra := rank.SharedUnder, rank.SharedOver
-	best := memory.Peak
+	best := memory.Peak + rank.SharedUnder
 	if over && rank.Live <= 0 {
 		unseen += max(-remainder(rank), 0)
 		extra += max(remainder(rank), 0)

@@ -17,7 +17,8 @@ func newMigrate(*globals) *cobra.Command {
 		Long: `Make the tables of the cluster's database, or bring them up to date.
 
 Nodes do this themselves if their user may create tables. Where it may not, run this as the
-database's owner: once at the start, and again before upgrading the nodes.`,
+database's owner: once at the start, and again before upgrading the nodes. Then run the script for
+the roles again, so that they cover the new tables.`,
 		Example: "  acctd migrate --db postgres://owner@db/acct",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -131,7 +131,7 @@ func (s *server) explain(err error) error {
 		format = "the database does not exist (%v); create it, or correct the URL"
 	case kind == denied:
 		format = "the user lacks a privilege (%v); make or upgrade the tables with 'acctd migrate' as the " +
-			"database's owner, and grant the user its role"
+			"database's owner, run the script for the roles again, and grant the user its role"
 	case kind == tablesInUse:
 		format = "another session keeps the tables locked (%v); end it, or try again later"
 	case errors.Is(err, context.Canceled):

@@ -48,7 +48,7 @@ func testRoles(t *testing.T, server *testenv.SQL) {
 	// The site made its roles under the first release. Users must see their own rows and no more, both
 	// after a migration and after the script has been run again.
 	makeFirstVersion(t, server.URL)
-	admin(readFile(t, "packaging/sql/"+script))
+	admin(readFile(t, "sinks/sqldb/testdata/roles-v1/"+script))
 	must(t, Migrate(t.Context(), server.URL))
 	for name, role := range map[string]string{"node": "acctd_node", "op": "acctd_operator", "u1": "acctd_user", "u2": "acctd_user", "u1@x": "acctd_user"} {
 		admin(fmt.Sprintf(login, name, role))
@@ -56,7 +56,7 @@ func testRoles(t *testing.T, server *testenv.SQL) {
 	admin("INSERT INTO logins VALUES ('u1', 1), ('u2', 2)")
 
 	node := newSink(t, server.URLFor("node", password, database))
-	must(t, node.Check(t.Context()))
+	wantError(t, node.Check(t.Context()), "run the script for the roles again")
 	var batches [3]sinks.Batch
 	for uid := range batches {
 		key := schematest.Key("42", "n1")
@@ -90,6 +90,8 @@ func testRoles(t *testing.T, server *testenv.SQL) {
 		wantOwnRows("u1@x", sinks.Batch{})
 		admin(readFile(t, "packaging/sql/"+script))
 	}
+	must(t, node.Check(t.Context()))
+	wantOwnRanks(t, server, node, batches[:], own)
 	for name, statements := range map[string][]string{
 		"node": {"DELETE FROM tasks", "DROP TABLE steps", "CREATE TABLE more (n INTEGER)", "UPDATE acctd_schema SET oldest=9", "INSERT INTO logins VALUES ('u1', 2)"},
 		"op":   {"DELETE FROM tasks", "UPDATE tasks SET uid=1"},
@@ -108,6 +110,28 @@ func testRoles(t *testing.T, server *testenv.SQL) {
 	_, err = openDB(t, server.URLFor("node", password, database)).Prune(t.Context(), time.Now())
 	wantError(t, err, "lacks a privilege")
 	schematest.Count(t, openDB(t, server.URLFor("op", password, database)).History(t.Context(), record.Query{}), 6)
+}
+
+// wantOwnRanks has the node write a rank and a program for each batch's first task, of which u1 must see one.
+func wantOwnRanks(t *testing.T, server *testenv.SQL, node *Sink, batches []sinks.Batch, database string) {
+	t.Helper()
+	for _, batch := range batches {
+		task := batch.Tasks[0]
+		within := record.Reference(task.ID)
+		task.ID = within.RankID("1")
+		must(t, node.Write(t.Context(), sinks.Batch{
+			Ranks:         []record.Rank{{Task: task, Within: within, Launch: "ompi-1"}},
+			RankHistories: []record.History{schematest.History(task, 3)},
+			Programs:      []record.Program{{ID: within.ProgramID("sh"), StepKey: task.StepKey, Within: within, Name: "sh"}},
+		}))
+	}
+	for table, want := range map[string]int{"ranks": 1, "programs": 1, "rank_histories": 1, "rank_samples": 3} {
+		var got int
+		must(t, server.OpenAs(t, "u1", "s3cret", database).QueryRow("SELECT COUNT(*) FROM "+table).Scan(&got))
+		if got != want {
+			t.Errorf("u1 sees %d %s, want %d", got, table, want)
+		}
+	}
 }
 
 func testManualQueries(t *testing.T, server *testenv.SQL) {

@@ -68,6 +68,7 @@ func busyStep(seconds, cpus float64) *jobview.Step {
 	task.CPUUserUS = record.Known(int64(cpus * seconds * 1e6))
 	task.CPUStallUS = record.Known(int64(seconds * 1e6 / 2))
 	step := &jobview.Step{Step: new(outlier.Step), Outcome: task.Outcome}
+	step.Tasks = step.Step
 	step.Add(&task)
 	return step
 }

@@ -16,6 +16,7 @@ import (
 func diagnose(t *testing.T, tasks []record.Task, mebibytes func(rank int, s float64) float64) Step {
 	t.Helper()
 	step := &jobview.Step{Step: new(outlier.Step), Outcome: tasks[0].Outcome}
+	step.Tasks = step.Step
 	for i := range tasks {
 		step.Add(&tasks[i])
 		if i == 0 || tasks[i].Node != tasks[i-1].Node {

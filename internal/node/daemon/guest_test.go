@@ -96,3 +96,25 @@ func (n *node) wantToSurviveAKillOnAFullDisk(fill, free func()) {
 	want(n, "the records of the step that had begun", len(n.tasks("-j begun")), ranks+1)
 	n.wantNothingLeft()
 }
+
+func TestGuestV2Ranks(t *testing.T) {
+	n := newNode(t)
+	n.cgroup = new(testenv.NewCgroup(t))
+	n.wantKnownPeaksAsRanks()
+}
+
+// Each rank's pages go to swap while the other runs.
+func TestGuestV2RanksThatSwap(t *testing.T) {
+	n := newNode(t)
+	n.run("fallocate -l 256M swap && chmod 600 swap && mkswap swap && swapon swap")
+	t.Cleanup(func() { n.run("swapoff swap") })
+	scope := testenv.NewCgroup(t)
+	n.cgroup = &scope
+	n.run("echo 64M >" + scope.Unified + "/memory.high")
+	n.run(`exec acctd run -q --job j -- sh -c '
+		PMI_RANK=0 workload anon=40 hold=5000 & sleep 2; PMI_RANK=1 workload anon=48; wait'`)
+	n.cgroup = nil
+	for _, rank := range n.foundRanks("j", 2) {
+		want(t, "source and flag", fmt.Sprint(rank.MaxRSSSource, " ", rank.Flags.Has(record.Swapped)), "estimate true")
+	}
+}

@@ -234,7 +234,7 @@ func testRestoredDatabase(t *testing.T, n *node, db database) {
 	n.run("acctd flush; acctd prune --before 2099-01-01 --db '" + db.url + "'; acctd flush")
 	db.await("true", 0)
 	wantText(t, n.run("acctd resend --since 2001-01-01 --until 2002-01-01"), "records sent: 0")
-	wantText(t, n.run("acctd resend --since 2001-01-01"), "records sent: 8")
+	wantText(t, n.run("acctd resend --since 2001-01-01"), "records sent: 14")
 	want(t, "the database after a resend", fmt.Sprint(db.tasks()), fmt.Sprint(n.tasks("")))
 	wantText(t, n.try("acctd resend --since 2001-01-01 --sink none").stderr, `no sink has the name "none"`)
 }

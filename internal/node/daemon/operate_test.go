@@ -168,8 +168,8 @@ func TestRecordsWaitForTheSinkPastRetention(t *testing.T) {
 	n.signal(syscall.SIGHUP)
 	n.awaitLog("log", "kept past retention", 1)
 	want(t, "records while the sink is down", len(n.tasks("")), 2)
-	if status := n.run("acctd status"); !regexp.MustCompile(`backlog of records: 3;`).MatchString(status) {
-		t.Errorf("want a backlog of 2 tasks and a step:\n%s", status)
+	if status := n.run("acctd status"); !regexp.MustCompile(`backlog of records: 5;`).MatchString(status) {
+		t.Errorf("want a backlog of 2 tasks, their programs and a step:\n%s", status)
 	}
 
 	database.Start(t)

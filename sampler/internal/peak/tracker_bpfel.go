@@ -125,19 +125,20 @@ type bpfRule struct {
 }
 
 type bpfRun struct {
-	_       structs.HostLayout
-	Task    uint64
-	User    uint32
-	Rank    uint32
-	Program uint32
-	_       [4]byte
-	Threads int64
-	Pages   int64
-	Shared  int64
-	Name    [16]uint8
-	Contact [80]uint8
-	Numbers [12]uint32
-	Places  [48]uint32
+	_        structs.HostLayout
+	Task     uint64
+	User     uint32
+	Rank     uint32
+	Program  uint32
+	Tgid     uint32
+	Launcher uint64
+	Threads  int64
+	Pages    int64
+	Shared   int64
+	Name     [16]uint8
+	Contact  [80]uint8
+	Numbers  [12]uint32
+	Places   [48]uint32
 }
 
 type bpfShare struct {

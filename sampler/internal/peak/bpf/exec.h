@@ -164,7 +164,7 @@ VERIFIED_ONCE int begin_rank(u64 run_id, u64 parent_id, u64 changed)
 	rank->has_io = bpf_core_field_exists(process->ioac.rchar);
 	rank->has_run_delay = bpf_core_field_exists(process->sched_info.run_delay);
 	rank->freed_before = task->shared_freed;
-	rank->launcher = parent_id;
+	rank->launcher = run->launcher;
 	rank->changed = changed;
 	__builtin_memcpy(rank->contact, parent->contact, sizeof(rank->contact));
 	u64 environment = BPF_CORE_READ(process, mm, env_start);
@@ -242,6 +242,7 @@ static __always_inline u64 insert_run(u64 id, struct task *task)
 	if (run) {
 		run->task = id;
 		run->user = task->user;
+		run->tgid = bpf_get_current_pid_tgid() >> 32;
 	}
 	return run_id;
 }
@@ -259,6 +260,9 @@ VERIFIED_ONCE int describe_run(u64 run_id, u64 parent_id)
 	begin_program(run_id);
 
 	struct run *run = find_run(run_id), *parent = find_run(parent_id);
+	if (run && parent) { // a program such as env, which only calls exec, is no launcher
+		run->launcher = parent->tgid == bpf_get_current_pid_tgid() >> 32 ? parent->launcher : parent_id;
+	}
 	bool same_task = run && parent && parent->task == run->task;
 	if (parent && is_new(run_id, parent_id, wrapper_variable)) {
 		struct rank *outer = find_rank(parent->task, parent->rank);

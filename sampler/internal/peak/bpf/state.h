@@ -167,6 +167,8 @@ struct name_key {
 struct run {
 	u64 task;
 	u32 user, rank, program; // rank is 0 outside ranks
+	u32 tgid;                // of the process that called exec
+	u64 launcher;            // the run that this process was forked from
 	s64 threads;             // whose figures are not final yet
 	s64 pages, shared;
 	u8 name[PROGRAM_NAME];
