@@ -35,7 +35,15 @@ func Programs(ctx context.Context, r Reader, q record.Query) iter.Seq2[record.Pr
 // Ranks streams every rank once. For each attempt of a job, those that were found inside tasks come first, launch
 // by launch. Then come the tasks that hold none of those, step by step. A launcher is no rank.
 func Ranks(ctx context.Context, r Reader, q record.Query) iter.Seq2[record.Rank, error] {
-	return selected(JoinRanks(FoundRanks(ctx, r, q), r.Tasks(ctx, q)), hasNumber)
+	var launched record.JobKey // the last attempt that had found ranks
+	return selected(JoinRanks(FoundRanks(ctx, r, q), r.Tasks(ctx, q)), func(rank *record.Rank) bool {
+		if rank.Within != "" {
+			launched = rank.JobKey
+		}
+		// A batch script is the launcher also where mpirun has started all ranks through srun.
+		slurmsOwn := rank.Within == "" && rank.Origin == record.OriginSlurm && (rank.Step == "batch" || rank.Step == "extern")
+		return hasNumber(rank) && (!slurmsOwn || rank.JobKey != launched)
+	})
 }
 
 func hasNumber(r *record.Rank) bool { return r.Rank.Known() }

@@ -12,16 +12,21 @@ import (
 )
 
 func TestPlainMpirun(t *testing.T) {
-	launchers := map[string]string{
-		"OpenMPI": "OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_prte_if_include=lo mpirun.openmpi --allow-run-as-root --bind-to none",
-		"MPICH":   "mpiexec.hydra -localhost 127.0.0.1",
-	}
+	const (
+		openMPI = "OMPI_MCA_oob_tcp_if_include=lo mpirun.openmpi --allow-run-as-root --bind-to none"
+		mpich   = "mpiexec.hydra -localhost 127.0.0.1"
+		// Slurm's names for the nodes are not the host's, so a launcher that knows of Slurm starts all ranks
+		// through srun.
+		unaware = "unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST; "
+	)
 	standard("2").run(t, func(c *cluster) {
 		c.serve()
-		for name, launcher := range launchers {
-			for nodes := 1; nodes <= 2; nodes++ {
-				c.subtest(fmt.Sprint(name, nodes), func(c *cluster) { plainMpirun(c, launcher, nodes) })
-			}
+		c.subtest("OpenMPIInTheScript", func(c *cluster) { plainMpirun(c, unaware+openMPI+" --oversubscribe", 1) })
+		c.subtest("MPICHInTheScript", func(c *cluster) { plainMpirun(c, mpich+" -launcher fork", 1) })
+		c.subtest("MPICHOnTwoNodes", func(c *cluster) { plainMpirun(c, mpich, 2) })
+		// The daemons of Open MPI 5 do not start on a node that has only loopback.
+		if strings.Contains(c.do("mpirun.openmpi", "--version"), ") 4.") {
+			c.subtest("OpenMPIOnTwoNodes", func(c *cluster) { plainMpirun(c, openMPI, 2) })
 		}
 		c.subtest("Srun", func(c *cluster) {
 			job := c.finish("srun workload anon=8", "-n2")
@@ -38,12 +43,7 @@ func plainMpirun(c *cluster, launcher string, nodes int) {
 	job := c.finish(launcher+" -n 8 workload anon=50 rank=5 anon=150 hold=1000",
 		fmt.Sprint("-N", nodes), fmt.Sprint("--ntasks-per-node=", 8/nodes), "--mem=2000")
 	c.tasks(job+".batch", 1)
-	var ranks []record.Rank
-	for _, rank := range list[record.Rank](c, "ranks", "-j", job) {
-		if rank.Within != "" {
-			ranks = append(ranks, rank)
-		}
-	}
+	ranks := list[record.Rank](c, "ranks", "-j", job)
 	c.Log("\n" + c.do(testenv.Acctd(c), "ranks", "-j", job))
 	if len(ranks) != 8 {
 		c.Fatalf("%d ranks, and the job said:\n%s", len(ranks), c.read("slurm-"+job+".out"))

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -43,6 +44,8 @@ func run(section string, window time.Duration, tasks string) error {
 		return benchLaunch()
 	case "release":
 		return benchRelease(window)
+	case "ranks":
+		return errors.Join(benchRanks(), benchMake(flag.Arg(1)))
 	case "flood":
 		return benchFlood(floodKinds())
 	case "flooder":
