@@ -25,6 +25,8 @@ const (
 	floodConnections = 1000
 	floodRounds      = 5
 	ranksPerRound    = 10
+	// idleSockets is more than a daemon has open without clients.
+	idleSockets = 10
 	// floodHeadStart lets the flood use up the credit that the daemon gives to occasional requests.
 	floodHeadStart = time.Second
 	// floodMetrics is a port of the benchmark's private network namespace.
@@ -133,17 +135,28 @@ func compareFlood(daemon *job, kind flood.Kind) error {
 	return nil
 }
 
-// awaitCalm returns when the daemon has finished the steps that the last flood left it.
+// awaitCalm returns when the daemon has finished the steps and connections that the last flood left it.
 func awaitCalm(daemon *job) error {
 	asker := client.Client{Socket: daemon.stateDir + "/socket"}
 	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
 		status, err := asker.Status(context.Background())
+		descriptors, errDir := os.ReadDir(fmt.Sprintf("/proc/%d/fd", daemon.collector))
+		if err != nil || errDir != nil {
+			return errors.Join(err, errDir)
+		}
+		sockets := 0
+		for _, fd := range descriptors {
+			target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%s", daemon.collector, fd.Name()))
+			if strings.HasPrefix(target, "socket:") {
+				sockets++
+			}
+		}
 		// The working user's step of each flood may stay open, since its launcher is this process.
-		if err != nil || (status.Tasks == 0 && status.Steps <= len(flood.Kinds())) {
-			return err
+		if status.Tasks == 0 && status.Steps <= len(flood.Kinds()) && sockets <= idleSockets {
+			return nil
 		}
 	}
-	return errors.New("the daemon still has steps two minutes after a flood")
+	return errors.New("the daemon still has steps or clients two minutes after a flood")
 }
 
 // startFlood runs this program as the flooding user, and returns when the flood has begun.

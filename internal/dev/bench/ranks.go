@@ -32,7 +32,7 @@ func benchRanks() error {
 // benchMake builds a source tree inside a task, under the release and under this build.
 func benchMake(source string) error {
 	const builds = 21
-	script := `make -s -j "$1" -C "$0" OUT="$PWD/built" && rm -r built`
+	script := `mkdir built && make -s -j "$1" -C "$0" OUT="$PWD/built" && rm -r built`
 	costs, _, err := compareTasks(builds, "sh", "-c", script, source, strconv.Itoa(runtime.NumCPU()))
 	if err != nil {
 		return err
