@@ -33,6 +33,7 @@ func TestReadmeCommands(t *testing.T) {
 			user.serve(t)
 		case strings.Contains(command, "mpirun"):
 			t.Run(command, func(t *testing.T) { user.launch(t, line) })
+		case strings.HasSuffix(command, "-j mpi"): // launch has run it
 		default:
 			want, known := readmeOutputs[command]
 			if !known {
@@ -232,14 +233,13 @@ func (n newcomer) serve(t *testing.T) {
 	testenv.Await(t, "the daemon", func() bool { return n.command(t, "acctd status").Run() == nil })
 }
 
-// launch runs a line with Open MPI, and wants a new record for each of its two ranks.
+// launch runs a line with Open MPI, and wants to see its two ranks and their program.
 func (n newcomer) launch(t *testing.T, line string) {
 	n.run(t, "ln -sf "+testenv.NeedProgram(t, "mpirun.openmpi")+" mpirun")
-	done := regexp.MustCompile(`"rank":[01],.*"state":"COMPLETED"`)
-	ranks := func() int { return len(done.FindAllString(n.run(t, "acctd tasks --json"), -1)) }
-	before := ranks()
+	testenv.NeedTracker(t) // polls can miss ranks as short as these
 	n.run(t, line)
-	testenv.Await(t, "two more records", func() bool { return ranks() == before+2 })
+	wantMatch(t, "the ranks", n.run(t, "acctd ranks -j mpi"), `(mpi +ompi-\w+ +[01] +heat +n1 +COMPLETED .*\n){2}`)
+	wantMatch(t, "the programs", n.run(t, "acctd programs -j mpi"), `heat +2 .*set the task's peak`)
 }
 
 // TestManualLinks follows every relative link and anchor, and wants the README to lead to every page.

@@ -47,9 +47,10 @@ func main() {
 	}
 }
 
-// rankAndSize returns the rank that acctd run or srun gave this process, and the size of its plate.
+// rankAndSize returns the rank that mpirun, acctd run or srun gave this process, and the size of its plate.
 func rankAndSize(sizes []string) (rank, size int, err error) {
-	rank, err = strconv.Atoi(cmp.Or(os.Getenv("ACCTD_RANK"), os.Getenv("SLURM_PROCID"), "0"))
+	rank, err = strconv.Atoi(cmp.Or(
+		os.Getenv("OMPI_COMM_WORLD_RANK"), os.Getenv("PMI_RANK"), os.Getenv("ACCTD_RANK"), os.Getenv("SLURM_PROCID"), "0"))
 	if err != nil || rank < 0 || len(sizes) == 0 {
 		return 0, 0, strconv.ErrSyntax
 	}

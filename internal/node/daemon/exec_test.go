@@ -62,6 +62,19 @@ func TestExecWithoutADaemonBecomesTheProgram(t *testing.T) {
 	}
 }
 
+func TestExecLeavesATightProcessLimitToTheJob(t *testing.T) {
+	t.Parallel()
+	n := newNode(t).start()
+	const rank = "acctd exec --rank 0 --job "
+	limited := as(t, ann) + testenv.NeedProgram(t, "prlimit") + " --nproc="
+	got := n.try(limited + "160 " + rank + "tight -- echo ran")
+	want(t, "the output", got.stdout, "ran\n")
+	wantText(t, got.stderr, "the limit of 160 processes", "running without accounting")
+	n.run(limited + "4096 " + rank + "roomy -- true")
+	n.onlyTask("roomy")
+	want(t, "records under the tight limit", len(n.tasks("-j tight")), 0)
+}
+
 // The write to a socket that has been closed raises SIGPIPE in the wrapper.
 func TestExecOutlivesADaemonThatHangsUp(t *testing.T) {
 	t.Parallel()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -84,6 +85,23 @@ func TestManyExecsAddNothingToTheirParent(t *testing.T) {
 	if programs["true"].Runs != runs || programs["true"].CPU == 0 || programs["sh"].Peak > mib ||
 		!testenv.NearPeak(large.Peak, 16*mib) || !testenv.NearPeak(large.AtTaskPeak, 16*mib) {
 		t.Errorf("got %+v", programs)
+	}
+}
+
+// Without the hook on freed threads, each new process soon gets the address of one that still has its entry.
+func TestANewThreadDoesNotInheritAnEntry(t *testing.T) {
+	tracker, task := open(t, private(t)), testenv.NewCgroup(t)
+	if err := tracker.processLinks[slices.Index(processPrograms(), bpfProgOnFree)].Close(); err != nil {
+		t.Fatal(err)
+	}
+	id := register(t, tracker, task)
+	watch(t, tracker, id, roomy)
+	const script = `i=0; while [ $((i+=1)) -le 150 ]; do PMIX_RANK=0 /bin/true; done`
+	if err := task.Command("/bin/sh", "-c", script).Run(); err != nil {
+		t.Fatal(err)
+	}
+	if state, _ := tracker.Task(id); state.Ranks != 150 || state.Missed {
+		t.Errorf("the task is %+v", state)
 	}
 }
 

@@ -133,8 +133,23 @@ static __always_inline void bound_run(u64 run_id, struct run *run, struct task_s
 		move_pages(run_id, -anonymous);
 }
 
+// forget_thread removes the entry at an address, if there is one.
+VERIFIED_ONCE int forget_thread(u64 address)
+{
+	u64 key = address;
+	struct thread *thread = bpf_map_lookup_elem(&threads, &key);
+	if (!thread)
+		return 0;
+	u64 run_id = thread->run;
+	bpf_map_delete_elem(&threads, &key);
+	return count_members(run_id, -1, 0);
+}
+
 static __always_inline int follow_fork(u64 child_address)
 {
+	// About one thread in 100,000 is freed without follow_free hearing of it. The next at its address must not
+	// inherit its run.
+	forget_thread(child_address);
 	struct task_struct *parent = (void *)bpf_get_current_task(), *child = (void *)child_address;
 	struct thread *forking = find_thread((u64)parent);
 	if (!forking)
@@ -207,10 +222,8 @@ static __always_inline int follow_free(u64 address)
 	struct thread *thread = bpf_map_lookup_elem(&threads, &key);
 	if (!thread)
 		return 0;
-	u64 run_id = thread->run;
-	count_thread(address, run_id);
-	bpf_map_delete_elem(&threads, &key);
-	return count_members(run_id, -1, 0);
+	count_thread(address, thread->run);
+	return forget_thread(address);
 }
 
 // What a thread of a rank has used beyond the sums in that rank.
