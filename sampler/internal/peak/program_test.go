@@ -137,6 +137,7 @@ func TestOnlyLevelsPastTheLimitAreNotUpdated(t *testing.T) {
 
 // TestRaiseLosesNoMaximum runs the program's own instructions for a maximum from several threads.
 func TestRaiseLosesNoMaximum(t *testing.T) {
+	defer liftMemoryLock()() // the library loads a program of its own before it runs ours
 	for _, compareSwap := range []bool{false, true} {
 		tracker, loaded, err := loadForTest(t, compareSwap)
 		if err != nil && compareSwap && strings.Contains(err.Error(), "reserved fields") {

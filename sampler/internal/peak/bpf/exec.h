@@ -46,6 +46,8 @@ static __always_inline u64 watched_cgroup(struct task_struct *thread)
 static __always_inline u32 insert_numbered(void *map, u64 task, s64 *count, const volatile void *value)
 {
 	struct part_key key = {task, READ_ONCE(*count)};
+	// Clang would make this a loop that is entered in its middle, which the verifier of Linux 6.1 refuses.
+#pragma unroll
 	for (int try = 0; try < NUMBER_TRIES; try++) {
 		key.number++;
 		int error = bpf_map_update_elem(map, &key, (void *)value, BPF_NOEXIST);
