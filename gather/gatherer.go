@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,13 +29,14 @@ var ErrClosed = errors.New("the gatherer is closed")
 // Gatherer measures the tasks of one node. Its methods may be called from several goroutines.
 type Gatherer struct {
 	// These never change after Open.
-	options  Options
-	role     role
-	log      *slog.Logger
-	host     host
-	journals journal.Dirs
-	tracker  peakTracker
-	sampler  *sampler.Sampler
+	options       Options
+	role          role
+	log           *slog.Logger
+	host          host
+	journals      journal.Dirs
+	tracker       peakTracker
+	sampler       *sampler.Sampler
+	checkSampling func() error // tries it once
 
 	// Each of these parts guards its own state.
 	steps     stepTable
@@ -74,7 +76,10 @@ func Open(ctx context.Context, options Options) (*Gatherer, error) {
 	if (options.Dedicated || g.role == roleDaemon) && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	g.sampler = sampler.New(sampler.Options{Tracker: g.tracker.Tracker, MaxHeld: heldDescriptors(options.Tasks)})
+	g.sampler = sampler.New(sampler.Options{
+		Tracker: g.tracker.Tracker, MaxHeld: heldDescriptors(options.Tasks), NoSampling: options.NoSampling,
+	})
+	g.checkSampling = sync.OnceValue(sampler.CheckSampling)
 	g.commits = commit.New(options.Store, g.log)
 	g.poller = newPoller(g)
 	g.recoverer.g = g

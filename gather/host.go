@@ -67,9 +67,12 @@ type Level struct {
 	Hook   string        `json:"hook,omitempty"`   // the kernel hook of the peak tracker
 	Pinned bool          `json:"pinned,omitempty"` // the tracker outlives a crash or restart
 	// FindsRanks says that the tracker finds the ranks inside tasks. Otherwise they are looked for in /proc.
-	FindsRanks bool     `json:"finds_ranks,omitempty"`
-	Layout     string   `json:"layout"` // of the cgroups: v1, v2, hybrid or none
-	Under      []string `json:"under"`  // the cgroups below which tasks are put
+	FindsRanks bool `json:"finds_ranks,omitempty"`
+	// Samples says that the time inside MPI and OpenMP is measured, and WhyNoSamples why it is not.
+	Samples      bool     `json:"samples,omitempty"`
+	WhyNoSamples string   `json:"why_no_samples,omitempty"`
+	Layout       string   `json:"layout"` // of the cgroups: v1, v2, hybrid or none
+	Under        []string `json:"under"`  // the cgroups below which tasks are put
 }
 
 // Level returns the level in force.
@@ -87,6 +90,12 @@ func (g *Gatherer) Level() Level {
 		level.Hook, level.Pinned = g.tracker.Hook(), g.tracker.Pinned()
 		level.FindsRanks = g.tracker.FindsRanks()
 	}
+	if g.options.NoSampling {
+		level.WhyNoSamples = "sampling is turned off in the configuration"
+	} else if err := g.checkSampling(); err != nil {
+		level.WhyNoSamples = err.Error()
+	}
+	level.Samples = level.WhyNoSamples == ""
 	return level
 }
 

@@ -25,6 +25,8 @@ type Options struct {
 
 	Interval time.Duration // between polls; 1 s by default
 	Peak     PeakMode
+	// NoSampling leaves the time inside MPI and OpenMP unknown, and interrupts no rank to measure it.
+	NoSampling bool
 	// Grace is the time from SIGTERM to SIGKILL for leftovers; 5 s by default. A cgroup that is not
 	// empty twice that time after SIGKILL gives flagged records.
 	Grace time.Duration

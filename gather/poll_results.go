@@ -27,6 +27,7 @@ func (r *stepRecords) noteChanges(canSave bool) (peaks []*journal.Peak, changed 
 			if published.row == rowCurrent {
 				published.row = rowOutdated
 			}
+			r.noteWaiting(t)
 		}
 		if !published.unsaved || !canSave {
 			continue
@@ -47,6 +48,15 @@ func (r *stepRecords) noteChanges(canSave bool) (peaks []*journal.Peak, changed 
 		}
 	}
 	return peaks, changed
+}
+
+// noteWaiting has the rows refreshed at once if a task has begun or ceased to wait, since a hang is found from
+// them. The caller holds r.mu.
+func (r *stepRecords) noteWaiting(t *Task) {
+	if waiting := t.meter.latestReading().usage.Waiting; waiting != t.published.waiting {
+		t.published.waiting = waiting
+		r.schedule.refreshAt = r.step.spec.Start.Time()
+	}
 }
 
 // hasGrown reports whether a peak exceeds the saved one by more than a hundredth and a MiB.

@@ -50,9 +50,9 @@ type runningRank struct {
 }
 
 // newTaskRanks starts to look into a task. With started, its program may be running already.
-func newTaskRanks(t *Task, memoryInode uint64, started bool) *taskRanks {
+func newTaskRanks(t *Task, meter *sampler.Meter, memoryInode uint64, started bool) *taskRanks {
 	finder := t.step.g.sampler.RankFinder(sampler.RankTarget{
-		MemoryInode: memoryInode, UID: t.step.spec.UID, Rank: t.state.currentRank(), Started: started,
+		MemoryInode: memoryInode, UID: t.step.spec.UID, Rank: t.state.currentRank(), Started: started, Meter: meter,
 	})
 	return &taskRanks{task: t, finder: finder, busy: make(chan struct{}, 1)}
 }
@@ -143,10 +143,14 @@ func (r *taskRanks) close() {
 // look polls the ranks, for the last time if the task's final record is given. The caller holds the token.
 func (r *taskRanks) look(now time.Time, final *record.Task) {
 	task := r.task.meter.latestReading()
-	found := r.finder.Poll(sampler.RankPoll{
+	poll := sampler.RankPoll{
 		Now: now, Final: final != nil, Sample: task.sample, Peak: task.usage.Peak, Flags: task.flags,
 		Processes: r.task.meter.processes,
-	})
+	}
+	if r.resumed {
+		poll.Prior = func(rank *sampler.FoundRank) record.Usage { return r.earlier[r.idOf(rank)].Usage }
+	}
+	found := r.finder.Poll(poll)
 	if len(found) == 0 && !r.resumed {
 		return
 	}
@@ -267,6 +271,9 @@ func (r *taskRanks) update(found *sampler.FoundRank, imposed record.State) *runn
 		rank = r.begin(id, found)
 	}
 	row := &rank.Rank
+	if row.Waiting != found.Waiting { // a hang is found from the rows
+		rank.refreshAt = time.Time{}
+	}
 	start, earlierFlags := row.Start, row.Flags
 	row.Name, row.Outcome, row.Usage = found.Name, found.Outcome, found.Usage
 	row.Start, rank.Now = start, found.Now

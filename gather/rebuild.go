@@ -118,8 +118,7 @@ func (r *rebuiltStep) addTask(line journal.Task, from *stepRemains) {
 	}
 
 	last := from.stored.lastSamples[t.id]
-	t.reopenMeter(priorUsage(from.replay, t.id, row.Usage, last), line.Children)
-	t.ranks = newTaskRanks(t, from.memoryInode(t), true)
+	t.reopenMeter(priorUsage(from.replay, t.id, row.Usage, last), line.Children, from.memoryInode(t))
 	t.ranks.resume(from.replay.Repeats[t.id], from.stored.ranks[t.id])
 	if !line.Placed && !inStore && !t.mayHaveRun() {
 		if !t.hasCgroup() {
@@ -184,13 +183,13 @@ func reopenTask(s *Step, line journal.Task, samePIDs bool) *Task {
 // lostCgroup reports whether the task had a cgroup that is no longer there.
 func (t *Task) lostCgroup() bool { return !t.hasCgroup() && len(t.address) > 0 }
 
-func (t *Task) reopenMeter(prior record.Usage, children journal.ChildUsage) {
+func (t *Task) reopenMeter(prior record.Usage, children journal.ChildUsage, memoryInode uint64) {
 	s := t.step
 	target := sampler.Target{Parent: s.cgroups.taskParent, Late: true, Foreign: s.way == wayWatch, Prior: prior}
 	if t.hasCgroup() {
 		target.Cgroup = t.cgroup.View()
 	}
-	t.meter = newGuardedMeter(s.g.sampler.Meter(target))
+	t.openMeters(target, memoryInode, true)
 	t.meter.restore(prior, children)
 	if t.main.Alive() {
 		t.meter.follow(t.main.PID)

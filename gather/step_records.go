@@ -34,8 +34,9 @@ type stepRecords struct {
 // taskPublished is what the store and the journal have been told of a running task.
 type taskPublished struct {
 	row       rowState
-	savedPeak record.Int // its last peak in the journal
-	unsaved   bool       // its usage has changed since that was last compared with savedPeak
+	savedPeak record.Int     // its last peak in the journal
+	waiting   record.Waiting // as of its last poll
+	unsaved   bool           // its usage has changed since that was last compared with savedPeak
 }
 
 // polledTasks returns the tasks without a final record, in a slice that the next call reuses. The

@@ -8,6 +8,7 @@ import (
 	"github.com/acctd/acctd/gather/internal/hierarchy"
 	"github.com/acctd/acctd/gather/internal/journal"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler"
 )
 
 // Task is a task whose final record is not yet on disk.
@@ -58,6 +59,13 @@ func (t *Task) PollPeak(limit time.Duration) record.Usage {
 func (t *Task) poll(now time.Time) {
 	t.meter.poll(now)
 	t.ranks.poll(now)
+}
+
+// openMeters begins to measure a task, and the ranks inside it. With started, its program may be running already.
+func (t *Task) openMeters(target sampler.Target, memoryInode uint64, started bool) {
+	meter := t.step.g.sampler.Meter(target)
+	t.meter = newGuardedMeter(meter)
+	t.ranks = newTaskRanks(t, meter, memoryInode, started)
 }
 
 // closeMeters lets go of a task that gets no final poll.

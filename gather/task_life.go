@@ -99,8 +99,7 @@ func (s *Step) enter(spec TaskSpec, attach func(*Task) error) (*Task, error) {
 		return nil, err
 	}
 	if !t.hasCgroup() {
-		t.meter = newGuardedMeter(s.g.sampler.Meter(sampler.Target{}))
-		t.ranks = newTaskRanks(t, 0, false)
+		t.openMeters(sampler.Target{}, 0, false)
 	}
 	if t.main.PID != 0 {
 		t.meter.follow(t.main.PID)
@@ -148,10 +147,9 @@ func (t *Task) measure(cgroup *hierarchy.Task, target sampler.Target) {
 	target.Parent = t.step.cgroups.taskParent
 	t.cgroup = cgroup
 	t.address = cgroup.Address()
-	t.meter = newGuardedMeter(t.step.g.sampler.Meter(target))
 	// Slurm lets its tasks start if the daemon is late.
 	started := target.Late && t.main.PID != 0 && procfile.HasCalledExec(t.main.PID)
-	t.ranks = newTaskRanks(t, target.Cgroup.Memory.Inode, started)
+	t.openMeters(target, target.Cgroup.Memory.Inode, started)
 }
 
 // undoCreate removes the cgroup of a task that was never listed, if it has one.

@@ -18,6 +18,16 @@ type Usage struct {
 	MemoryStallUS   Int  `json:"memory_stall_us"`
 	IOStallUS       Int  `json:"io_stall_us"`
 	RunDelayUS      Int  `json:"run_delay_us"`
+	ThrottledUS     Int  `json:"throttled_us"`
+	MPIUS           Int  `json:"mpi_us"`
+	OpenMPUS        Int  `json:"openmp_us"`
+	SamplingErrorUS Int  `json:"sampling_error_us"`
+	MaxThreads      Int  `json:"max_threads"`
+
+	CPUList CPUList `json:"cpu_list"` // on which its busy threads were last allowed to run
+	// Waiting is as of the last poll before its end. Steps and jobs have none.
+	Waiting      Waiting `json:"waiting"`
+	WaitingSince Time    `json:"waiting_since"`
 }
 
 // CPUUS returns user plus system time.
@@ -38,6 +48,15 @@ type Sample struct {
 	MajorFaults Int  `json:"major_faults"`
 	Processes   Int  `json:"processes"`
 	RunDelayUS  Int  `json:"run_delay_us"`
+
+	CPUStallUS      Int `json:"cpu_stall_us"`
+	MemoryStallUS   Int `json:"memory_stall_us"`
+	IOStallUS       Int `json:"io_stall_us"`
+	ThrottledUS     Int `json:"throttled_us"`
+	MPIUS           Int `json:"mpi_us"`
+	OpenMPUS        Int `json:"openmp_us"`
+	SamplingErrorUS Int `json:"sampling_error_us"`
+	MaxThreads      Int `json:"max_threads"`
 }
 
 // figures declares every figure once. A row belongs to the fields of Usage and Sample that have its
@@ -102,20 +121,40 @@ var figures = withFields([]Figure{
 		Help: "Processes that the kernel killed for lack of memory. Reaching a limit is not a kill.",
 	},
 	{
-		Key: "cpu_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Since: 1,
+		Key: "cpu_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Slot: 12, Since: 1,
 		Help: "Time for which some process waited for a CPU, from the kernel's pressure stall information.",
 	},
 	{
-		Key: "memory_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Since: 1,
+		Key: "memory_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Slot: 13, Since: 1,
 		Help: "Time for which some process waited for memory.",
 	},
 	{
-		Key: "io_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Since: 1,
+		Key: "io_stall_us", Unit: UnitMicroseconds, Kind: KindCounter, Slot: 14, Since: 1,
 		Help: "Time for which some process waited for a disk.",
 	},
 	{
 		Key: "run_delay_us", Unit: UnitMicroseconds, Kind: KindCounter, Optional: true, Slot: 11, Since: 2,
 		Help: "Time for which threads were ready to run and had no CPU, summed over threads. " +
 			"It is a lower bound if threads or child processes exit between polls.",
+	},
+	{
+		Key: "throttled_us", Unit: UnitMicroseconds, Kind: KindCounter, Scope: ScopeNode, Optional: true, Slot: 15, Since: 2,
+		Help: "Time for which a CPU quota held back the cgroup that the task is in, summed over CPUs, from the task's first poll.",
+	},
+	{
+		Key: "mpi_us", Unit: UnitMicroseconds, Kind: KindCounter, Optional: true, Slot: 16, Since: 2,
+		Help: "CPU time inside the MPI library, where a rank spins while it waits. It is sampled, and unknown without a shared MPI library.",
+	},
+	{
+		Key: "openmp_us", Unit: UnitMicroseconds, Kind: KindCounter, Optional: true, Slot: 17, Since: 2,
+		Help: "CPU time inside the OpenMP runtime, where threads spin while they wait. It is sampled.",
+	},
+	{
+		Key: "sampling_error_us", Unit: UnitMicroseconds, Kind: KindCounter, Optional: true, Slot: 18, Since: 2,
+		Help: "The standard error of the sum of the two sampled times.",
+	},
+	{
+		Key: "max_threads", Unit: UnitCount, Kind: KindPeak, Optional: true, Slot: 19, Since: 2,
+		Help: "The most threads that a poll saw, in all processes together.",
 	},
 })

@@ -17,6 +17,8 @@ type Query struct {
 	Until Time `json:"until,omitzero"`
 	// Running selects unfinished records.
 	Running bool `json:"running,omitempty"`
+	// Part, if set, narrows what Jobs selects. The cost of the query then does not grow with the rest of the job.
+	Part *Part `json:"part,omitempty"`
 }
 
 // Selector names a job, or a step of it. Since ids may hold dots, it is the text that a user typed:
@@ -25,3 +27,9 @@ type Query struct {
 // job ("123+1"). A member is also selected by the scheduler's own number for it, its JobRaw. In place
 // of the step, it may name the launch of some found ranks.
 type Selector string
+
+// Part is one step of one attempt. For ranks that were found inside tasks it is one launch.
+type Part struct {
+	JobKey
+	Name string `json:"name"`
+}

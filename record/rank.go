@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 )
 
 // Rank is the record of one rank. Either it was found inside a task, as under a plain mpirun, or it is a task.
@@ -22,12 +21,7 @@ type Rank struct {
 type Reference string
 
 // MarshalJSON writes the id or null.
-func (r Reference) MarshalJSON() ([]byte, error) {
-	if r == "" {
-		return []byte("null"), nil
-	}
-	return json.Marshal(string(r))
-}
+func (r Reference) MarshalJSON() ([]byte, error) { return textOrNull(string(r)) }
 
 // Compare orders found ranks as every listing does: by [JobKey.Compare], launch, rank, node and id.
 func (r *Rank) Compare(other *Rank) int {

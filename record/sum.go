@@ -39,7 +39,9 @@ func sum(figures []Figure, parts []part) (Outcome, Usage) {
 	for i := 1; i < len(parts); i++ {
 		outcome = outcome.merge(parts[i].Outcome)
 		total.FirstOOMAt = total.FirstOOMAt.Min(parts[i].FirstOOMAt)
+		total.CPUList = total.CPUList.With(parts[i].CPUList)
 	}
+	total.Waiting, total.WaitingSince = "", Time{}
 	waves := inWaves(parts)
 	for i := range figures {
 		f := &figures[i]

@@ -229,6 +229,7 @@ func TestIdleTaskIsReadWhenItsChargeChanges(t *testing.T) {
 	c.Poll(c.now)
 	first := c.Poll(c.now.Add(memoryStatLag))
 	c.write("unified/memory.stat", "anon 4096\n")
+	c.Poll(c.now.Add(leastWait)) // it now counts as asleep
 	if sample := c.Poll(c.now.Add(4 * time.Minute)); !c.Idle() || sample.RSSBytes != first.RSSBytes {
 		t.Errorf("an idle task's memory was read: %+v", sample)
 	}

@@ -10,6 +10,7 @@ import (
 type cpuTime struct {
 	cpuCounter // its dir is nil for a group, and if CPU time comes from /proc
 	idle       bool
+	wasIdle    bool // at the poll before
 
 	isGroup bool
 	group   *groupCPUCounter // a group's own, or that of a task's group
@@ -48,6 +49,7 @@ func (c *cpuTime) close(budget *descriptorBudget) {
 
 // update finds out from the cgroups whether anything has run, and if so updates a task's CPU time.
 func (c *cpuTime) update(p *poll, exit *Exit) {
+	c.wasIdle = c.idle
 	before := c.groupUS
 	c.groupUS = record.Int{}
 	if !p.final {

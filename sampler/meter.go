@@ -13,6 +13,7 @@ type Meter struct {
 	sampler *Sampler
 	parent  *Meter
 	group   bool
+	isRank  bool // inside a task, whose own meter looks at its processes
 	closed  bool
 
 	dirs    cgroupDirs
@@ -23,6 +24,10 @@ type Meter struct {
 	processes processSource
 	oomKills  *oomKills     // nil for a group, and without a memory cgroup
 	memory    *cgroupMemory // nil without a memory cgroup
+	activity  *activity     // nil for a group, and for a rank inside a task
+
+	waiting     waitTimer
+	waitChanged bool // at the last poll
 
 	usage     record.Usage
 	sample    record.Sample
@@ -36,12 +41,15 @@ type Meter struct {
 }
 
 // Meter returns a meter for target. Call it before any process joins the cgroup. It opens nothing.
-func (s *Sampler) Meter(target Target) *Meter {
+func (s *Sampler) Meter(target Target) *Meter { return s.newMeter(target, false) }
+
+func (s *Sampler) newMeter(target Target, isRank bool) *Meter {
 	m := &Meter{
-		sampler: s, parent: target.Parent, group: target.Group,
+		sampler: s, isRank: isRank, parent: target.Parent, group: target.Group,
 		usage: target.Prior, priorPeak: target.Prior.Peak,
 		sources: make([]scheduledSource, 0, len(s.sourceTypes)),
 	}
+	m.waiting.resume(&target.Prior)
 	m.dirs.init(target.Cgroup, &s.budget)
 	m.cpu.init(&m.dirs, target, &s.budget)
 	for _, sourceType := range s.sourceTypes {
@@ -122,8 +130,9 @@ func (m *Meter) PollPeak() bool {
 	return ok
 }
 
-// Idle reports whether the last Poll found no CPU use since the one before.
-func (m *Meter) Idle() bool { return m.cpu.idle }
+// Idle reports whether the last Poll found no CPU use since the one before. The poll at which a task's wait
+// comes to count as [record.Waiting] is not idle.
+func (m *Meter) Idle() bool { return m.cpu.idle && !m.waitChanged }
 
 // Usage returns the figures so far, without reading anything.
 func (m *Meter) Usage() (record.Usage, record.Flags) {
@@ -153,6 +162,9 @@ func (m *Meter) Close() {
 	m.closed = true
 	m.releaseFiles()
 	m.cpu.close(&m.sampler.budget)
+	if m.activity != nil {
+		m.activity.close()
+	}
 }
 
 // releaseFiles closes all descriptors but the CPU counter's.

@@ -42,15 +42,17 @@ func (m *Meter) takeSample(p poll) record.Sample {
 	p.usage, p.sample = &m.usage, &m.sample
 	p.buffer = m.beginReading()
 	defer m.endReading(p.buffer)
+	if m.activity != nil && !p.final {
+		defer m.noteWaiting(p.now)
+	}
 
 	// The CPU counter is not among the sources, since it decides which of them need reading.
-	wasIdle := m.cpu.idle
 	m.cpu.update(&p, &m.processes.task.exit)
 	skipIdle := m.maySkipIdle(&p)
 	switch {
 	case skipIdle:
 		p.detailed = false
-		if !wasIdle && !m.group {
+		if !m.cpu.wasIdle && !m.group {
 			m.processes.checkMainInside(p.buffer)
 		}
 		if !m.anySourceDue(&p) {
@@ -64,6 +66,11 @@ func (m *Meter) takeSample(p poll) record.Sample {
 	m.keepFromFalling(&before, &sampleBefore)
 	copyCumulative(&m.usage, &m.sample)
 	return m.sample
+}
+
+// noteWaiting is not a source, since it reads next to nothing and must see every poll of an idle task.
+func (m *Meter) noteWaiting(now time.Time) {
+	m.waitChanged = m.waiting.observe(now, &m.usage, m.sampler.host, m.activity.pids)
 }
 
 // maySkipIdle reports whether the task is idle and its last sample still holds. A task that falls idle

@@ -78,6 +78,7 @@ func (rank *procfsRank) update(p *RankPoll) {
 		defer rank.meter.Close()
 	}
 	rank.Usage, rank.Flags = rank.meter.Usage()
+	rank.pids = rank.meter.processes.procs.pids
 }
 
 // scan looks at each process, parents first.
@@ -180,7 +181,7 @@ func (r *procfsRanks) beginRank(process, parent *seenProcess) *procfsRank {
 	r.found++
 	rank := &procfsRank{
 		FoundRank: newFoundRank(place, &r.target, r.ownPID(process.PID), process.Starttime),
-		pid:       process.PID, meter: r.sampler.Meter(Target{}),
+		pid:       process.PID, meter: r.sampler.newMeter(Target{}, true),
 	}
 	const pidBits = 22
 	rank.Order = int64(process.Starttime)<<pidBits | int64(process.PID)

@@ -22,6 +22,8 @@ type RankTarget struct {
 	// Started says that the task's program may be running already. Unless the tracker has followed it from
 	// the start, its ranks are then found in /proc.
 	Started bool
+	// Meter is the task's. The ranks get the figures that it reads of their processes, such as the time inside MPI.
+	Meter *Meter
 }
 
 // FoundRank is a process that a launcher has started inside a task, together with its descendants.
@@ -41,7 +43,8 @@ type FoundRank struct {
 	record.Usage
 	Now record.Sample
 
-	key peak.RankKey // zero if it was found in /proc
+	key  peak.RankKey // zero if it was found in /proc
+	pids []int        // of its live processes
 }
 
 // RankPoll is what a [RankFinder] is told of its task, just after that has been polled.
@@ -54,6 +57,8 @@ type RankPoll struct {
 	Flags  record.Flags
 	// Processes returns the task's live processes, and whether they could be listed.
 	Processes func() ([]int, bool)
+	// Prior returns what an earlier collector measured of a rank. It is nil but for the first poll after a takeover.
+	Prior func(*FoundRank) record.Usage
 }
 
 func (p *RankPoll) cpuUS() record.Int { return p.Sample.CPUUserUS.Add(p.Sample.CPUSystemUS) }
@@ -70,10 +75,17 @@ type RankFinder struct {
 	source  rankSource
 	tracker *peak.Tracker // nil if the source is /proc
 	uid     uint32
+
+	task       *activity                // nil if the target had no meter
+	activities map[string]*rankActivity // of the ranks that run, by their first processes
 }
 
 // RankFinder returns a finder for a task. Call it after [Sampler.Meter], and before the task's program starts.
 func (s *Sampler) RankFinder(target RankTarget) *RankFinder {
+	f := &RankFinder{source: &procfsRanks{sampler: s, target: target}, uid: target.UID}
+	if target.Meter != nil {
+		f.task = target.Meter.activity
+	}
 	if s.tracker != nil && target.MemoryInode != 0 {
 		kernel, followed := s.tracker.kernel, false
 		if target.Started {
@@ -82,14 +94,20 @@ func (s *Sampler) RankFinder(target RankTarget) *RankFinder {
 			followed = kernel.Watch(target.MemoryInode, target.UID, rankLimits) == nil
 		}
 		if followed {
-			return &RankFinder{source: newTrackedRanks(s, target), tracker: kernel, uid: target.UID}
+			f.source, f.tracker = newTrackedRanks(s, target), kernel
 		}
 	}
-	return &RankFinder{source: &procfsRanks{sampler: s, target: target}}
+	return f
 }
 
 // Poll returns the ranks that run, and those that have ended since the last poll, in the order of their starts.
-func (f *RankFinder) Poll(p RankPoll) []FoundRank { return f.source.poll(&p) }
+func (f *RankFinder) Poll(p RankPoll) []FoundRank {
+	ranks := f.source.poll(&p)
+	if f.task != nil {
+		f.addActivity(&p, ranks)
+	}
+	return ranks
+}
 
 // Programs returns what each program has used, with only its name and figures filled in. Missed says that a
 // limit was reached, so that some rank or program has no record of its own. Call it after the final poll.

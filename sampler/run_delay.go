@@ -2,7 +2,6 @@ package sampler
 
 import (
 	"bytes"
-	"encoding/binary"
 	"strconv"
 	"time"
 	"unsafe"
@@ -10,14 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/record"
-)
-
-const (
-	// maxThreads limits the threads of one task whose delay is read.
-	maxThreads = 4096
-	// intervalPerThread spaces out the reads of a task that has many threads. Each thread costs about
-	// 10 µs, so reading them takes about 0.02% of a CPU.
-	intervalPerThread = 50 * time.Millisecond
 )
 
 // runDelay is the source of the time for which a task's threads were ready to run and had no CPU.
@@ -67,7 +58,7 @@ func openRunDelay(m *Meter, target Target) source {
 }
 
 func readZombieRunDelay(pid int, exit *Exit) {
-	if ns, _ := readThreadDelay("/proc", pid, pid); ns.Known() {
+	if _, ns, _ := readSchedstat("/proc", pid, pid); ns.Known() {
 		exit.RunDelayUS = record.Known(ns.Or(0) / 1000)
 	}
 }
@@ -139,42 +130,10 @@ func (s *runDelay) read(p poll) bool {
 // listThreads finds the threads of a process. If they may be older than the task, the new ones count
 // only from their first read.
 func (s *runDelay) listThreads(pid int, older bool) {
-	var path [256]byte
-	dir, err := openAt(unix.AT_FDCWD, asString(append(appendProcDir(path[:0], s.host.procRoot, pid), "task"...)),
-		unix.O_RDONLY|unix.O_DIRECTORY)
-	if err != nil {
-		return
-	}
-	defer unix.Close(dir)
-	// The directory has two links, and one more for each thread.
-	var stat unix.Stat_t
-	if unix.Fstat(dir, &stat) == nil && stat.Nlink == 3 {
-		s.noteThread(pid, pid, older)
-		return
-	}
-	var entries [4096]byte
 	// A list that is cut short leaves threads out, just as a full table does.
-	for listed := 0; listed < 2*maxThreads; {
-		n, err := unix.Getdents(dir, entries[:])
-		if err != nil || n == 0 {
-			return
-		}
-		for rest := entries[:n]; len(rest) > 0; listed++ {
-			var tid int
-			tid, rest = nextThreadID(rest)
-			if tid > 0 {
-				s.noteThread(pid, tid, older)
-			}
-		}
+	if eachThread(s.host.procRoot, pid, func(tid int) { s.noteThread(pid, tid, older) }) {
+		s.overflowed = true
 	}
-	s.overflowed = true
-}
-
-// nextThreadID takes one entry from the result of getdents. It returns 0 for "." and "..".
-func nextThreadID(entries []byte) (tid int, rest []byte) {
-	length := binary.NativeEndian.Uint16(entries[unsafe.Offsetof(unix.Dirent{}.Reclen):])
-	name := entries[unsafe.Offsetof(unix.Dirent{}.Name):length]
-	return int(number(name[:bytes.IndexByte(name, 0)]).Or(0)), entries[length:]
 }
 
 func (s *runDelay) noteThread(pid, tid int, older bool) {
@@ -197,7 +156,7 @@ func (s *runDelay) noteThread(pid, tid int, older bool) {
 // is remembered but not counted: it may have been moved to another task, or may be listed again.
 func (s *runDelay) readThreads() {
 	for tid, thread := range s.threads {
-		ns, err := readThreadDelay(s.host.procRoot, thread.pid, tid)
+		_, ns, err := readSchedstat(s.host.procRoot, thread.pid, tid)
 		if vanished(err) {
 			delete(s.threads, tid)
 		}
@@ -221,22 +180,6 @@ func (s *runDelay) add(tid int, ns int64) {
 	if tid == s.main {
 		s.mainNS = s.mainNS.AddKnown(record.Known(ns))
 	}
-}
-
-// readThreadDelay returns the nanoseconds for which a thread has waited for a CPU. It does not allocate.
-func readThreadDelay(procRoot string, pid, tid int) (record.Int, error) {
-	var room [256]byte
-	path := appendProcDir(room[:0], procRoot, pid)
-	if tid != pid { // the process's own file is that of its main thread
-		path = appendProcDir(path, "task", tid)
-	}
-	fd, err := openAt(unix.AT_FDCWD, asString(append(path, "schedstat"...)), unix.O_RDONLY)
-	if err != nil {
-		return record.Int{}, err
-	}
-	defer unix.Close(fd)
-	text, err := pread(fd, room[:])
-	return parseSchedstat(text), err
 }
 
 // parseSchedstat takes the delay from a thread's CPU time, delay and number of turns on a CPU. A kernel

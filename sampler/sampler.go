@@ -15,11 +15,13 @@ package sampler
 
 import (
 	"os"
+	"runtime"
 	"sync"
 
 	"github.com/acctd/acctd/internal/base/launchers"
 	"github.com/acctd/acctd/internal/base/procfile"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/sampler/internal/waits"
 )
 
 // Dir is a cgroup directory, named as one path element below a directory that the caller holds open
@@ -47,6 +49,8 @@ type Options struct {
 	// MaxHeld limits the descriptors that all meters keep open between polls. Past it, files are
 	// reopened for each read, and a task's CPU counter is the last to be closed.
 	MaxHeld int
+	// NoSampling leaves the time inside MPI and OpenMP unknown, and interrupts no thread to measure it.
+	NoSampling bool
 }
 
 // Sampler gives out meters. It is safe for concurrent use.
@@ -59,10 +63,22 @@ type Sampler struct {
 	buffers  sync.Pool
 	threads  threadSums
 
+	noSampling bool
+	timers     waits.Budget
+
 	sourceTypes []sourceType
 	variables   launchers.Table
 	bootID      func() string
 }
+
+// These limit the threads of a node that are sampled at once.
+const (
+	minTimers    = 1024
+	timersPerCPU = 8
+)
+
+// CheckSampling returns why this process cannot measure the time inside MPI and OpenMP, or nil.
+func CheckSampling() error { return waits.Check() }
 
 // New returns a Sampler. It opens nothing.
 func New(options Options) *Sampler {
@@ -72,6 +88,8 @@ func New(options Options) *Sampler {
 		id, _ := procfile.Read("sys/kernel/random/boot_id")
 		return string(id)
 	})
+	s.noSampling = options.NoSampling
+	s.timers.Left.Store(int64(max(minTimers, timersPerCPU*runtime.NumCPU())))
 	s.oomKills.host = s.host
 	s.budget.limit = int64(options.MaxHeld)
 	s.buffers.New = func() any { return new(buffer) }

@@ -5,8 +5,10 @@ package sampler
 func sourceTypes() []sourceType {
 	return []sourceType{
 		{open: openProcesses, readZombie: readZombieSignals},
-		{open: openPressure},
-		{open: openRunDelay, readZombie: readZombieRunDelay},
+		{open: openPressure, whileIdle: true},
+		{open: openRunDelay, readZombie: readZombieRunDelay, whileIdle: true},
+		{open: openActivity},
+		{open: openThrottling, whileIdle: true},
 		{open: openOOMKills},
 		{open: openCgroupMemory},
 		{open: openProcfsMemory},

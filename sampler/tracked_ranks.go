@@ -124,18 +124,18 @@ func (t *trackedRanks) update(found *FoundRank, p *RankPoll, boot bootClock) {
 	over := p.Final || (rank.Live <= 0 && settled)
 	t.ending = t.ending || (rank.Live <= 0 && !over)
 
-	found.Name = rank.Name
+	found.Name, found.pids = rank.Name, running.Processes
 	found.IsTask = found.IsTask || rank.Wrapped
 	if !found.Start.Known() {
 		found.Start = boot.at(rank.Start)
 	}
 	setCounters(&found.Usage, &rank, rank.Used.Plus(running.Used))
-	found.MaxProcesses = found.MaxProcesses.Max(known(max(running.Processes, 1)))
+	found.MaxProcesses = found.MaxProcesses.Max(known(max(len(running.Processes), 1)))
 	found.FirstOOMAt = boot.at(rank.FirstOOM)
 	found.Flags = rankFlags(&rank, p)
 	found.Peak = rankPeak(&rank, p, over)
 	found.MaxSharedBytes = record.Known(max(rank.Memory.SharedPeak, 0)).Min(found.MaxRSSBytes)
-	found.Now = rankSample(&found.Usage, &rank, running.Processes)
+	found.Now = rankSample(&found.Usage, &rank, int64(len(running.Processes)))
 	found.State = record.Running
 	if over {
 		endRank(&found.Outcome, &rank, boot)

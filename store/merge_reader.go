@@ -13,6 +13,10 @@ import (
 type readerPart struct{ Reader }
 
 func (f readerPart) findRuns(ctx context.Context, q record.Query, runs schema.Runs) error {
+	if q.Part != nil {
+		runs.AddPart(q)
+		return nil
+	}
 	all := record.Query{Jobs: schema.Candidates(q.Jobs), Duplicates: true, UIDs: q.UIDs}
 	if len(all.Jobs) == 0 {
 		return nil

@@ -4,6 +4,7 @@ package jobview
 
 import (
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
@@ -47,7 +48,7 @@ type Step struct {
 	Inside []*Step
 	// HoldsRanks says that ranks were found in each of its tasks. Those are shown as tasks, and not compared.
 	HoldsRanks bool
-	Rows       Rows // for a launch they are made from its ranks
+	Rows       Rows // in order of node; for a launch they are made from its ranks
 	Outcome    record.Outcome
 	Findings   []outlier.Finding
 
@@ -84,8 +85,8 @@ func (j *Job) RowLag() time.Duration {
 func (s *Step) MemLimitBytes(node string) int64 { return s.request(node).MemLimitBytes.Or(0) }
 
 func (s *Step) request(node string) record.Request {
-	at := slices.IndexFunc(s.Rows, func(row record.Step) bool { return row.Node == node })
-	if at < 0 {
+	at := sort.Search(len(s.Rows), func(i int) bool { return s.Rows[i].Node >= node })
+	if at == len(s.Rows) || s.Rows[at].Node != node {
 		return record.Request{}
 	}
 	return s.Rows[at].Request

@@ -32,10 +32,14 @@ type comparison struct {
 func (s *Step) compare(readings *column) []Finding {
 	c := comparison{step: s, column: readings}
 	known := c.known()
-	if len(known) < MinRanks {
+	if len(known) < 2 {
 		return nil
 	}
-	limits := c.fencesAmong(known)
+	limits := fences{math.Inf(-1), math.Inf(1)}
+	if len(known) >= MinRanks {
+		limits = c.fencesAmong(known)
+	}
+	limits = c.narrowToGrossGaps(limits, known)
 	c.normal = slices.DeleteFunc(slices.Clone(known), func(i int) bool { return !c.within(limits, i) })
 	if len(c.normal) == 0 {
 		return nil
@@ -118,11 +122,17 @@ func (c *comparison) beyond(limits fences, direction Direction, i int) bool {
 	if direction == Low && c.step.Ranks[i].Killed() {
 		return false // a killed rank does less than the others, and the kill has its own finding
 	}
-	value := c.nearestToNormal(direction, i)
-	if direction == High {
-		return value-c.median >= float64(c.metric.floor) && c.metric.level(value) > limits.high
+	// The fence follows the ranks' spread, which includes the error of sampling. So the margin for that error
+	// is taken off only for the other two tests.
+	value, margin := c.nearestToNormal(direction, i), c.readings[i].margin
+	least := float64(c.metric.floor)
+	if margin > 0 {
+		least = max(least, (minNodeRatio-1)*c.median)
 	}
-	return c.median-value >= float64(c.metric.floor) && c.metric.level(value) < limits.low
+	if direction == High {
+		return value-margin-c.median >= least && c.metric.level(value) > limits.high
+	}
+	return c.median-value-margin >= least && c.metric.level(value) < limits.low
 }
 
 // overlapsNormal reports whether the bounds of the normal ranks reach the finding's value. Then all

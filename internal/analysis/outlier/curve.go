@@ -42,7 +42,7 @@ func (c curve) at(age float64) reading {
 		return exactly(c[next].value)
 	}
 	a, b := c[next-1], c[next]
-	return reading{a.value + (b.value-a.value)*(age-a.age)/(b.age-a.age), a.value, b.value, true}
+	return between(a.value, a.value+(b.value-a.value)*(age-a.age)/(b.age-a.age), b.value)
 }
 
 // peak returns the highest value up to an age.

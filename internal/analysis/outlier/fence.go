@@ -5,8 +5,11 @@ import (
 	"slices"
 )
 
-// MinRanks is the fewest ranks among which one can be called odd.
+// MinRanks is the fewest ranks that tell how much ranks vary. Among fewer, only a gross difference is a finding.
 const MinRanks = 4
+
+// grossRatio is the gap to the nearest normal rank that is a finding however few the ranks are.
+const grossRatio = 2
 
 const (
 	// falseAlarms is the share of healthy steps that may get a finding on one metric, over all their

@@ -17,7 +17,8 @@ const (
 	OneRank Kind = "rank"
 	OneNode Kind = "node"  // the ranks of one node
 	Root    Kind = "root"  // rank 0, which often has duties of its own
-	Group   Kind = "group" // many ranks with another role
+	Group   Kind = "group" // many ranks with another role, or with one trouble
+	All     Kind = "all"   // every rank has the trouble, so none is an outlier
 )
 
 // Direction says on which side of the median a finding lies.
@@ -42,6 +43,8 @@ type Finding struct {
 	Direction Direction   `json:"direction"`
 	Value     record.Int  `json:"value"`  // in the metric's unit; for several ranks their median
 	Median    record.Int  `json:"median"` // of the normal ranks
+	Cause     Cause       `json:"cause"`
+	Evidence  Evidence    `json:"-"`
 	// FromStart says that the ranks differed from their first sample on.
 	FromStart bool `json:"-"`
 
@@ -72,7 +75,7 @@ func (f *Finding) setValues(value, median float64) {
 }
 
 // Find returns the step's findings, the most serious first. It reads the history only for a step
-// that is running or has findings. Now is the time at which the tasks were read.
+// that is running or may have findings. Now is the time at which the tasks were read.
 func (s *Step) Find(ctx context.Context, histories Histories, now record.Time) ([]Finding, error) {
 	return s.findOn(ctx, compared(), histories, now)
 }
@@ -89,6 +92,13 @@ func (s *Step) findOn(ctx context.Context, metrics []Metric, histories Histories
 		return nil, err
 	}
 	findings = slices.DeleteFunc(findings, func(f Finding) bool { return f.unconfirmed })
+	if err := s.borrowStalls(ctx, histories); err != nil {
+		return nil, err
+	}
+	troubled, troubles := s.findTroubles()
+	troubled = append(troubled, s.findHangs(troubles, now)...)
+	s.explain(findings, troubles)
+	findings = append(findings, troubled...)
 	for i := range findings {
 		if f := &findings[i]; f.Since.Known() && s.Start.Known() {
 			f.SinceMS = record.Known(max(millis(f.Since)-millis(s.Start), 0))
@@ -111,22 +121,28 @@ func (s *Step) findOn(ctx context.Context, metrics []Metric, histories Histories
 func (s *Step) candidates() []Finding {
 	findings := s.kills()
 	for i := range s.columns {
-		findings = append(findings, s.compare(&s.columns[i])...)
+		if s.columns[i].metric.Key != CPU || !s.workReplacesCPU() {
+			findings = append(findings, s.compare(&s.columns[i])...)
+		}
 	}
 	return findings
 }
 
-// priority is lowest for OOM kills, then for likely faults, and highest for what is probably by design.
+// workReplacesCPU reports whether every rank's work is known. A difference in CPU time then either repeats one in
+// work, or is one in spinning.
+func (s *Step) workReplacesCPU() bool { return len(s.column(Work).known()) == len(s.Ranks) }
+
+// priority is lowest for OOM kills and hangs, then for likely faults, and highest for what is probably by design.
 func (f *Finding) priority() int {
-	if f.Metric.Key == OOM {
+	if f.Metric.Key == OOM || f.Metric.Key == WaitingTime {
 		return -1
 	}
-	return slices.Index([]Kind{OneNode, OneRank, Group, Root}, f.Kind)
+	return slices.Index([]Kind{OneNode, OneRank, Group, Root, All}, f.Kind)
 }
 
 // distance is how far the finding's value lies from the median, in levels.
 func (f *Finding) distance() float64 {
-	if !f.Median.Known() {
+	if !f.Median.Known() || f.Metric.byItself {
 		return 0
 	}
 	return math.Abs(f.Metric.level(float64(f.Value.Or(0))) - f.Metric.level(float64(f.Median.Or(0))))

@@ -90,7 +90,7 @@ func TestFindings(t *testing.T) {
 			"cpu rank: rank 5 on n1 used 0.10 times the median CPU time (00:01:00 against 00:10:00)"}},
 		{"one of four", 4, 4, func(ts []record.Task) { setPeak(ts, 600*mib, 3) }, []string{
 			"max_rss rank: rank 3 on n1 held 1.5 times the median memory (600 MiB against 400 MiB)"}},
-		{"too few", 3, 4, func(ts []record.Task) { setPeak(ts, 4000*mib, 2) }, nil},
+		{"too few for a small difference", 3, 4, func(ts []record.Task) { setPeak(ts, 700*mib, 2) }, nil},
 		{"the only writer is rank 0", 16, 8, func(ts []record.Task) {
 			ts[0].WriteBytes = record.Known(500 * mib)
 		}, []string{

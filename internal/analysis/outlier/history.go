@@ -38,16 +38,18 @@ func (s *Step) SomeHistories(ctx context.Context, from Histories, wanted func(*R
 // maxNamedRanks is the most ranks that a query names; for more it reads them all.
 const maxNamedRanks = 500
 
+// queryFor selects a step or a launch of the same attempt. A daemon of the first release ignores the part, and
+// answers for every run of the job id; the ids of the ranks tell those apart.
+func (s *Step) queryFor(name string, isLaunch bool) record.Query {
+	return record.Query{
+		Jobs: []record.Selector{record.Selector(s.Job + "." + name)}, Part: &record.Part{JobKey: s.JobKey, Name: name},
+		FoundRanks: isLaunch, Duplicates: true, UIDs: []uint32{s.UID}, Since: s.Start,
+	}
+}
+
 // historiesOf is EachHistory for the ranks whose indexes are given by id.
 func (s *Step) historiesOf(ctx context.Context, from Histories, indexes map[string]int, visit Visitor) error {
-	// The step may belong to an older run of its job id; the ids tell the runs apart.
-	query := record.Query{
-		Jobs:       []record.Selector{record.Selector(s.Job + "." + cmp.Or(s.Launch, s.Step))},
-		FoundRanks: s.Launch != "",
-		Duplicates: true,
-		UIDs:       []uint32{s.UID},
-		Since:      s.Start,
-	}
+	query := s.queryFor(cmp.Or(s.Launch, s.Step), s.Launch != "")
 	if len(indexes) <= maxNamedRanks {
 		for _, i := range indexes {
 			query.Ranks = append(query.Ranks, s.Ranks[i].Number)

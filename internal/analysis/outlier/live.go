@@ -27,7 +27,8 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 	seen := make([]float64, len(s.Ranks)) // each running rank's age at its last sample, in ms
 	see := func(i int, samples []record.Sample) {
 		if rank := s.Ranks[i]; !rank.State.Final() {
-			seen[i] = float64(millis(samples[len(samples)-1].At) - millis(rank.Start))
+			s.spent[i] = spentInSample(rank.Start, &samples[len(samples)-1])
+			seen[i] = s.spent[i].elapsedUS / 1000
 		}
 	}
 	var running []int
@@ -99,6 +100,10 @@ func (s *Step) takeAt(age float64, i int, samples []record.Sample) {
 		if !then.known {
 			continue
 		}
+		if metric.Key == Work {
+			s.columns[at].readings[i] = then.allowingFor(around[len(around)-1].SamplingErrorUS)
+			continue
+		}
 		row := metric.recorded(rank)
 		then.high += row.high - row.value // the samples may have missed as much as the row
 		// A running peak that may be an estimate is certain only as far as a poll or the row's bound shows it.
@@ -161,7 +166,7 @@ func (s *Step) alignElapsed(seen []float64, age float64, mostRun bool) {
 				r.low = 0 // the others have not had the time to last as long
 			}
 		case mostRun:
-			*r = reading{age * 1000, 0, math.Inf(1), true}
+			*r = between(0, age*1000, math.Inf(1))
 		case seen[i] > 0:
 			*r = atLeast(seen[i] * 1000)
 		}

@@ -14,6 +14,10 @@ type Metric struct {
 
 	floor  int64 // the smallest difference that is worth anyone's attention, in the metric's unit
 	source source
+	// gross replaces grossRatio for a metric that healthy ranks have much alike.
+	gross float64
+	// byItself says that a rank's value is judged by itself, and not compared with the others'.
+	byItself bool
 	// bound widens an exact reading if the rank's record says that it is uncertain. It may be nil.
 	bound func(*Rank, reading) reading
 }
@@ -70,16 +74,24 @@ func (m Metric) MarshalText() ([]byte, error) { return []byte(m.Key), nil }
 // Unit returns what the metric's values count.
 func (m *Metric) Unit() record.Unit { return m.source.unit }
 
+// Compared reports whether a finding on the metric comes from a comparison of the ranks.
+func (m *Metric) Compared() bool { return !m.byItself }
+
 // Optional reports whether a task may lack the metric, as one without a GPU lacks GPU time.
 func (m *Metric) Optional() bool { return m.source.optional }
 
-// Of returns the metric's value in the rank's record.
-func (m *Metric) Of(rank *Rank) record.Int { return m.source.inRecord(rank) }
+// Of returns the metric's value in the rank's record, if that has one.
+func (m *Metric) Of(rank *Rank) record.Int {
+	if m.source.inRecord == nil {
+		return record.Int{}
+	}
+	return m.source.inRecord(rank)
+}
 
 // level is a value on the logarithmic scale of the statistics, where a distance is a ratio. Values
 // well below the floor all get one level, so that tiny amounts neither stand out nor widen the spread.
 func (m *Metric) level(value float64) float64 { return math.Log(max(value, float64(m.floor)/4)) }
 
 // polled reports whether polls measure how the metric rises as a task runs. That is not so for
-// elapsed time, which comes from the clock, nor for OOM kills, which carry their own time.
-func (m *Metric) polled() bool { return m.Key != Elapsed && m.Key != OOM }
+// elapsed time, which comes from the clock. It does not matter for a metric that is not compared.
+func (m *Metric) polled() bool { return m.Key != Elapsed && !m.byItself }

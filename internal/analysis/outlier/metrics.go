@@ -13,12 +13,20 @@ const (
 	CPU     = "cpu"
 	Elapsed = "elapsed"
 	OOM     = "oom"
+	Work    = "work"
+
+	RunDelay      = "run_delay"
+	ThrottledTime = "throttled"
+	IOStall       = "io_stall"
+	MemoryStall   = "memory_stall"
+	WaitingTime   = "waiting"
 )
 
 // metrics declares every metric once, in the order in which findings are listed. Each row has its
 // words in internal/output/report/metrics.go. docs/internals/extending.md says how to add one.
 var metrics = []Metric{
 	{Key: MaxRSS, floor: 16 * units.MiB, source: peakMemory(), bound: boundPeakMemory},
+	{Key: Work, floor: 250_000, source: workTime(), bound: boundWork, gross: 1.5},
 	{
 		Key: CPU, floor: 250_000, source: sumOf(figure("cpu_user_us"), figure("cpu_system_us")),
 		bound: minimumIf(record.CPUPartial),
@@ -26,15 +34,20 @@ var metrics = []Metric{
 	{Key: "read", floor: 16 * units.MiB, source: sumOf(figure("read_bytes")), bound: minimumIf(record.IOPartial)},
 	{Key: "write", floor: 16 * units.MiB, source: sumOf(figure("write_bytes")), bound: minimumIf(record.IOPartial)},
 	{Key: Elapsed, floor: 1_000_000, source: elapsedTime()},
-	{Key: OOM, source: sumOf(figure("oom_kills"))},
+	{Key: OOM, source: sumOf(figure("oom_kills")), byItself: true},
+	{Key: WaitingTime, source: source{unit: record.UnitMicroseconds}, byItself: true},
+	{Key: RunDelay, source: sumOf(figure("run_delay_us")), byItself: true},
+	{Key: ThrottledTime, source: sumOf(figure("throttled_us")), byItself: true},
+	{Key: IOStall, source: sumOf(figure("io_stall_us")), byItself: true},
+	{Key: MemoryStall, source: sumOf(figure("memory_stall_us")), byItself: true},
 }
 
 // Metrics returns every metric that a finding can have.
 func Metrics() []Metric { return slices.Clone(metrics) }
 
-// compared returns the metrics on which ranks are compared. One OOM kill is a finding without that.
+// compared returns the metrics on which ranks are compared.
 func compared() []Metric {
-	return slices.DeleteFunc(Metrics(), func(m Metric) bool { return m.Key == OOM })
+	return slices.DeleteFunc(Metrics(), func(m Metric) bool { return m.byItself })
 }
 
 // metricWithKey returns the row that has one of the keys above.

@@ -49,10 +49,10 @@ func TestEachRowIsWhole(t *testing.T) {
 		if slices.Index(keys, metric.Key) != i {
 			t.Errorf("%s has two rows", metric.Key)
 		}
-		if metric.Unit() == "" || metric.source.inRecord == nil || metric.source.inSample == nil {
+		if metric.Unit() == "" || metric.Compared() && (metric.source.inRecord == nil || metric.source.inSample == nil) {
 			t.Errorf("the source of %s needs a unit, inRecord and inSample", metric.Key)
 		}
-		if metric.floor <= 0 && metric.Key != OOM {
+		if metric.floor <= 0 && metric.Compared() {
 			t.Errorf("%s needs a floor above 0", metric.Key)
 		}
 	}
@@ -66,7 +66,7 @@ func TestAFigureIsAMetricOnlyWithARow(t *testing.T) {
 	for i := range tasks {
 		tasks[i].IOStallUS = record.Known(10e6)
 	}
-	tasks[5].IOStallUS = record.Known(300e6)
+	tasks[5].IOStallUS = record.Known(100e6)
 	if findings := findWith(t, tasks, nil); len(findings) > 0 {
 		t.Errorf("without a row: got %+v", findings)
 	}
@@ -132,7 +132,7 @@ func TestAnOptionalMetricThatNoRankHasIsNotMissed(t *testing.T) {
 			tasks[i].IOStallUS = record.Known(10e6)
 		}
 		step := stepOf(tasks)
-		step.readRecords([]Metric{metricWithKey(CPU), ioWait(c.optional)})
+		step.readRecords([]Metric{metricWithKey(Work), metricWithKey(CPU), ioWait(c.optional)})
 		coverage := step.Coverage()
 		isCompared := slices.Contains(keysOf(coverage.Compared), "io_wait")
 		if got := fmt.Sprintf("compared: %t, unknown: %s", isCompared, keysOf(coverage.Unknown)); got != c.want {

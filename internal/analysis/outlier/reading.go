@@ -11,11 +11,16 @@ import (
 type reading struct {
 	value, low, high float64
 	known            bool
+	margin           float64 // by how much more a sampled value may be off, either way
 }
 
-func exactly(value float64) reading { return reading{value, value, value, true} }
+func exactly(value float64) reading { return between(value, value, value) }
 
-func atLeast(value float64) reading { return reading{value, value, math.Inf(1), true} }
+func atLeast(value float64) reading { return between(value, value, math.Inf(1)) }
+
+func between(low, value, high float64) reading {
+	return reading{value: value, low: low, high: high, known: true}
+}
 
 // column is the readings of one metric, by index into [Step.Ranks].
 type column struct {
@@ -30,6 +35,10 @@ func (s *Step) column(key string) *column {
 
 // readRecords fills the step's columns from the records of its ranks.
 func (s *Step) readRecords(metrics []Metric) {
+	s.spent = make([]spent, len(s.Ranks))
+	for i, rank := range s.Ranks {
+		s.spent[i] = spentInRecord(rank)
+	}
 	s.columns = make([]column, len(metrics))
 	for at := range metrics {
 		metric := &metrics[at]

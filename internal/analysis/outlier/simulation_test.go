@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/acctd/acctd/internal/dev/analysistest"
+	"github.com/acctd/acctd/record"
 )
 
 var long = flag.Bool("long", false, "run the simulation at every size, with many more steps")
@@ -29,33 +30,48 @@ func noises() []noise {
 // simulated is a step whose readings are drawn afresh for each trial.
 type simulated struct {
 	*Step
-	random *rand.Rand
-	noise  noise
-	spread float64
+	random           *rand.Rand
+	noise            noise
+	spread, oddRatio float64
 }
 
 func simulate(ranks, perNode int, noise noise, spread float64) simulated {
 	step := stepOf(analysistest.Healthy(ranks, perNode))
 	step.readRecords(compared())
-	return simulated{step, rand.New(rand.NewPCG(uint64(ranks), uint64(perNode))), noise, spread}
+	return simulated{step, rand.New(rand.NewPCG(uint64(ranks), uint64(perNode))), noise, spread, 1.5}
 }
 
-// draw gives every rank new noise on one metric, and makes the odd ranks 1.5 times as large.
+// draw gives every rank new noise on one metric, and makes the odd ranks larger.
 func (s simulated) draw(metric *column, odd ...int) {
 	for i := range s.Ranks {
-		value := 1e9 * (1 + s.spread*s.noise.draw(s.random))
+		value := 1 + s.spread*s.noise.draw(s.random)
 		if slices.Contains(odd, i) {
-			value *= 1.5
+			value *= s.oddRatio
 		}
-		metric.readings[i] = exactly(value)
+		metric.readings[i] = exactly(1e9 * value)
+		if metric.metric.Key == Work {
+			metric.readings[i] = s.sampled(value)
+		}
 	}
+}
+
+// sampled returns the reading of a rank that has used a minute of CPU time. With a value of 1 it works for as much
+// of that as the odd rank leaves it.
+func (s simulated) sampled(value float64) reading {
+	const cpuUS, samples = 60e6, 60 * 97
+	share := min(0.9*value/s.oddRatio, 1)
+	deviation := cpuUS * math.Sqrt(share*(1-share)/samples)
+	return exactly(cpuUS*share + deviation*s.random.NormFloat64()).allowingFor(record.Known(int64(deviation)))
 }
 
 func (s simulated) falseAlarms(trials int) float64 {
 	alarms := 0
-	for range trials {
+	for trial := range trials {
 		for i := range s.columns {
 			s.draw(&s.columns[i])
+		}
+		if trial%2 == 0 { // a program without MPI, whose CPU time is compared in place of its work
+			clear(s.column(Work).readings)
 		}
 		if len(s.candidates()) > 0 {
 			alarms++
@@ -85,10 +101,10 @@ func (s simulated) found(trials int, choose func() []int, kinds ...Kind) float64
 // sizes returns the numbers of ranks to try, and how many trials each gets.
 func sizes() (ranks []int, trials func(ranks int) int) {
 	if *long {
-		ranks = []int{4, 5, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096}
+		ranks = []int{2, 3, 4, 5, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096}
 		return ranks, func(n int) int { return max(min(10_000, 640_000/n), 2000) }
 	}
-	return []int{4, 8, 16, 64}, func(n int) int { return min(1500, 64_000/n) }
+	return []int{2, 4, 8, 16, 64}, func(n int) int { return min(1500, 64_000/n) }
 }
 
 func TestSimulatedHealthyStepsAreLeftAlone(t *testing.T) {
@@ -113,6 +129,28 @@ func TestSimulatedOddRankIsFound(t *testing.T) {
 			t.Logf("%-11s %4d ranks: one at 1.5 times is found in %.2f%% of %d steps", noise.name, n, 100*rate,
 				trials(n))
 			if n >= 8 && rate < 0.99 {
+				t.Errorf("%s noise, %d ranks: too many misses", noise.name, n)
+			}
+		}
+	}
+}
+
+func TestSimulatedOddWorkAndGrossRanksAreFound(t *testing.T) {
+	ranks, trials := sizes()
+	for _, noise := range noises() {
+		for _, n := range ranks {
+			s := simulate(n, 8, noise, 0.03)
+			one := func() []int { return []int{s.random.IntN(n)} }
+			s.oddRatio = 3
+			gross := s.found(trials(n)/2, one, OneRank, Root)
+			s.columns = []column{*s.column(Work)}
+			s.oddRatio = 2
+			twice := s.found(trials(n)/2, one, OneRank, Root)
+			s.oddRatio = 1.5
+			half := s.found(trials(n), one, OneRank, Root)
+			t.Logf("%-11s %4d ranks: found at 3 times in %.2f%%; work at 2 times in %.2f%%, and at 1.5 in %.2f%%",
+				noise.name, n, 100*gross, 100*twice, 100*half)
+			if gross < 0.99 || twice < 0.99 || n >= 8 && half < 0.99 {
 				t.Errorf("%s noise, %d ranks: too many misses", noise.name, n)
 			}
 		}

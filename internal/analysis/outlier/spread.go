@@ -65,7 +65,8 @@ func (s *Step) Coverage() Coverage {
 		metric := &s.columns[i].metric
 		has := func(rank *Rank) bool { return metric.Of(rank).Known() }
 		switch {
-		case len(s.columns[i].known()) >= MinRanks:
+		case metric.Key == CPU && s.workReplacesCPU():
+		case len(s.columns[i].known()) >= max(2, min(MinRanks, len(s.Ranks))):
 			coverage.Compared = append(coverage.Compared, *metric)
 		case !metric.Optional() || slices.ContainsFunc(s.Ranks, has):
 			coverage.Unknown = append(coverage.Unknown, *metric)

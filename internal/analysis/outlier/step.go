@@ -1,8 +1,9 @@
 // Package outlier finds the ranks of a step that differ from the rest, and the time since which they do.
 //
 // [Step.Find] reads each metric of metrics.go from the records (reading.go), brings running ranks to
-// one age (live.go), compares the ranks (compare.go, fence.go), and then confirms and dates the
-// findings by the history (since.go).
+// one age (live.go), compares the ranks (compare.go, fence.go, gross.go), and confirms and dates the
+// findings by the history (since.go). It then looks at each rank by itself (trouble.go, hang.go), which also
+// gives the findings their causes (cause.go).
 package outlier
 
 import (
@@ -24,6 +25,7 @@ type Rank struct {
 	Number int64
 	Step   string
 	Node   string
+	Within string // the id of the task that holds it, if it is none itself
 	record.Outcome
 	record.Usage
 }
@@ -42,6 +44,7 @@ type Step struct {
 
 	nodes   map[string][]int // indexes into Ranks
 	columns []column         // the readings that Find compared
+	spent   []spent          // by index into Ranks; Find fills it in
 	// unaligned is set if the readings come from rows of different ages. A finding then counts only
 	// if the history confirms it.
 	unaligned bool
@@ -66,7 +69,7 @@ func Steps(ranks iter.Seq2[record.Rank, error]) iter.Seq2[*Step, error] {
 				}
 				step = &Step{Key: key}
 			}
-			step.Add(&rank.Task)
+			step.add(&rank.Task, string(rank.Within))
 		}
 		if step != nil {
 			yield(step, nil)
@@ -80,14 +83,16 @@ func (k Key) includes(other Key) bool {
 }
 
 // Add takes in the next task of the step.
-func (s *Step) Add(task *record.Task) {
+func (s *Step) Add(task *record.Task) { s.add(task, "") }
+
+func (s *Step) add(task *record.Task, within string) {
 	s.Start = s.Start.Min(task.Start)
 	number, isRank := task.Rank.Get()
 	if s.Name == "" || (isRank && len(s.Ranks) == 0) {
 		s.Name = task.Name
 	}
 	if isRank {
-		s.addRank(&Rank{task.ID, number, task.Step, task.Node, task.Outcome, task.Usage})
+		s.addRank(&Rank{task.ID, number, task.Step, task.Node, within, task.Outcome, task.Usage})
 	}
 }
 

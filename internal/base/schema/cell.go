@@ -40,9 +40,11 @@ func (c *cell) value(d Dialect) any {
 	case *record.Reference:
 		return string(*field)
 	case *record.Source:
-		if *field != "" {
-			return string(*field)
-		}
+		return textOrNull(string(*field))
+	case *record.CPUList:
+		return textOrNull(string(*field))
+	case *record.Waiting:
+		return textOrNull(string(*field))
 	case *record.Flags:
 		var list string
 		for _, flag := range *field {
@@ -51,6 +53,25 @@ func (c *cell) value(d Dialect) any {
 		return d.text(strings.TrimPrefix(list, ","))
 	}
 	return nil
+}
+
+func textOrNull(text string) any {
+	if text == "" {
+		return nil
+	}
+	return text
+}
+
+// declaration returns the type of a column that a migration adds, in the form that [Dialect.Statements] takes.
+func (c *cell) declaration() string {
+	switch c.field.(type) {
+	case *record.Int:
+		return "BIGINT"
+	case *record.Time:
+		return "{time}"
+	default:
+		return "{text}"
+	}
 }
 
 func (c *cell) postgresType() string {
@@ -100,6 +121,10 @@ func (c *cell) Scan(src any) error {
 		*field = record.Reference(text)
 	case *record.Source:
 		*field = record.Source(text)
+	case *record.CPUList:
+		*field = record.CPUList(text)
+	case *record.Waiting:
+		*field = record.Waiting(text)
 	case *record.Flags:
 		*field = nil
 		for flag := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' }) {

@@ -29,6 +29,13 @@ func (r Runs) Add(key record.JobKey, start record.Time, raw string) {
 	r[key] = runFacts{r[key].start.Min(start), cmp.Or(r[key].raw, raw)}
 }
 
+// AddPart notes the one run of a query that has a [record.Part], unless that is another user's.
+func (r Runs) AddPart(q record.Query) {
+	if len(q.UIDs) == 0 || slices.Contains(q.UIDs, q.Part.UID) {
+		r.Add(q.Part.JobKey, record.Time{}, "")
+	}
+}
+
 // splits returns the ways to split a selector into a job and a step, the longest job id first. There
 // can be several, because ids may hold dots.
 func splits(selector record.Selector) (jobs, steps []string) {
@@ -160,6 +167,10 @@ func areNeighbours(a, b string) bool {
 // spans returns rising ranges that hold all that the plan selects. The members of an array share
 // one, which spares a query for each.
 func (p Plan) spans() []span {
+	if p.Part != nil {
+		prefix := appendID(AttemptPrefix(p.Part.JobKey), p.Part.Name)
+		return []span{{from: prefix, to: Past(prefix)}}
+	}
 	if len(p.Jobs) == 0 {
 		return []span{{from: []byte{0}, to: []byte{0xff}}}
 	}

@@ -12,6 +12,10 @@ import (
 
 // FindRuns adds the runs that the query's selectors may mean.
 func (s Source) FindRuns(ctx context.Context, q record.Query, runs Runs) error {
+	if q.Part != nil {
+		runs.AddPart(q)
+		return nil
+	}
 	var prefixes [][]byte
 	var ids []any
 	for _, job := range Candidates(q.Jobs) {

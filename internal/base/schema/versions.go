@@ -41,9 +41,9 @@ func (d Dialect) Migration(version int) []string {
 		statements = d.Statements(recordsV2)
 	}
 	for _, table := range []string{"tasks", "steps", "ranks"} {
-		for _, f := range recordedFigures {
-			if f.Since == version {
-				statements = append(statements, "ALTER TABLE "+table+add+f.Key+" BIGINT")
+		for _, c := range usageCells(new(record.Usage)) {
+			if c.since == version {
+				statements = append(statements, d.Statements("ALTER TABLE "+table+add+c.name+" "+c.declaration())...)
 			}
 		}
 	}

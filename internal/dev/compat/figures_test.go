@@ -14,8 +14,10 @@ func TestListingOfFigures(t *testing.T) {
 	for _, f := range record.Figures() {
 		lines = append(lines,
 			fmt.Sprintf("%s is a %s of %s since version %d", f.Key, f.Kind, f.Unit, f.Since),
-			fmt.Sprintf("%s has the metric %s", f.Key, metrics.Name(&f)),
-			fmt.Sprintf("%s has slot %d", f.Key, f.Slot))
+			fmt.Sprintf("%s has the metric %s", f.Key, metrics.Name(&f)))
+		if f.Slot != 0 { // a later release may give it one
+			lines = append(lines, fmt.Sprintf("%s has slot %d", f.Key, f.Slot))
+		}
 	}
 	Listing(t, "figures.txt", lines)
 }

@@ -115,6 +115,7 @@ func History(t record.Task, n int) record.History {
 
 // AsFirstRelease makes unknown, in place, every figure that the first release did not have.
 func AsFirstRelease(tasks []record.Task, steps []record.Step, histories []record.History) {
+	const firstReleaseSlots = 10
 	for _, f := range figures {
 		forget := func(value *record.Int) {
 			if value != nil && f.Since > 1 {
@@ -129,7 +130,9 @@ func AsFirstRelease(tasks []record.Task, steps []record.Step, histories []record
 		}
 		for _, h := range histories {
 			for i := range h.Samples {
-				forget(f.InSample(&h.Samples[i]))
+				if f.Slot > firstReleaseSlots {
+					*f.InSample(&h.Samples[i]) = record.Int{}
+				}
 			}
 		}
 	}

@@ -17,7 +17,8 @@ const DefaultSocket = "/run/acctd/acctd.sock"
 // Daemon holds the keys of acctd serve.
 type Daemon struct {
 	Interval Duration `toml:"interval"`
-	Peak     string   `toml:"peak"` // auto, exact or estimate
+	Peak     string   `toml:"peak"`     // auto, exact or estimate
+	Sampling bool     `toml:"sampling"` // of the time inside MPI and OpenMP
 
 	LogLevel  string `toml:"log_level"`  // debug, info, warn or error
 	LogFormat string `toml:"log_format"` // text or json
@@ -36,7 +37,7 @@ type Daemon struct {
 
 func daemonDefaults() Daemon {
 	return Daemon{
-		Interval: Duration{time.Second}, Peak: "auto",
+		Interval: Duration{time.Second}, Peak: "auto", Sampling: true,
 		LogLevel: "info", LogFormat: "text",
 		MaxConnectionsPerUser: 1024, MaxTasksPerUser: 4096,
 		RetentionAge: Duration{90 * 24 * time.Hour}, RetentionSize: Size{2 * units.GiB},

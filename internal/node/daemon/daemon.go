@@ -94,7 +94,8 @@ func Run(ctx context.Context, options Options) error {
 	}
 	d.gatherer, err = gather.Open(ctx, noteDir.Configure(gather.Options{
 		Store: records, Cluster: c.Cluster, Node: c.Node, Interval: c.Interval.Duration, Peak: gather.PeakMode(c.Peak),
-		Stream: len(c.Sinks) > 0, Dedicated: true, Resident: true, Logger: d.log,
+		NoSampling: !c.Sampling,
+		Stream:     len(c.Sinks) > 0, Dedicated: true, Resident: true, Logger: d.log,
 	}))
 	if err != nil {
 		return err

@@ -99,6 +99,7 @@ func (d *daemon) finishFormerStore(ctx context.Context, name string) (finished b
 	if noteDir.HasJournals() {
 		gatherer, err := gather.Open(ctx, noteDir.Configure(gather.Options{
 			Store: records, Cluster: c.Cluster, Node: name, Peak: gather.PeakMode(c.Peak), Logger: d.log,
+			NoSampling: !c.Sampling,
 		}))
 		if err != nil {
 			return false, err

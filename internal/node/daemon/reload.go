@@ -114,6 +114,7 @@ func keepStartupKeys(c, old *config.Config) []string {
 	keepOld(&changed, "state_dir", &c.StateDir, old.StateDir)
 	keepOld(&changed, "socket", &c.Socket, old.Socket)
 	keepOld(&changed, "peak", &c.Peak, old.Peak)
+	keepOld(&changed, "sampling", &c.Sampling, old.Sampling)
 	keepOld(&changed, "log_format", &c.LogFormat, old.LogFormat)
 	keepOld(&changed, "metrics_address", &c.MetricsAddress, old.MetricsAddress)
 	keepOld(&changed, "backlog_size", &c.BacklogSize, old.BacklogSize)

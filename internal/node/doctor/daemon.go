@@ -30,6 +30,9 @@ func checkDaemon(ctx context.Context, locator *locate.Locator) []Result {
 	default:
 		result.Detail = fmt.Sprintf("acctd %s takes the jobs that name no state directory; its peaks: %s",
 			status.Version, status.Level.Source)
+		if !status.Level.Samples {
+			result.Detail += "; its time in MPI is " + describeSampling(status.Level).Detail
+		}
 	}
 	return []Result{result}
 }
@@ -44,6 +47,7 @@ func DescribeStatus(s wire.Status) []Result {
 		{Subject: "daemon", Detail: fmt.Sprintf("acctd %s on node %s of cluster %s, pid %d, up %s",
 			s.Version, s.Node, s.Cluster, s.PID, uptime)},
 		{Subject: "peak memory", Detail: peaks, Fix: s.Level.Fix},
+		describeSampling(s.Level),
 		{Subject: "tasks", Detail: fmt.Sprintf("%d running; steps: %d; accepted: %d; requests refused: %d",
 			s.Tasks, s.Steps, s.AcceptedTasks, s.RefusedRequests)},
 		{Subject: "polls", Detail: fmt.Sprintf(

@@ -1,9 +1,11 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 
 	"github.com/acctd/acctd/gather"
@@ -24,7 +26,20 @@ func checkHost(ctx context.Context, locator *locate.Locator) []Result {
 		return []Result{{Subject: "store", Detail: err.Error(), Broken: true}}
 	}
 	level := gatherer.Level()
-	return []Result{{Subject: "store", Detail: records.Dir()}, describeCgroups(level), describePeaks(level)}
+	return []Result{
+		{Subject: "store", Detail: records.Dir()}, describeCgroups(level), describePeaks(level), describeSampling(level),
+	}
+}
+
+func describeSampling(level gather.Level) Result {
+	result := Result{Subject: "time in MPI", Detail: "sampled; unknown for a program that has MPI linked in statically"}
+	if !level.Samples {
+		result.Detail = "unknown: " + cmp.Or(level.WhyNoSamples, "this daemon is from a release that does not sample")
+		if os.Geteuid() != 0 {
+			result.Fix = "it is sampled for root, and on a node that runs 'acctd serve' with sampling on"
+		}
+	}
+	return result
 }
 
 func describeCgroups(level gather.Level) Result {

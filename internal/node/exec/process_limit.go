@@ -4,15 +4,15 @@ package exec
 // for the job. Go ends a program that cannot start a thread, and the rank would end with it.
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path"
 	"strconv"
 	"strings"
 
-	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/internal/base/procfile"
 )
 
 // leavesRoom reports whether a limit has so much left that wrappers are unlikely to take what the job needs.
@@ -25,22 +25,16 @@ func checkProcessLimits() error {
 	if unix.Getrlimit(unix.RLIMIT_NPROC, &user) == nil && os.Getuid() != 0 && !leavesRoom(user.Cur, 0) {
 		return fmt.Errorf("the limit of %d processes (ulimit -u) leaves no room for a wrapper", user.Cur)
 	}
-	v1, v2, _ := cgroups.ParseCgroupFileUnified("/proc/self/cgroup")
-	mount := "/sys/fs/cgroup"
-	if v1["pids"] != "" {
-		mount += "/pids"
-	}
-	for cgroup := path.Clean("/" + cmp.Or(v1["pids"], v2)); ; cgroup = path.Dir(cgroup) {
-		file := path.Join(mount, cgroup, "pids.max")
+	dirs, _ := procfile.CgroupDirs(os.Getpid(), "pids")
+	for _, dir := range dirs {
+		file := path.Join(dir, "pids.max")
 		if limit, isSet := readNumber(file); isSet {
-			if used, _ := readNumber(path.Join(mount, cgroup, "pids.current")); !leavesRoom(limit, used) {
+			if used, _ := readNumber(path.Join(dir, "pids.current")); !leavesRoom(limit, used) {
 				return fmt.Errorf("the limit of %d processes in %s leaves no room for a wrapper", limit, file)
 			}
 		}
-		if cgroup == "/" {
-			return nil
-		}
 	}
+	return nil
 }
 
 func readNumber(file string) (number uint64, isNumber bool) {

@@ -66,6 +66,7 @@ func (l *Locator) OpenGatherer(
 	options.SpareDir = notes.SpareDir(records.Dir())
 	options.Cluster = c.Cluster
 	options.Node = c.Node
+	options.NoSampling = !c.Sampling
 	options.Stream = len(c.Sinks) > 0
 	gatherer, err := gather.Open(ctx, options)
 	if err != nil {

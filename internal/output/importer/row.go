@@ -186,6 +186,14 @@ func (b *builder) setField(key listing.Key[record.Task], value cell) (err error)
 	case *record.Source:
 		valid := func(s record.Source) bool { return s == record.Exact || s == record.Estimate || s == record.Procfs }
 		err = setChoice(field, strings.ToLower(text), valid, "exact, estimate or procfs")
+	case *record.Waiting:
+		err = setChoice(field, strings.ToLower(text), record.Waiting.Valid, "stopped, asleep or spinning")
+	case *record.CPUList:
+		// Spreadsheets make a date of "1-3", and the rest of such a row is still good.
+		*field = record.CPUListOf(record.CPUList(text).CPUs())
+		if *field == "" && !meansNull(text) {
+			b.notice("leaving cpu_list unknown where it is not a list such as 0-3,8")
+		}
 	default:
 		err = fmt.Errorf("cannot be read into a %T", field)
 	}

@@ -172,11 +172,3 @@ func growthText(growth *diagnosis.Growth, noun string, running bool) string {
 	}
 	return text + "."
 }
-
-// balanceText warns that equal CPU time does not prove equal work.
-func (s *step) balanceText() string {
-	if !s.diagnosis.EqualCPUTime {
-		return ""
-	}
-	return "The ranks used about equal CPU time. That says nothing of their work: an MPI rank that waits also spins."
-}

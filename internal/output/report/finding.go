@@ -1,8 +1,10 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
-	"strings"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
 	"github.com/acctd/acctd/record"
@@ -13,6 +15,9 @@ func Sentence(step *outlier.Step, f *outlier.Finding) string {
 	first := step.Ranks[f.Members()[0]]
 	if f.Metric.Key == outlier.OOM {
 		return killSentence(f, first)
+	}
+	if !f.Metric.Compared() {
+		return troubleSentence(f)
 	}
 	words := wordsFor(f.Metric)
 	verb := words.past
@@ -25,12 +30,14 @@ func Sentence(step *outlier.Step, f *outlier.Finding) string {
 	} else if ms, known := f.SinceMS.Get(); known {
 		text += ", from " + offsetText(ms)
 	}
-	switch {
+	switch cause := causeText(step, f); {
+	case cause != "":
+		text += cause
 	case len(f.Ranks) == 1 && f.Direction == outlier.Low && first.State == record.Failed:
 		text += "; it failed"
 	case f.Kind == outlier.Root && f.Direction == outlier.High:
 		text += "; extra load on rank 0 is common"
-	case f.Kind == outlier.Group:
+	case f.Kind == outlier.Group && f.Cause == "":
 		text += "; they may have another role"
 	}
 	return text
@@ -80,6 +87,8 @@ func whoText(f *outlier.Finding) string {
 	switch {
 	case len(f.Ranks) == 1:
 		return fmt.Sprintf("rank %d on %s", f.Ranks[0], where)
+	case f.Kind == outlier.All:
+		return fmt.Sprintf("all %s on %s", countText(len(f.Ranks), "rank"), where)
 	case f.Kind == outlier.OneNode:
 		return fmt.Sprintf("node %s (ranks %s)", where, rankList(f.Ranks))
 	default:
@@ -97,31 +106,39 @@ func sentences(step *outlier.Step, findings []outlier.Finding, limit int) []stri
 		lines = append(lines, Sentence(step, &findings[i]))
 	}
 	if more := len(findings) - len(lines); more > 0 {
-		lines = append(lines, fmt.Sprintf("and %d more; see 'acctd outliers -j %s.%s'", more, step.Job, step.Step))
+		lines = append(lines, fmt.Sprintf("and %d more; see 'acctd outliers -j %s.%s'", more, step.Job, cmp.Or(step.Launch, step.Step)))
 	}
 	return lines
 }
 
-// noFindingsText is what can be said of a step without findings.
+// noFindingsText is what can be said of a step without findings. It names all that was compared.
 func noFindingsText(step *outlier.Step) string {
-	if len(step.Ranks) < outlier.MinRanks {
-		return fmt.Sprintf("Too few ranks to call one an outlier; that takes %d.", outlier.MinRanks)
+	if len(step.Ranks) < 2 {
+		return "There is no second rank to compare with."
 	}
 	coverage := step.Coverage()
-	var unknown []string
-	for _, metric := range coverage.Unknown {
-		unknown = append(unknown, wordsFor(metric).noun)
-	}
-	switch {
-	case len(coverage.Compared) == 0:
+	if len(coverage.Compared) == 0 {
 		return "Too few figures are known to compare the ranks."
-	case len(unknown) == 0:
-		return "No outliers."
-	case step.Live():
-		return "No outliers so far. Not yet comparable: " + strings.Join(unknown, ", ") + "."
-	default:
-		return "No outliers. Unknown, and so not compared: " + strings.Join(unknown, ", ") + "."
 	}
+	text, lacking := "No outliers in "+nounsText(coverage.Compared, "or")+".", " Unknown, and so not compared: "
+	if step.Live() {
+		text, lacking = "No outliers so far in "+nounsText(coverage.Compared, "or")+".", " Not yet comparable: "
+	}
+	if len(coverage.Unknown) > 0 {
+		text += lacking + nounsText(coverage.Unknown, "and") + "."
+	}
+	if len(step.Ranks) < outlier.MinRanks {
+		text += fmt.Sprintf(" Among %d ranks, only a gross difference is found.", len(step.Ranks))
+	}
+	return text
+}
+
+func nounsText(metrics []outlier.Metric, conjunction string) string {
+	nouns := make([]string, len(metrics))
+	for i, metric := range metrics {
+		nouns[i] = wordsFor(metric).noun
+	}
+	return english.WordSeries(nouns, conjunction)
 }
 
 // spreadRow is a row of the table of spreads.

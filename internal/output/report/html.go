@@ -40,6 +40,7 @@ type stepPage struct {
 	stepSummary
 	Charts []chart
 	Ranks  []rankRow
+	Split  *splitChart
 }
 
 // HTML writes the jobs' reports as one page that needs nothing else. It writes nothing if it fails
@@ -86,7 +87,7 @@ func renderPage(ctx context.Context, histories outlier.Histories, jobs []*Job) (
 			if err != nil {
 				return nil, err
 			}
-			part.Details = append(part.Details, stepPage{part.Steps[i], charts, columns.rows(s)})
+			part.Details = append(part.Details, stepPage{part.Steps[i], charts, columns.rows(s), newSplitChart(s.Splits(), s.Findings)})
 		}
 		p.Jobs = append(p.Jobs, part)
 	}

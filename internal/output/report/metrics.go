@@ -14,7 +14,7 @@ import (
 type metricWords struct {
 	key     string // of the metric's row in package outlier
 	noun    string // in the table of spreads, and in "not compared: memory"
-	column  string // its title in the page's table of ranks
+	column  string // its title in the page's table of ranks, if it is shown there
 	past    string // "rank 3 held ..."
 	perfect string // "rank 3 has held ...", while it runs
 	// The two below are empty where the verb says enough.
@@ -34,6 +34,8 @@ var allMetricWords = []metricWords{
 		key: outlier.CPU, noun: "CPU time", column: "CPU time",
 		past: "used", perfect: "has used", afterMedian: "CPU time", afterValue: "of CPU time",
 	},
+	{key: outlier.Work, noun: "work", column: "Work", past: "computed", perfect: "has computed"},
+	{key: outlier.RunDelay, column: "No CPU"}, // troubleSentence has the words for this and those without a column
 	{
 		key: outlier.Elapsed, noun: "elapsed time", column: "Elapsed",
 		past: "ran", perfect: "has run", afterMedian: "time",
@@ -41,6 +43,7 @@ var allMetricWords = []metricWords{
 	{key: "read", noun: "bytes read", column: "Read", past: "read", perfect: "has read", hideTrivial: true},
 	{key: "write", noun: "bytes written", column: "Written", past: "wrote", perfect: "has written", hideTrivial: true},
 	{key: outlier.OOM, column: "OOM kills"}, // killSentence has its own words
+	{key: outlier.WaitingTime}, {key: outlier.ThrottledTime}, {key: outlier.IOStall}, {key: outlier.MemoryStall},
 }
 
 // wordsFor returns a metric's row. A test makes sure that there is one.

@@ -15,7 +15,7 @@ func TestEachMetricHasItsWords(t *testing.T) {
 		}
 		words := wordsFor(metric)
 		hasSentence := words.noun != "" && words.past != "" && words.perfect != ""
-		if words.column == "" || (!hasSentence && metric.Key != outlier.OOM) {
+		if metric.Compared() && (words.column == "" || !hasSentence) {
 			t.Errorf("the row of %s needs noun, column, past and perfect", metric.Key)
 		}
 	}
@@ -28,7 +28,7 @@ func TestThePageHasAColumnForEachMetricThatAppliesToIt(t *testing.T) {
 	script := rankColumnsOf(nil).script()
 	for _, metric := range outlier.Metrics() {
 		// There are no ranks, so none has an optional metric.
-		if strings.Contains(script, `{key: "`+metric.Key+`"`) == metric.Optional() {
+		if strings.Contains(script, `{key: "`+metric.Key+`"`) == (metric.Optional() || wordsFor(metric).column == "") {
 			t.Errorf("%s, optional %t, in the script:\n%s", metric.Key, metric.Optional(), script)
 		}
 	}

@@ -18,7 +18,7 @@ func rankColumnsOf(jobs []*Job) rankColumns {
 	var columns rankColumns
 	for _, words := range allMetricWords {
 		metric := metrics[slices.IndexFunc(metrics, func(m outlier.Metric) bool { return m.Key == words.key })]
-		if !metric.Optional() || anyRankHas(&metric, jobs) {
+		if words.column != "" && (!metric.Optional() || anyRankHas(&metric, jobs)) {
 			columns = append(columns, metric)
 		}
 	}

@@ -38,7 +38,8 @@ Step 0 (solve): COMPLETED, 00:10:00 elapsed, 16 ranks on 2 nodes
   ! rank 3 on n1 held 4.0 times the median memory (400 MiB against 100 MiB), from 00:05:00
   The memory of rank 3 on n1 grew steadily, by 1.0 MiB a second.
   At that rate the node would have reached its limit of 2.0 GiB about 00:15:48 after the end.
-  The ranks used about equal CPU time. That says nothing of their work: an MPI rank that waits also spins.
+  The ranks used about equal CPU time.
+  That says nothing of their work: an MPI rank that waits also spins, and their time in MPI is unknown.
 `
 	if got := textOf(t, testStep{ranks: 16, perNode: 8, request: request, memory: leak}); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
@@ -67,14 +68,16 @@ func TestReportSays(t *testing.T) {
 			[]string{"Simultaneous peak: 170 MiB", "Largest task: 100 MiB"}, nil},
 		{"nodes are not added", []testStep{{ranks: 32, perNode: 8}}, []string{"--mem 896M"}, nil},
 		{"spinning ranks", []testStep{{}},
-			[]string{"equal CPU time", "says nothing of their work", "not compared: bytes read, bytes written."},
+			[]string{"equal CPU time", "says nothing of their work", "not compared: bytes read and bytes written.", "No outliers in memory, CPU time or elapsed time."},
 			[]string{"balanced", "equal work"}},
 		{"unequal ranks", []testStep{{cpus: func(rank int, _ float64) float64 { return 1 + 2.5*float64(rank/7) }}},
 			[]string{"rank 7 on n1 used 3.5 times", "--cpus-per-task 4"}, []string{"equal CPU time"}},
-		{"too few ranks", []testStep{{ranks: 3, memory: func(rank int, _ float64) float64 {
+		{"a gross difference among few ranks", []testStep{{ranks: 3, memory: func(rank int, _ float64) float64 {
 			return 100 + 400*float64(rank/2)
 		}}},
-			[]string{"5.0  rank 2 on n1", "Too few ranks"}, []string{"!"}},
+			[]string{"5.0  rank 2 on n1", "! rank 2 on n1 held 5.0 times"}, nil},
+		{"a small one", []testStep{{ranks: 3, memory: func(rank int, _ float64) float64 { return 100 + 60*float64(rank/2) }}},
+			[]string{"1.6  rank 2 on n1", "only a gross difference is found"}, []string{"!"}},
 		{"the victim was growing", []testStep{{request: limit(1100), memory: leak, task: killRank(3)}}, []string{
 			"rank 3 on n1 was OOM-killed at 00:10:00", "under a limit of 1.1 GiB", "rank 3 from 100 MiB to 400 MiB",
 			"true need is higher", "--mem 1664M",
@@ -187,7 +190,7 @@ func TestMemFlagReadsBackAsTheAdvice(t *testing.T) {
 func TestJSONEndsWithTheSentence(t *testing.T) {
 	var line strings.Builder
 	err := OutliersJSON(t.Context(), &line, stored(t, testStep{memory: leak}), record.Query{}, record.Time{})
-	const want = `"direction":"high","value":419430400,"median":104857600,` +
+	const want = `"direction":"high","value":419430400,"median":104857600,"cause":null,` +
 		`"text":"rank 3 on n1 held 4.0 times the median memory (400 MiB against 100 MiB), from 00:05:00"}` + "\n"
 	if err != nil || !strings.HasSuffix(line.String(), want) {
 		t.Errorf("got %s (%v)", &line, err)

@@ -29,6 +29,7 @@ type stepSummary struct {
 	NoFindings  string // shown in place of findings
 	Diagnoses   []string
 	Balance     string
+	Splits      [][]string // a table
 }
 
 // headline is one of a job's main answers, and the sentences that back it.
@@ -114,6 +115,7 @@ func (j *Job) summariseStep(s *step) stepSummary {
 		Findings:  sentences(ranks, s.Findings, maxFindings),
 		Diagnoses: s.diagnosisLines(),
 		Balance:   s.balanceText(),
+		Splits:    splitTable(s.Splits()),
 	}
 	if s.Launch != "" {
 		sum.Title = "Launch " + s.Launch

@@ -53,6 +53,7 @@ func (s screen) job(sum summary) {
 			s.wrapped(indent, note)
 		}
 	}
+	lastVerdict := ""
 	for i, step := range sum.Steps {
 		// A step of one rank takes one line, and a run of them needs no gaps.
 		if i == 0 || len(step.Spreads)+len(sum.Steps[i-1].Spreads) > 0 {
@@ -65,9 +66,33 @@ func (s screen) job(sum summary) {
 			s.ratios(step.Spreads)
 		}
 		s.findings("  ", step.Findings)
-		for _, line := range append(step.Diagnoses, joinWords(step.NoFindings, step.Balance)) {
+		// What many steps have in common is said once.
+		verdict := joinWords(step.NoFindings, step.Balance)
+		if step.NoFindings != "" && verdict == lastVerdict {
+			verdict = "No outliers, compared as above."
+		} else if verdict != "" {
+			lastVerdict = verdict
+		}
+		for _, line := range append(step.Diagnoses, verdict) {
 			s.wrapped("  ", line)
 		}
+		if len(sum.Steps) <= 2 || len(step.Findings) > 0 {
+			s.splits(step.Splits)
+		}
+	}
+}
+
+func (s screen) splits(rows [][]string) {
+	width := 0
+	for _, row := range rows {
+		width = max(width, len(row[0]))
+	}
+	for _, row := range rows {
+		fmt.Fprintf(s, "  %-*s", width, row[0])
+		for _, cell := range row[1:] {
+			fmt.Fprintf(s, " %10s", cell)
+		}
+		fmt.Fprintln(s)
 	}
 }
 

@@ -166,7 +166,7 @@ func (t *Tracker) ForgetRank(key RankKey, uid uint32) {
 // Running is what the threads of a rank have used beyond [Rank.Used].
 type Running struct {
 	Used      Used
-	Processes int64
+	Processes []int // their pids
 }
 
 // Running looks at every thread in this process's pid namespace and below, and returns the sums by rank. Call it
@@ -196,7 +196,11 @@ func (t *Tracker) Running() (map[RankKey]Running, error) {
 		copy(into, data)
 		key := RankKey{report.Rank.Task, report.Rank.Number}
 		sum := byRank[key]
-		byRank[key] = Running{sum.Used.Plus(usedOf(&report.Used)), sum.Processes + int64(report.IsProcess)}
+		sum.Used = sum.Used.Plus(usedOf(&report.Used))
+		if report.Pid != 0 {
+			sum.Processes = append(sum.Processes, int(report.Pid))
+		}
+		byRank[key] = sum
 	}
 	return byRank, err
 }

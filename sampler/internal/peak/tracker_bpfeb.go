@@ -112,10 +112,10 @@ type bpfRank struct {
 }
 
 type bpfReport struct {
-	_         structs.HostLayout
-	Rank      bpfPartKey
-	IsProcess uint64
-	Used      bpfUsed
+	_    structs.HostLayout
+	Rank bpfPartKey
+	Pid  uint64
+	Used bpfUsed
 }
 
 type bpfRule struct {

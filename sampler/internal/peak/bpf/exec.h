@@ -132,14 +132,6 @@ VERIFIED_ONCE int makes_rank(u64 run_id, u64 parent_id, u64 index, int inside_ra
 	return has_any(run_id, inside_rank ? rules[index].inside : rules[index].outside);
 }
 
-static __always_inline u32 own_pid(struct task_struct *process)
-{
-	struct pid *pid = BPF_CORE_READ(process, thread_pid);
-	u64 level = BPF_CORE_READ(pid, level);
-	struct upid *innermost = (void *)pid + bpf_core_field_offset(pid->numbers) + level * bpf_core_type_size(struct upid);
-	return BPF_CORE_READ(innermost, nr);
-}
-
 // begin_rank makes the current process, whose run is new, the first of a rank. Changed has a bit for each variable
 // that calls for that.
 VERIFIED_ONCE int begin_rank(u64 run_id, u64 parent_id, u64 changed)
@@ -161,7 +153,7 @@ VERIFIED_ONCE int begin_rank(u64 run_id, u64 parent_id, u64 changed)
 
 	struct task_struct *process = (void *)bpf_get_current_task();
 	rank->tgid = BPF_CORE_READ(process, tgid);
-	rank->own_pid = own_pid(process);
+	rank->own_pid = pid_as_seen_by(process, process);
 	rank->born_ns = BPF_CORE_READ(process, start_boottime);
 	rank->has_io = bpf_core_field_exists(process->ioac.rchar);
 	rank->has_run_delay = bpf_core_field_exists(process->sched_info.run_delay);

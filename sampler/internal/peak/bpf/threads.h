@@ -226,10 +226,19 @@ static __always_inline int follow_free(u64 address)
 	return forget_thread(address);
 }
 
+// pid_as_seen_by returns the id that a thread has in the pid namespace of another, which is its own or above that.
+static __always_inline u32 pid_as_seen_by(struct task_struct *thread, struct task_struct *other)
+{
+	struct pid *pid = BPF_CORE_READ(thread, thread_pid);
+	u64 level = BPF_CORE_READ(other, thread_pid, level);
+	struct upid *seen = (void *)pid + bpf_core_field_offset(pid->numbers) + level * bpf_core_type_size(struct upid);
+	return BPF_CORE_READ(seen, nr);
+}
+
 // What a thread of a rank has used beyond the sums in that rank.
 struct report {
 	struct part_key rank;
-	u64 is_process; // it is a main thread, and has memory
+	u64 pid; // as the reader sees it, if this is a main thread that has memory; else 0
 	struct used used;
 };
 
@@ -242,7 +251,8 @@ static __always_inline int report_thread(struct seq_file *to, u64 address)
 		return 0;
 	struct task_struct *task = (void *)address;
 	struct report report = {.rank = {run->task, run->rank}};
-	report.is_process = BPF_CORE_READ(task, group_leader) == task && BPF_CORE_READ(task, mm);
+	if (BPF_CORE_READ(task, group_leader) == task && BPF_CORE_READ(task, mm))
+		report.pid = pid_as_seen_by(task, (void *)bpf_get_current_task());
 	u64 key = address;
 	read_uncounted(address, bpf_map_lookup_elem(&threads, &key), &report.used);
 	bpf_seq_write(to, &report, sizeof(report));

@@ -1,0 +1,138 @@
+package outlier
+
+// A trouble takes a good part of a rank's time. It is found in each rank by itself and not by comparison, so that
+// it is found also when all ranks have it.
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/acctd/acctd/record"
+)
+
+const (
+	// A trouble counts from this share of a rank's time, and from this many microseconds.
+	leastLostShare = 0.25
+	leastLostUS    = 1_000_000
+	// crowding is by how much the threads that are ready must outnumber their CPUs.
+	crowding = 1.25
+)
+
+func (t *spent) isLong(us record.Int) bool {
+	return t.elapsedUS > 0 && float64(us.Or(0)) >= max(leastLostShare*t.elapsedUS, leastLostUS)
+}
+
+// binding is the CPUs of one node that some ranks are confined to.
+type binding struct {
+	node string
+	cpus record.CPUList
+}
+
+// crowd is the ranks that have one binding.
+type crowd struct {
+	ranks    []int
+	cpus     float64 // 0 if unknown
+	runnable float64 // how many of their threads were ready to run, on average
+}
+
+func (s *Step) crowds() map[binding]*crowd {
+	crowds := map[binding]*crowd{}
+	for i, rank := range s.Ranks {
+		key := binding{rank.Node, rank.CPUList}
+		if crowds[key] == nil {
+			crowds[key] = &crowd{cpus: float64(len(rank.CPUList.CPUs()))}
+		}
+		if t := &s.spent[i]; t.elapsedUS > 0 {
+			crowds[key].ranks = append(crowds[key].ranks, i)
+			crowds[key].runnable += t.runnable() / t.elapsedUS
+		}
+	}
+	return crowds
+}
+
+// troubleOf returns what cost a rank most, if anything did. The order of the cases matters: a rank that is short of
+// memory also waits for the disk, and on most kernels a throttled one also counts as waiting for a CPU.
+func (s *Step) troubleOf(i int, with *crowd) Cause {
+	t := &s.spent[i]
+	delay, throttled := float64(t.runDelay.Or(0)), float64(t.throttled.Or(0))
+	// A quota is a whole cgroup's, so a rank that is mostly asleep sees it too.
+	lostToQuota := max(delay, t.elapsedUS-float64(t.cpu.Or(0)))
+	switch {
+	case s.Ranks[i].Killed():
+		return ""
+	case t.isLong(t.memoryStall):
+		return MemoryPressure
+	case t.isLong(record.Known(int64(min(2*throttled, lostToQuota)))) && 3*throttled >= delay && t.runnable() >= t.elapsedUS/20:
+		return Throttled
+	case t.isLong(t.ioStall) && t.ioStall.Or(0) >= t.runDelay.Or(0):
+		return IOWait
+	case !t.isLong(t.runDelay) || delay < leastLostShare*t.runnable():
+		return ""
+	case with.cpus > 0 && t.runnable()/t.elapsedUS > crowding*max(with.cpus/float64(len(with.ranks)), 1):
+		return TooManyThreads
+	}
+	return SharedCPU
+}
+
+// lost returns the metric that measures a trouble, and a rank's time in it.
+func (t *spent) lost(cause Cause) (key string, us record.Int) {
+	switch cause {
+	case MemoryPressure:
+		return MemoryStall, t.memoryStall
+	case Throttled:
+		return ThrottledTime, t.throttled
+	case IOWait:
+		return IOStall, t.ioStall
+	}
+	return RunDelay, t.runDelay
+}
+
+// findTroubles returns a finding for each trouble that some ranks have, and the trouble of each rank.
+func (s *Step) findTroubles() (findings []Finding, troubles []Cause) {
+	crowds := s.crowds()
+	crowdOf := func(i int) *crowd { return crowds[binding{s.Ranks[i].Node, s.Ranks[i].CPUList}] }
+	troubles = make([]Cause, len(s.Ranks))
+	var judged []int
+	for i := range s.Ranks {
+		if s.spent[i].elapsedUS > 0 {
+			troubles[i] = s.troubleOf(i, crowdOf(i))
+			judged = append(judged, i)
+		}
+	}
+	for _, cause := range []Cause{MemoryPressure, Throttled, IOWait, TooManyThreads, SharedCPU} {
+		members := slices.DeleteFunc(slices.Clone(judged), func(i int) bool { return troubles[i] != cause })
+		if len(members) == 0 {
+			continue
+		}
+		lostUS := func(i int) float64 {
+			_, us := s.spent[i].lost(cause)
+			return float64(us.Or(0))
+		}
+		key, _ := s.spent[members[0]].lost(cause)
+		f := s.troubleFinding(key, cause, members, len(judged))
+		f.Value = record.Known(int64(medianOf(members, lostUS)))
+		if others := slices.DeleteFunc(slices.Clone(judged), func(i int) bool { return troubles[i] == cause }); len(others) > 0 {
+			f.setValues(medianOf(members, lostUS), medianOf(others, lostUS))
+		}
+		worst := slices.MaxFunc(members, func(a, b int) int { return cmp.Compare(lostUS(a), lostUS(b)) })
+		f.Evidence = s.evidenceOf(worst, crowdOf(worst))
+		f.Evidence.LostShare = medianOf(members, func(i int) float64 {
+			return min(lostUS(i)/max(s.spent[i].elapsedUS, s.spent[i].runnable()), 1)
+		})
+		findings = append(findings, f)
+	}
+	return findings, troubles
+}
+
+func (s *Step) evidenceOf(rank int, with *crowd) Evidence {
+	t := &s.spent[rank]
+	evidence := Evidence{
+		CPUs: s.Ranks[rank].CPUList, Crowded: with.cpus > 0 && len(with.ranks) > 1 && with.runnable > crowding*with.cpus,
+		Threads: int64(math.Round(t.runnable() / t.elapsedUS)),
+	}
+	for _, i := range with.ranks {
+		evidence.Sharers = append(evidence.Sharers, s.Ranks[i].Number)
+	}
+	return evidence
+}

@@ -1,0 +1,163 @@
+package sampler
+
+import (
+	"bytes"
+	"encoding/binary"
+	"maps"
+	"math/bits"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/record"
+)
+
+const (
+	// maxThreads limits the threads that are read, of one task for its delay and of one process in a survey.
+	maxThreads = 4096
+	// intervalPerThread spaces out the reads of many threads. Each costs about 10 µs, so reading them takes
+	// about 0.02% of a CPU.
+	intervalPerThread = 50 * time.Millisecond
+)
+
+// eachThread calls visit for the threads of a process, and reports whether it cut a long list short.
+func eachThread(procRoot string, pid int, visit func(tid int)) (cutShort bool) {
+	var path [256]byte
+	dir, err := openAt(unix.AT_FDCWD, asString(append(appendProcDir(path[:0], procRoot, pid), "task"...)),
+		unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(dir)
+	// The directory has two links, and one more for each thread.
+	var stat unix.Stat_t
+	if unix.Fstat(dir, &stat) == nil && stat.Nlink == 3 {
+		visit(pid)
+		return false
+	}
+	var entries [4096]byte
+	for listed := 0; listed < 2*maxThreads; {
+		n, err := unix.Getdents(dir, entries[:])
+		if err != nil || n == 0 {
+			return false
+		}
+		for rest := entries[:n]; len(rest) > 0; listed++ {
+			var tid int
+			tid, rest = nextThreadID(rest)
+			if tid > 0 {
+				visit(tid)
+			}
+		}
+	}
+	return true
+}
+
+// nextThreadID takes one entry from the result of getdents. It returns 0 for "." and "..".
+func nextThreadID(entries []byte) (tid int, rest []byte) {
+	length := binary.NativeEndian.Uint16(entries[unsafe.Offsetof(unix.Dirent{}.Reclen):])
+	name := entries[unsafe.Offsetof(unix.Dirent{}.Name):length]
+	return int(number(name[:bytes.IndexByte(name, 0)]).Or(0)), entries[length:]
+}
+
+// readSchedstat returns the nanoseconds for which a thread has run, and has waited for a CPU. It does not allocate.
+func readSchedstat(procRoot string, pid, tid int) (ran, waited record.Int, _ error) {
+	var room [256]byte
+	path := appendProcDir(room[:0], procRoot, pid)
+	if tid != pid { // the process's own file is that of its main thread
+		path = appendProcDir(path, "task", tid)
+	}
+	fd, err := openAt(unix.AT_FDCWD, asString(append(path, "schedstat"...)), unix.O_RDONLY)
+	if err != nil {
+		return record.Int{}, record.Int{}, err
+	}
+	defer unix.Close(fd)
+	text, err := pread(fd, room[:])
+	first, _, _ := bytes.Cut(text, []byte(" "))
+	return number(first), parseSchedstat(text), err
+}
+
+// threadSurvey finds which threads of a process are at work.
+type threadSurvey struct {
+	ranNS map[int]threadTime // of all its threads, by id
+	round int
+	busy  []int // those that had a share in its work since the survey before
+
+	maskSum uint64 // of the affinity that cpus was made from
+	cpus    record.CPUList
+}
+
+type threadTime struct {
+	total, recent int64
+	round         int
+}
+
+func (s *threadSurvey) take(procRoot string, pid int) {
+	if s.ranNS == nil {
+		s.ranNS = map[int]threadTime{}
+	}
+	s.round++
+	var most int64
+	counted := false // some kernels keep no such times
+	eachThread(procRoot, pid, func(tid int) {
+		ran, _, _ := readSchedstat(procRoot, pid, tid)
+		recent := ran.Or(0) - s.ranNS[tid].total
+		s.ranNS[tid] = threadTime{ran.Or(0), recent, s.round}
+		most, counted = max(most, recent), counted || ran.Or(0) > 0
+	})
+	maps.DeleteFunc(s.ranNS, func(_ int, thread threadTime) bool { return thread.round != s.round })
+	s.busy = s.busy[:0]
+	for tid, thread := range s.ranNS {
+		if !counted || thread.recent >= max(most/50, (5*time.Millisecond).Nanoseconds()) {
+			s.busy = append(s.busy, tid)
+		}
+	}
+}
+
+func (s *threadSurvey) has(tid int) bool { return s.ranNS[tid].round != 0 }
+
+// cost returns how long the next survey should wait at least.
+func (s *threadSurvey) cost() time.Duration { return time.Duration(len(s.ranNS)-1) * intervalPerThread }
+
+// leastInterval is the same for a survey that is asked for out of turn, as may happen at every poll.
+func (s *threadSurvey) leastInterval() time.Duration { return max(s.cost(), time.Second/2) }
+
+// affinity has a bit for each CPU that Linux can be built for. That of package unix has only 1,024.
+type affinity [8192 / bits.UintSize]uint
+
+func (a *affinity) addThatOf(tid int) {
+	var mask affinity
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_GETAFFINITY, uintptr(tid), unsafe.Sizeof(mask), uintptr(unsafe.Pointer(&mask)))
+	for i := range a {
+		a[i] |= mask[i]
+	}
+}
+
+// allowedCPUs returns where the busy threads may run, or else the main one.
+func (s *threadSurvey) allowedCPUs(pid int) record.CPUList {
+	var mask affinity
+	for _, tid := range s.busy {
+		mask.addThatOf(tid)
+	}
+	if len(s.busy) == 0 {
+		mask.addThatOf(pid)
+	}
+	if sum := mask.checksum(); sum != s.maskSum {
+		var cpus []int
+		for i, word := range mask {
+			for ; word != 0; word &= word - 1 {
+				cpus = append(cpus, i*bits.UintSize+bits.TrailingZeros(word))
+			}
+		}
+		s.maskSum, s.cpus = sum, record.CPUListOf(cpus)
+	}
+	return s.cpus
+}
+
+func (a *affinity) checksum() (sum uint64) {
+	for _, word := range a {
+		sum = (sum ^ uint64(word)) * 0x9e3779b97f4a7c15
+		sum ^= sum >> 32
+	}
+	return sum
+}
