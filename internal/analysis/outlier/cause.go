@@ -77,11 +77,12 @@ func (s *Step) explain(findings []Finding, troubles []Cause) {
 	}
 }
 
-// cpuTimeIsWork reports whether more CPU time shows more work. It does not if the others were held back and never
-// finished theirs, nor in imported records, which cannot rule out another cause.
+// cpuTimeIsWork reports whether more CPU time shows more work. If the others were held back, it does only for ranks
+// that took longer all the same. Imported records cannot rule out another cause.
 func (s *Step) cpuTimeIsWork(f *Finding, othersTrouble Cause) bool {
-	finished := s.Ranks[f.peers[0]].State == record.Completed
-	return s.Ranks[f.members[0]].RunDelayUS.Known() && (finished || othersTrouble == "")
+	elapsed := func(i int) float64 { return s.spent[i].elapsedUS }
+	tookLonger := medianOf(f.members, elapsed) > minRankRatio*medianOf(f.peers, elapsed)
+	return s.Ranks[f.members[0]].RunDelayUS.Known() && (tookLonger || othersTrouble == "")
 }
 
 func (s *Step) shareInMPI(i int) float64 {

@@ -60,6 +60,16 @@ func TestCauses(t *testing.T) {
 		{"reclaim also waits for the disk", 1, func(_ int, task *record.Task) {
 			task.CPUUserUS, task.IOStallUS, task.MemoryStallUS = seconds(200), seconds(350), seconds(300)
 		}, []string{"memory_stall all [0] memory_pressure"}},
+		{"a mapped file that does not fit", 1, func(_ int, task *record.Task) {
+			task.CPUUserUS, task.IOStallUS, task.MemoryStallUS = seconds(200), seconds(350), seconds(90)
+			task.MajorFaults = record.Known(50_000)
+		}, []string{"memory_stall all [0] memory_pressure"}},
+		{"the other is slow, and so has less CPU time", 2, func(rank int, task *record.Task) {
+			task.MPIUS, task.OpenMPUS = record.Int{}, record.Int{}
+			if rank == 0 {
+				task.CPUUserUS, task.IOStallUS = seconds(100), seconds(490)
+			}
+		}, []string{"io_stall rank [0] io_wait", "cpu rank [1] "}},
 		{"one waits for the disk", 4, func(rank int, task *record.Task) {
 			task.MPIUS = seconds(400)
 			if rank == 3 {

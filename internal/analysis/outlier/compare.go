@@ -64,7 +64,7 @@ func (c *comparison) fencesAmong(members []int) fences {
 		levels[at] = c.metric.level(c.readings[i].value)
 	}
 	slices.Sort(levels)
-	return findFences(levels, minRankRatio, rankSpread)
+	return findFences(levels, minRankRatio, rankSpread, c.metric.allowedAlarms())
 }
 
 func (c *comparison) within(limits fences, i int) bool {
@@ -168,7 +168,7 @@ func (c *comparison) oddNodes(direction Direction, odd []int) (findings []Findin
 	limits := fences{math.Inf(-1), math.Inf(1)}
 	if len(levels) >= MinRanks {
 		slices.Sort(levels)
-		limits = findFences(levels, minNodeRatio, nodeSpread)
+		limits = findFences(levels, minNodeRatio, nodeSpread, c.metric.allowedAlarms())
 	}
 	var nodes []string
 	all := slices.Clone(odd)

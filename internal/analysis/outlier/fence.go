@@ -26,6 +26,14 @@ const (
 	logTail = 0.85
 )
 
+// allowedAlarms is more for work, because the fences take the error of sampling to have a longer tail than it has.
+func (m *Metric) allowedAlarms() float64 {
+	if m.Key == Work {
+		return 1.5 * falseAlarms
+	}
+	return falseAlarms
+}
+
 // fences enclose the levels that count as normal: those from low to high, both included.
 type fences struct {
 	low, high float64
@@ -38,13 +46,13 @@ type fences struct {
 // Usage is skewed, and the largest of thousands of ranks lies far out. So each side is taken to
 // have an exponential tail, whose one parameter is the mean distance from the median on that side.
 // The mean distance on both sides gives a second fence, which is the wider for a few noisy ranks.
-func findFences(levels []float64, minRatio, usualSpread float64) fences {
+func findFences(levels []float64, minRatio, usualSpread, alarms float64) fences {
 	n := len(levels)
 	sums := make([]float64, n+1)
 	for i, level := range levels {
 		sums[i+1] = sums[i] + (level - levels[0])
 	}
-	cutoff := logTail * math.Log(float64(n)/2/falseAlarms)
+	cutoff := logTail * math.Log(float64(n)/2/alarms)
 	leastReach := math.Log(minRatio)
 
 	from, to := densest(levels, max((n+1)/2, MinRanks-1))

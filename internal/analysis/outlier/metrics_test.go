@@ -56,7 +56,11 @@ func TestEachRowIsWhole(t *testing.T) {
 			t.Errorf("%s needs a floor above 0", metric.Key)
 		}
 	}
-	if total := falseAlarms * float64(len(compared())); total >= 0.01 {
+	total := 0.0
+	for _, metric := range compared() {
+		total += metric.allowedAlarms()
+	}
+	if total >= 0.01 {
 		t.Errorf("these metrics may give a finding in %.2f%% of healthy steps; lower falseAlarms", 100*total)
 	}
 }

@@ -56,14 +56,12 @@ func (s *Step) crowds() map[binding]*crowd {
 func (s *Step) troubleOf(i int, with *crowd) Cause {
 	t := &s.spent[i]
 	delay, throttled := float64(t.runDelay.Or(0)), float64(t.throttled.Or(0))
-	// A quota is a whole cgroup's, so a rank that is mostly asleep sees it too.
-	lostToQuota := max(delay, t.elapsedUS-float64(t.cpu.Or(0)))
 	switch {
 	case s.Ranks[i].Killed():
 		return ""
-	case t.isLong(t.memoryStall):
+	case t.isLong(t.memoryStall), t.isLong(t.ioStall) && s.thrashes(i):
 		return MemoryPressure
-	case t.isLong(record.Known(int64(min(2*throttled, lostToQuota)))) && 3*throttled >= delay && t.runnable() >= t.elapsedUS/20:
+	case t.isLong(record.Known(int64(min(2*throttled, t.heldBack())))) && 3*throttled >= delay && t.runnable() >= t.elapsedUS/20:
 		return Throttled
 	case t.isLong(t.ioStall) && t.ioStall.Or(0) >= t.runDelay.Or(0):
 		return IOWait
@@ -75,13 +73,27 @@ func (s *Step) troubleOf(i int, with *crowd) Cause {
 	return SharedCPU
 }
 
+// heldBack returns the most that a rank can have lost to a quota. That is a whole cgroup's, and counts for each CPU.
+func (t *spent) heldBack() float64 {
+	return max(float64(t.runDelay.Or(0)), t.elapsedUS-float64(t.cpu.Or(0)))
+}
+
+// thrashes reports whether a rank waits for the disk because its mapped pages keep being dropped. The kernel counts
+// only some of those waits as a memory stall.
+func (s *Step) thrashes(i int) bool {
+	const leastFaultsPerSecond, leastStallShare = 10, 0.05
+	t := &s.spent[i]
+	return float64(s.Ranks[i].MajorFaults.Or(0)) >= leastFaultsPerSecond*t.elapsedUS/1e6 &&
+		float64(t.memoryStall.Or(0)) >= leastStallShare*t.elapsedUS
+}
+
 // lost returns the metric that measures a trouble, and a rank's time in it.
 func (t *spent) lost(cause Cause) (key string, us record.Int) {
 	switch cause {
 	case MemoryPressure:
-		return MemoryStall, t.memoryStall
+		return MemoryStall, t.memoryStall.Max(t.ioStall)
 	case Throttled:
-		return ThrottledTime, t.throttled
+		return ThrottledTime, t.throttled.Min(record.Known(int64(t.heldBack())))
 	case IOWait:
 		return IOStall, t.ioStall
 	}

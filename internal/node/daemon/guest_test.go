@@ -118,3 +118,15 @@ func TestGuestV2RanksThatSwap(t *testing.T) {
 		want(t, "source and flag", fmt.Sprint(rank.MaxRSSSource, " ", rank.Flags.Has(record.Swapped)), "estimate true")
 	}
 }
+
+func TestGuestV2AQuotaIsNamed(t *testing.T) {
+	n := newNode(t)
+	scope := testenv.NewCgroup(t)
+	n.run(fmt.Sprintf(`dir=/sys/fs/cgroup; for below in $(echo %s | cut -d/ -f5- | tr / ' '); do
+		echo +cpu >$dir/cgroup.subtree_control; dir=$dir/$below; done; echo 30000 100000 >$dir/cpu.max`, scope.Unified))
+	n.cgroup = &scope
+	n.run("exec acctd run -q --job j --interval 200ms -- workload burn=1500")
+	n.cgroup = nil
+	findings := n.findings("-j j")
+	want(t, "findings, and throttled ranks", fmt.Sprint(len(findings), ranksWith("throttled", findings)), "1 [0]")
+}

@@ -26,11 +26,11 @@ func troubleSentence(f *outlier.Finding) string {
 	case f.Metric.Key == outlier.WaitingTime:
 		return hangSentence(f)
 	case f.Cause == outlier.MemoryPressure:
-		return who + " waited for memory to be reclaimed " + share + "; raise the memory limit"
+		return who + " waited for memory to be reclaimed or read back " + share + "; raise the memory limit"
 	case f.Cause == outlier.IOWait:
 		return who + " waited for a disk " + share + "; use fewer and larger reads and writes, or a faster disk"
 	case f.Cause == outlier.Throttled:
-		return who + " ran into a CPU quota, which held for " + share + "; request more CPUs, or run fewer threads"
+		return who + " lost " + share + " to a CPU quota; request more CPUs, or run fewer threads"
 	case f.Cause == outlier.TooManyThreads:
 		return fmt.Sprintf("%s had about %d threads ready to run%s on %s, which waited %s; lower OMP_NUM_THREADS or the like, "+
 			"or request more CPUs per task", who, e.Threads, eachText(f), sharedCPUsText(e), share)

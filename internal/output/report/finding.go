@@ -87,6 +87,8 @@ func whoText(f *outlier.Finding) string {
 	switch {
 	case len(f.Ranks) == 1:
 		return fmt.Sprintf("rank %d on %s", f.Ranks[0], where)
+	case f.Kind == outlier.All && len(f.Ranks) == 2:
+		return "both ranks on " + where
 	case f.Kind == outlier.All:
 		return fmt.Sprintf("all %s on %s", countText(len(f.Ranks), "rank"), where)
 	case f.Kind == outlier.OneNode:

@@ -6,7 +6,6 @@
 package waits
 
 import (
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -57,6 +56,20 @@ type Totals struct {
 
 // shares counts samples, or CPU time, by whose they are.
 type shares struct{ all, mpi, openMP float64 }
+
+func (s *shares) count(whose owner) {
+	s.all++
+	switch whose {
+	case mpi:
+		s.mpi++
+	case openMP:
+		s.openMP++
+	}
+}
+
+func (s shares) plus(t shares, weight float64) shares {
+	return shares{s.all + weight*t.all, s.mpi + weight*t.mpi, s.openMP + weight*t.openMP}
+}
 
 // Process samples one process, if that has a library to wait in. Its methods must not be called concurrently.
 type Process struct {
@@ -169,7 +182,7 @@ func (p *Process) Read() {
 	if !p.active {
 		return
 	}
-	fresh := p.drain()
+	fresh, inKernel := p.drain()
 	cpu, alive := CPUTime(p.proc.PID)
 	if !alive || cpu < p.cpu {
 		cpu = max(p.counted+time.Duration(fresh.all)*p.period, p.cpu)
@@ -180,48 +193,58 @@ func (p *Process) Read() {
 	if fresh.all == 0 {
 		return
 	}
-	p.samples = shares{p.samples.all + fresh.all, p.samples.mpi + fresh.mpi, p.samples.openMP + fresh.openMP}
+	p.samples = p.samples.plus(fresh, 1)
 	p.counted = cpu
-	p.seconds, p.variance = p.with(used, fresh)
+	divided := p.withSwitches(used, fresh, inKernel)
+	p.seconds = p.seconds.plus(divided, used.Seconds()/divided.all)
+	// The share is kept off 0 and 1, which a few samples cannot prove.
+	share := (p.samples.mpi + p.samples.openMP + 1) / (p.samples.all + 2)
+	p.variance += used.Seconds() * used.Seconds() * share * (1 - share) / fresh.all
 	if p.past > 0 && p.samples.all >= enoughSamples {
 		p.seconds, p.variance = p.withPast()
 		p.past = 0
 	}
 }
 
-func (p *Process) drain() (fresh shares) {
-	mayReread := true
+// drain counts the new samples. InKernel has those of them that landed there, unless some samples were lost.
+func (p *Process) drain() (fresh, inKernel shares) {
+	mayReread, lost := true, false
 	for _, running := range p.timers {
-		running.drain(func(pointer uint64, stack []byte) {
-			if pointer != 0 && mayReread && p.code.at(pointer) == nobody { // it has loaded a library since
+		full := running.drain(func(s sample) {
+			if s.pointer != 0 && mayReread && p.code.at(s.pointer) == nobody { // it has loaded a library since
 				mayReread = false
 				p.readCode()
 			}
-			fresh.all++
-			switch p.code.workingFor(pointer, stack) {
-			case mpi:
-				fresh.mpi++
-			case openMP:
-				fresh.openMP++
+			whose := p.code.workingFor(s.pointer, s.stack)
+			fresh.count(whose)
+			if s.inKernel {
+				inKernel.count(whose)
 			}
 		})
+		lost = lost || full
 	}
-	return fresh
+	if lost {
+		return fresh, shares{}
+	}
+	return fresh, inKernel
 }
 
-// with returns the sums after some more CPU time has been divided as some samples are.
-func (p *Process) with(used time.Duration, by shares) (seconds shares, variance float64) {
-	each := used.Seconds() / by.all
-	// The share is kept off 0 and 1, which a few samples cannot prove.
-	share := (p.samples.mpi + p.samples.openMP + 1) / (p.samples.all + 2)
-	seconds = shares{p.seconds.all + used.Seconds(), p.seconds.mpi + each*by.mpi, p.seconds.openMP + each*by.openMP}
-	return seconds, p.variance + each*each*by.all*share*(1-share)
+// withSwitches makes up for the time that it takes to switch threads, in which no timer runs. That is much for ranks
+// that yield their CPU to each other while they wait. A thread switches only in the kernel, so the time is given to
+// the samples there, as far as those can account for it.
+func (p *Process) withSwitches(used time.Duration, fresh, inKernel shares) shares {
+	const mostPerSample = 2
+	missing := float64(used)/float64(p.period) - fresh.all
+	if missing <= 0 || inKernel.all == 0 {
+		return fresh
+	}
+	return fresh.plus(inKernel, min(missing/inKernel.all, mostPerSample))
 }
 
 // withPast takes the time before the timers to have been like the time since. Any error so far grows with it.
 func (p *Process) withPast() (seconds shares, variance float64) {
-	seconds, _ = p.with(p.past, p.samples)
-	return seconds, p.variance * math.Pow(seconds.all/max(p.seconds.all, 1e-3), 2)
+	growth := p.past.Seconds() / max(p.seconds.all, 1e-3)
+	return p.seconds.plus(p.seconds, growth), p.variance * (1 + growth) * (1 + growth)
 }
 
 // Totals returns the figures as of the last read.

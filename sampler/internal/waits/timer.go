@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -69,30 +70,43 @@ func startTimer(thread int, period time.Duration, samples int) (timer, error) {
 
 func (t timer) stop() { _ = unix.Munmap(t.mapped) }
 
-// drain calls visit for each sample since the last call. The pointer is 0 for a thread that had left its program.
-func (t timer) drain(visit func(pointer uint64, stack []byte)) {
+// sample is where a thread was. Its pointer is 0 if the thread had left its program for good.
+type sample struct {
+	pointer  uint64
+	stack    []byte
+	inKernel bool
+}
+
+// drain calls visit for each sample since the last call, and reports whether the ring was too small for all.
+func (t timer) drain(visit func(sample)) (full bool) {
 	control := (*unix.PerfEventMmapPage)(unsafe.Pointer(&t.mapped[0]))
 	ring := t.mapped[os.Getpagesize():]
 	size := uint64(len(ring))
 	head := atomic.LoadUint64(&control.Data_head)
+	full = head-control.Data_tail+2*sampleBytes > size
 	for tail := control.Data_tail; tail < head; {
 		entry := ring[tail%size:]
-		kind, length := binary.NativeEndian.Uint32(entry), int(binary.NativeEndian.Uint16(entry[6:]))
+		kind, mode := binary.NativeEndian.Uint32(entry), binary.NativeEndian.Uint16(entry[4:])
+		length := int(binary.NativeEndian.Uint16(entry[6:]))
 		if length == 0 {
 			break
 		}
 		tail += uint64(length)
-		switch {
-		case kind != unix.PERF_RECORD_SAMPLE, length > len(entry):
-			// A sample that wraps around the ring's end is as good to leave out as any other.
-		case length < sampleBytes:
-			visit(0, nil)
-		default:
-			filled := min(binary.NativeEndian.Uint64(entry[stackAt+stackBytes:]), stackBytes)
-			visit(binary.NativeEndian.Uint64(entry[pointerAt:]), entry[stackAt:stackAt+filled])
+		if kind != unix.PERF_RECORD_SAMPLE {
+			continue
 		}
+		if length > len(entry) { // it goes on at the ring's start
+			entry = slices.Concat(entry, ring[:length-len(entry)])
+		}
+		found := sample{inKernel: mode&unix.PERF_RECORD_MISC_CPUMODE_MASK == unix.PERF_RECORD_MISC_KERNEL}
+		if length >= sampleBytes {
+			filled := min(binary.NativeEndian.Uint64(entry[stackAt+stackBytes:]), stackBytes)
+			found.pointer, found.stack = binary.NativeEndian.Uint64(entry[pointerAt:]), entry[stackAt:stackAt+filled]
+		}
+		visit(found)
 	}
 	atomic.StoreUint64(&control.Data_tail, head)
+	return full
 }
 
 // Check returns why this process cannot sample, or nil.
