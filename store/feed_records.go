@@ -18,7 +18,8 @@ const (
 	feedPage = 128 // records that are read at a time
 	// maxChangedSamples ends a stretch early, so that long histories take about 3 MiB.
 	maxChangedSamples = feedPage * schema.SentSamples
-	// firstHistoryMS is the age from which a running task's history is sent.
+	// firstHistoryMS is the age from which a running task's history is sent. One that has fallen asleep
+	// earlier has it sent then, since its record may not change again.
 	firstHistoryMS = 20_000
 )
 
@@ -119,7 +120,7 @@ func (f *Feed) appendIfDue(due []record.History, t *record.Task, launch string, 
 	switch {
 	case t.State.Final():
 		delete(f.due, t.ID)
-	case ageMS >= firstHistoryMS && f.due[t.ID] == 0:
+	case (ageMS >= firstHistoryMS || t.Waiting != "") && f.due[t.ID] == 0:
 		f.dueOnceDelivered[t.ID] = nowMS + ageMS/2
 	default:
 		return due

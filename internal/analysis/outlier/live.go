@@ -28,7 +28,9 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 	see := func(i int, samples []record.Sample) {
 		if rank := s.Ranks[i]; !rank.State.Final() {
 			s.spent[i] = spentInSample(rank.Start, &samples[len(samples)-1])
-			seen[i] = s.spent[i].elapsedUS / 1000
+			if !rank.atRest() {
+				seen[i] = s.spent[i].elapsedUS / 1000
+			}
 		}
 	}
 	var running []int
@@ -67,6 +69,11 @@ func (s *Step) align(ctx context.Context, histories Histories, now record.Time) 
 	return err
 }
 
+// atRest reports whether a running rank uses nothing. Its row then holds for any later age, however old it is.
+func (r *Rank) atRest() bool {
+	return !r.State.Final() && (r.Waiting == record.Asleep || r.Waiting == record.Stopped)
+}
+
 // rowLagMS returns how far the rows of the step's running ranks can be behind.
 func (s *Step) rowLagMS(now record.Time) float64 {
 	return float64(rowlag.Most(now.Time().Sub(s.Start.Time())).Milliseconds())
@@ -83,7 +90,7 @@ func (s *Step) readTogether() bool {
 // takeAt sets a rank's readings to what they were at an age.
 func (s *Step) takeAt(age float64, i int, samples []record.Sample) {
 	rank := s.Ranks[i]
-	if rank.State.Final() && float64(rank.ElapsedMS().Or(0)) <= age {
+	if rank.atRest() || rank.State.Final() && float64(rank.ElapsedMS().Or(0)) <= age {
 		return
 	}
 	// Running totals need only the samples around that age.
@@ -131,7 +138,7 @@ func commonAge(seen []float64) float64 {
 func (s *Step) boundRows(now record.Time, othersHaveHistory bool) {
 	rowLagMS := s.rowLagMS(now)
 	for i, rank := range s.Ranks {
-		if rank.State.Final() {
+		if rank.State.Final() || rank.atRest() {
 			continue
 		}
 		age := float64(millis(now) - millis(rank.Start))
