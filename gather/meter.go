@@ -18,6 +18,7 @@ type meter interface {
 	MarkLauncher()
 	Poll(now time.Time) record.Sample
 	PollPeak() bool
+	StartSampling(now time.Time, interval time.Duration)
 	Idle() bool
 	CheckOOM(now time.Time)
 	Exited(sampler.Exit)
@@ -110,6 +111,15 @@ func (g *guardedMeter) updateChildUsage(change func(*journal.ChildUsage)) {
 
 // poll takes a periodic sample, unless the meter is busy: readers must not pile up behind a blocked one.
 func (g *guardedMeter) poll(now time.Time) {
+	g.ifFree(func() {
+		sample := g.meter.Poll(now)
+		if !g.meter.Idle() || !g.repeatsLatest(sample) {
+			g.store(sample, now)
+		}
+	})
+}
+
+func (g *guardedMeter) ifFree(use func()) {
 	select {
 	case g.busy <- struct{}{}:
 	default:
@@ -120,10 +130,7 @@ func (g *guardedMeter) poll(now time.Time) {
 		return
 	}
 	g.runPending()
-	sample := g.meter.Poll(now)
-	if !g.meter.Idle() || !g.repeatsLatest(sample) {
-		g.store(sample, now)
-	}
+	use()
 }
 
 // repeatsLatest reports whether a sample has the same figures as the latest, and then only updates the

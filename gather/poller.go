@@ -88,9 +88,10 @@ func (p *poller) round() (next time.Time) {
 	steps := p.g.steps.all()
 	polled := p.pollDue(steps, now)
 	for _, s := range steps {
+		nextLook := p.lookEarly(s, now)
 		s.lastRound = now
 		_, nextTick := p.ticks(s, now)
-		for _, at := range [...]time.Time{nextTick, s.records.checkpoint(now)} {
+		for _, at := range [...]time.Time{nextTick, nextLook, s.records.checkpoint(now)} {
 			if !at.IsZero() && (next.IsZero() || at.Before(next)) {
 				next = at
 			}
@@ -102,9 +103,13 @@ func (p *poller) round() (next time.Time) {
 	return next
 }
 
+func (p *poller) intervalOf(s *Step) time.Duration {
+	return cmp.Or(s.spec.Interval, time.Duration(p.interval.Load()))
+}
+
 // ticks returns the last time at which a step was due, and the next.
 func (p *poller) ticks(s *Step, now time.Time) (last, next time.Time) {
-	interval := cmp.Or(s.spec.Interval, time.Duration(p.interval.Load()))
+	interval := p.intervalOf(s)
 	last = p.epoch.Add(now.Sub(p.epoch).Truncate(interval))
 	return last, last.Add(interval)
 }

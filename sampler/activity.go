@@ -4,6 +4,7 @@ package sampler
 // and the ranks inside it each add up those of their own processes, in an activitySum.
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -29,6 +30,7 @@ type watchedProcess struct {
 	round                 int // the last read that found it in the task
 	firstSeen, nextSurvey time.Time
 	lastSurvey            time.Time
+	retries               int // surveys out of turn since the samples last sufficed
 	threads               threadSurvey
 	waits                 *waits.Process // nil if sampling is off
 }
@@ -40,10 +42,11 @@ type activity struct {
 	processes *processSource
 	sum       activitySum
 	// resumed says that an earlier collector has sampled the processes that the first read finds.
-	resumed  bool
-	round    int
-	lastRead time.Time
-	pids     []int
+	resumed      bool
+	round        int
+	lastRead     time.Time
+	pollInterval time.Duration // between polls, if that is known
+	pids         []int
 
 	mu    sync.Mutex // ranks are read outside the meter's turn; only the meter changes what this guards
 	byPID map[int]*watchedProcess
@@ -61,7 +64,7 @@ func openActivity(m *Meter, target Target) source {
 }
 
 func (a *activity) read(p poll) bool {
-	interval := time.Second
+	interval := cmp.Or(a.pollInterval, time.Second)
 	if a.round > 0 && !a.processes.cpu.wasIdle { // an idle task is not read
 		interval = p.now.Sub(a.lastRead)
 	}
@@ -79,6 +82,21 @@ func (a *activity) read(p poll) bool {
 	return true
 }
 
+// StartSampling looks for threads to sample, and changes no figure. Called soon after a task's start, it
+// shortens the time that goes unsampled before the first poll. The interval is that between polls.
+func (m *Meter) StartSampling(now time.Time, interval time.Duration) {
+	a := m.activity
+	if m.closed || a == nil || m.sampler.noSampling {
+		return
+	}
+	a.pollInterval = interval
+	pids := m.Processes()
+	for _, pid := range pids[:min(len(pids), maxFollowed)] {
+		a.look(pid, &poll{now: now}, interval)
+	}
+	a.sum.addUp(a, pids)
+}
+
 func (a *activity) look(pid int, p *poll, interval time.Duration) {
 	process := a.byPID[pid]
 	if process == nil {
@@ -89,12 +107,26 @@ func (a *activity) look(pid int, p *poll, interval time.Duration) {
 	due := !p.now.Before(process.nextSurvey)
 	if process.waits != nil {
 		process.waits.Read()
-		due = due || process.waits.Starved() && p.now.Sub(process.lastSurvey) >= process.threads.leastInterval()
+		due = process.needsTimers(p.now) || due
 	}
 	if due && !p.final {
 		a.survey(process, &facts, p.now, interval)
 	}
 	a.publish(process, facts)
+}
+
+// needsTimers reports whether a survey is worth making out of turn. Where timers cannot be had, it asks ever less often.
+func (p *watchedProcess) needsTimers(now time.Time) bool {
+	const mostDoublings = 8
+	if !p.waits.Starved() {
+		p.retries = 0
+		return false
+	}
+	if now.Sub(p.lastSurvey) < p.threads.leastInterval()<<p.retries {
+		return false
+	}
+	p.retries = min(p.retries+1, mostDoublings)
+	return true
 }
 
 func (a *activity) begin(pid int, now time.Time) *watchedProcess {

@@ -18,6 +18,31 @@ type activitySum struct {
 	threads record.Int
 	cpus    record.CPUList
 	waits   waitSum
+
+	busy, quiet cpuUnion
+}
+
+// cpuUnion joins the CPUs of some processes. Those seldom change, so it keeps its last result.
+type cpuUnion struct {
+	added, joined []record.CPUList
+	all           record.CPUList
+}
+
+func (u *cpuUnion) add(list record.CPUList) { u.added = append(u.added, list) }
+
+// take returns the union of the lists that were added since the last call.
+func (u *cpuUnion) take() record.CPUList {
+	slices.Sort(u.added)
+	lists := slices.Compact(u.added)
+	if !slices.Equal(lists, u.joined) {
+		var cpus []int
+		for _, list := range lists {
+			cpus = append(cpus, list.CPUs()...)
+		}
+		u.all = record.CPUListOf(cpus)
+	}
+	u.added, u.joined = u.joined[:0], lists
+	return u.all
 }
 
 // update takes in the processes that are new among pids, and writes the figures to usage, which has the CPU time.
@@ -41,7 +66,6 @@ func (s *activitySum) addUp(from *activity, pids []int) {
 	defer from.mu.Unlock()
 	s.takeIn(from, pids)
 	var threads int64
-	var busy, quiet record.CPUList
 	var running waitSum
 	s.processes = slices.DeleteFunc(s.processes, func(process *watchedProcess) bool {
 		facts := &process.facts
@@ -52,9 +76,9 @@ func (s *activitySum) addUp(from *activity, pids []int) {
 		running.add(facts)
 		threads += facts.threads
 		if facts.busy {
-			busy = busy.With(facts.cpus)
+			s.busy.add(facts.cpus)
 		} else {
-			quiet = quiet.With(facts.cpus)
+			s.quiet.add(facts.cpus)
 		}
 		return false
 	})
@@ -62,6 +86,7 @@ func (s *activitySum) addUp(from *activity, pids []int) {
 	if threads > 0 {
 		s.threads = s.threads.Max(record.Known(threads))
 	}
+	busy, quiet := s.busy.take(), s.quiet.take()
 	// A script around a program is seldom bound as the program is.
 	switch {
 	case busy != "":

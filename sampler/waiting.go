@@ -13,6 +13,9 @@ const (
 	// A rank is asleep below asleepShare of one CPU, and spins if under spinningWorkShare of its CPU time is work.
 	asleepShare       = 0.0025
 	spinningWorkShare = 0.05
+	// One thread that works while many spin is no wait, however small its share. So the work must also be under
+	// this share of one CPU.
+	spinningWorkCPUs = 0.5
 	// A wait counts once it has lasted for a tenth of the age at which it began, within these limits. A shorter
 	// one is likely to be a checkpoint or the like. Being stopped always counts after the least.
 	leastWait = 10 * time.Second
@@ -28,8 +31,9 @@ type streak struct {
 	debt, allowedUS float64
 }
 
+const mostDebtUS = 500_000
+
 func (s *streak) add(now time.Time, usedUS, allowedUS float64) {
-	const mostDebtUS = 500_000
 	s.allowedUS += allowedUS
 	s.debt = max(s.debt+usedUS-allowedUS, 0)
 	if s.debt > min(s.allowedUS, mostDebtUS) {
@@ -60,11 +64,11 @@ func (w *waitTimer) observe(now time.Time, usage *record.Usage, h *host, pids []
 	}
 	waitedUS := usage.MPIUS.Or(0) + usage.OpenMPUS.Or(0)
 	if w.last.IsZero() {
-		w.begin(now)
+		w.begin(now, cpuUS)
 	} else {
-		usedUS := float64(cpuUS - w.cpuUS)
-		w.asleep.add(now, usedUS, asleepShare*float64(now.Sub(w.last).Microseconds()))
-		w.spins.add(now, usedUS-float64(waitedUS-w.waitedUS), spinningWorkShare*usedUS)
+		usedUS, passedUS := float64(cpuUS-w.cpuUS), float64(now.Sub(w.last).Microseconds())
+		w.asleep.add(now, usedUS, asleepShare*passedUS)
+		w.spins.add(now, usedUS-float64(waitedUS-w.waitedUS), min(spinningWorkShare*usedUS, spinningWorkCPUs*passedUS))
 	}
 	w.last, w.cpuUS, w.waitedUS = now, cpuUS, waitedUS
 
@@ -74,11 +78,13 @@ func (w *waitTimer) observe(now time.Time, usage *record.Usage, h *host, pids []
 	return w.state != before
 }
 
-func (w *waitTimer) begin(now time.Time) {
-	w.began, w.asleep.since, w.spins.since = now, now, now
+// begin takes the CPU time so far for the age, which the first poll after a restart does not know.
+func (w *waitTimer) begin(now time.Time, cpuUS int64) {
+	w.began = now.Add(-time.Duration(cpuUS) * time.Microsecond)
+	w.asleep.since, w.spins.since = now, now
 	switch w.state {
 	case record.Spinning:
-		w.spins.since = w.since.Time()
+		w.spins = streak{since: w.since.Time(), allowedUS: mostDebtUS}
 	case record.Asleep, record.Stopped:
 		w.asleep.since = w.since.Time()
 	}
@@ -86,7 +92,8 @@ func (w *waitTimer) begin(now time.Time) {
 
 func (w *waitTimer) judge(now time.Time, usage *record.Usage, h *host, pids []int) (record.Waiting, record.Time) {
 	counts := func(s *streak) bool {
-		return now.Sub(s.since) >= min(max(s.since.Sub(w.began)/10, leastWait), mostWait)
+		hasCounted := w.state != "" && record.At(s.since) == w.since
+		return hasCounted || now.Sub(s.since) >= min(max(s.since.Sub(w.began)/10, leastWait), mostWait)
 	}
 	if now.Sub(w.asleep.since) < leastWait {
 		if usage.OpenMPUS.Known() && counts(&w.spins) {

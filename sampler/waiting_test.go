@@ -14,6 +14,7 @@ func TestWaitsAreTimed(t *testing.T) {
 		seconds  int
 		cpu, mpi float64
 	}
+	var restart phase
 	for _, c := range []struct {
 		name   string
 		phases []phase
@@ -27,6 +28,9 @@ func TestWaitsAreTimed(t *testing.T) {
 		{"a hang in it", []phase{{3000, 1, 0}, {310, 1, 1}}, "spinning from 50m0s"},
 		{"a sample that is misread", []phase{{5, 1, 0}, {20, 1, 1}, {1, 1, 0.8}, {2, 1, 1}}, "spinning from 5s"},
 		{"work on a crowded CPU", []phase{{60, 0.03, 0}}, ""},
+		{"one thread works while 63 spin", []phase{{100, 64, 63.0 / 64}}, ""},
+		{"a restart in a hang", []phase{{5, 1, 0}, {20, 1, 1}, restart, {1, 1, 0.8}, {2, 1, 1}}, "spinning from 5s"},
+		{"a checkpoint after a restart", []phase{{3000, 1, 0}, restart, {200, 1, 1}}, ""},
 		{"it goes on", []phase{{5, 1, 0}, {100, 1, 1}, {1, 1, 0}}, ""},
 	} {
 		var timer waitTimer
@@ -34,6 +38,11 @@ func TestWaitsAreTimed(t *testing.T) {
 		usage, now := record.Usage{CPUUserUS: zero, CPUSystemUS: zero, MPIUS: zero, OpenMPUS: zero}, start
 		timer.observe(now, &usage, nil, nil)
 		for _, p := range c.phases {
+			if p == restart {
+				timer = waitTimer{}
+				timer.resume(&usage)
+				timer.observe(now, &usage, nil, nil)
+			}
 			for range p.seconds {
 				now = now.Add(time.Second)
 				usage.CPUUserUS = usage.CPUUserUS.Add(record.Known(int64(1e6 * p.cpu)))

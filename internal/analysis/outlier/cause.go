@@ -41,6 +41,7 @@ type Evidence struct {
 
 	Waiting       record.Waiting // how the ranks wait
 	OthersWaiting bool           // the other ranks spin in MPI
+	OthersRunning bool           // some of them are not known to wait
 }
 
 // explain gives a cause to each finding of a comparison that the troubles of its ranks, or the lack of any, account for.
@@ -57,9 +58,9 @@ func (s *Step) explain(findings []Finding, troubles []Cause) {
 			}
 		case own == MemoryPressure && others != own: // reclaiming memory takes CPU time
 			f.Cause = own
-		case f.Metric.Key == Work || s.cpuTimeIsWork(f, others):
+		case s.showsMoreWork(f, others):
 			f.Cause = MoreWork
-			f.Evidence.OthersWaiting = medianOf(f.peers, s.shareInMPI) >= 0.1
+			f.Evidence.OthersWaiting = s.waitedInMPI(f.peers)
 			for _, member := range f.members {
 				worked[member] = true
 			}
@@ -77,16 +78,29 @@ func (s *Step) explain(findings []Finding, troubles []Cause) {
 	}
 }
 
-// cpuTimeIsWork reports whether more CPU time shows more work. If the others were held back, it does only for ranks
-// that took longer all the same. Imported records cannot rule out another cause.
-func (s *Step) cpuTimeIsWork(f *Finding, othersTrouble Cause) bool {
+// showsMoreWork reports whether ranks that computed more had more to do. If the others were held back, that is so only
+// if those waited for them or ended sooner all the same. Imported CPU times cannot rule out another cause.
+func (s *Step) showsMoreWork(f *Finding, othersTrouble Cause) bool {
+	if f.Metric.Key == CPU && !s.Ranks[f.members[0]].RunDelayUS.Known() {
+		return false
+	}
 	elapsed := func(i int) float64 { return s.spent[i].elapsedUS }
 	tookLonger := medianOf(f.members, elapsed) > minRankRatio*medianOf(f.peers, elapsed)
-	return s.Ranks[f.members[0]].RunDelayUS.Known() && (tookLonger || othersTrouble == "")
+	return othersTrouble == "" || tookLonger || f.Metric.Key == Work && s.waitedInMPI(f.peers)
 }
 
-func (s *Step) shareInMPI(i int) float64 {
-	return float64(s.spent[i].mpi.Or(0)) / float64(max(s.spent[i].cpu.Or(0), 1))
+func (s *Step) waitedInMPI(ranks []int) bool {
+	return medianOf(ranks, func(i int) float64 {
+		return float64(s.spent[i].mpi.Or(0)) / float64(max(s.spent[i].cpu.Or(0), 1))
+	}) >= 0.1
+}
+
+// outlasted reports whether a finding only says that some ranks went on when all the others had died or hung.
+func (s *Step) outlasted(f *Finding, troubles []Cause) bool {
+	return f.Direction == High && f.Metric.Key != MaxRSS && len(f.peers) > 0 && len(f.peers) <= len(f.members) &&
+		!slices.ContainsFunc(f.peers, func(i int) bool {
+			return !s.Ranks[i].Killed() && s.Ranks[i].State != record.Failed && troubles[i] != Stopped
+		})
 }
 
 // commonCause returns the trouble that more than half of the ranks have, if there is one.
@@ -102,11 +116,11 @@ func commonCause(troubles []Cause, ranks []int) Cause {
 }
 
 // troubleFinding returns the finding for ranks that have one trouble. Unlike an outlier, they may be all ranks.
-func (s *Step) troubleFinding(key string, cause Cause, members []int, among int) Finding {
+func (s *Step) troubleFinding(key string, cause Cause, members []int) Finding {
 	f := s.finding(metricWithKey(key), Group, High, members)
 	f.Cause = cause
 	switch {
-	case len(members) >= among:
+	case len(members) == len(s.Ranks):
 		f.Kind = All
 	case len(members) == 1:
 		f.Kind = OneRank

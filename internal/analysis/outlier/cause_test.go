@@ -70,6 +70,21 @@ func TestCauses(t *testing.T) {
 				task.CPUUserUS, task.IOStallUS = seconds(100), seconds(490)
 			}
 		}, []string{"io_stall rank [0] io_wait", "cpu rank [1] "}},
+		{"the other is slow, and so has done less", 2, func(rank int, task *record.Task) {
+			task.MPIUS = seconds(0)
+			if rank == 0 {
+				task.CPUUserUS, task.IOStallUS = seconds(100), seconds(490)
+			}
+		}, []string{"io_stall rank [0] io_wait", "work rank [1] "}},
+		{"the survivor is not to blame", 2, func(rank int, task *record.Task) {
+			if rank == 0 {
+				task.State, task.CPUUserUS, task.MPIUS = record.Failed, seconds(100), seconds(0)
+			}
+		}, nil},
+		{"one sleeps, and nothing tells what the other does", 2, func(rank int, task *record.Task) {
+			task.MPIUS, task.OpenMPUS = record.Int{}, record.Int{}
+			hang(task, map[bool]record.Waiting{true: record.Asleep}[rank == 0])
+		}, []string{"waiting rank [0] "}},
 		{"one waits for the disk", 4, func(rank int, task *record.Task) {
 			task.MPIUS = seconds(400)
 			if rank == 3 {

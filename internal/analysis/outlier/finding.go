@@ -97,6 +97,7 @@ func (s *Step) findOn(ctx context.Context, metrics []Metric, histories Histories
 	}
 	troubled, troubles := s.findTroubles()
 	troubled = append(troubled, s.findHangs(troubles, now)...)
+	findings = slices.DeleteFunc(findings, func(f Finding) bool { return s.outlasted(&f, troubles) })
 	s.explain(findings, troubles)
 	findings = append(findings, troubled...)
 	for i := range findings {

@@ -1,6 +1,7 @@
 package outlier
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/acctd/acctd/record"
@@ -19,11 +20,11 @@ func (s *Step) findHangs(troubles []Cause, now record.Time) (findings []Finding)
 	}
 	spinning, working := len(by[record.Spinning]), len(by[""])
 	add := func(waiting record.Waiting, cause Cause) {
-		f := s.troubleFinding(WaitingTime, cause, by[waiting], len(s.Ranks))
-		f.Evidence = Evidence{Waiting: waiting, OthersWaiting: cause != "" && spinning > working}
+		f := s.troubleFinding(WaitingTime, cause, by[waiting])
+		f.Evidence = Evidence{Waiting: waiting, OthersWaiting: cause != "" && spinning > working, OthersRunning: working > 0}
 		s.dateHang(&f, now)
 		for _, i := range f.members {
-			troubles[i] = cause
+			troubles[i] = cmp.Or(cause, troubles[i])
 		}
 		findings = append(findings, f)
 	}
@@ -32,11 +33,13 @@ func (s *Step) findHangs(troubles []Cause, now record.Time) (findings []Finding)
 	}
 	asleep := by[record.Asleep]
 	switch {
-	case len(asleep) > 0 && (spinning > working || working > 0 && !withMPI):
-		// A rank may well sleep while the others compute. Without their time in MPI, nothing tells that they do.
-		if commonCause(troubles, asleep) == "" || commonCause(troubles, asleep) == SharedCPU {
-			add(record.Asleep, Stopped)
-		}
+	case len(asleep) > 0 && !slices.Contains([]Cause{"", SharedCPU}, commonCause(troubles, asleep)):
+		// They have a finding that says what they wait for.
+	case len(asleep) > 0 && spinning > working:
+		add(record.Asleep, Stopped)
+	case len(asleep) > 0 && working > 0 && !withMPI:
+		// A rank may well sleep while the others compute. Without their time in MPI, nothing tells whether they do.
+		add(record.Asleep, "")
 	case !withMPI || unfinished < 2 || len(findings) > 0:
 	case len(asleep) == unfinished:
 		add(record.Asleep, "")
@@ -57,7 +60,7 @@ func (s *Step) dateHang(f *Finding, now record.Time) {
 	}
 	slices.SortFunc(times, func(a, b record.Time) int { return a.Time().Compare(b.Time()) })
 	f.Since = times[0]
-	if f.Cause == "" {
+	if f.Kind == All && f.Cause == "" {
 		f.Since = times[len(times)-1]
 	}
 	if f.Since.Known() && until.Known() {

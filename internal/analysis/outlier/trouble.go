@@ -122,7 +122,7 @@ func (s *Step) findTroubles() (findings []Finding, troubles []Cause) {
 			return float64(us.Or(0))
 		}
 		key, _ := s.spent[members[0]].lost(cause)
-		f := s.troubleFinding(key, cause, members, len(judged))
+		f := s.troubleFinding(key, cause, members)
 		f.Value = record.Known(int64(medianOf(members, lostUS)))
 		if others := slices.DeleteFunc(slices.Clone(judged), func(i int) bool { return troubles[i] == cause }); len(others) > 0 {
 			f.setValues(medianOf(members, lostUS), medianOf(others, lostUS))

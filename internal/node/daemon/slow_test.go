@@ -84,6 +84,15 @@ func TestTimeInsideMPINamesTheRankWithMoreWork(t *testing.T) {
 	}
 }
 
+func TestSamplingBeginsBeforeTheFirstPoll(t *testing.T) {
+	t.Parallel()
+	n := newMPINode(t, "mpicc.mpich")
+	n.run("acctd run -q --interval 30s --job j -- " + hydra(t, 2) + " ./uneven 10 100 1 5")
+	if task := n.onlyTask("j"); task.MPIUS.Or(0) == 0 {
+		t.Errorf("the task has no time in MPI after %v µs of CPU time", task.CPUUS())
+	}
+}
+
 func TestThreadsThatSpinInOpenMP(t *testing.T) {
 	t.Parallel()
 	n := newMPINode(t, "mpicc.mpich -fopenmp")

@@ -74,8 +74,8 @@ func hangSentence(f *outlier.Finding) string {
 	switch {
 	case f.Evidence.OthersWaiting:
 		text += ", while the others spun in MPI"
-	case f.Evidence.Waiting == record.Asleep && f.Cause != "":
-		text += ", while others kept running"
+	case f.Evidence.Waiting == record.Asleep && f.Evidence.OthersRunning:
+		text, hint = text+", while others kept running", "; if that is not by design, look at the stack there, as with gdb -p"
 	}
 	return text + hint
 }
@@ -91,6 +91,9 @@ func causeText(step *outlier.Step, f *outlier.Finding) string {
 	}
 	if balance, known := step.Balance(); known {
 		text += "; balance is " + percentText(balance.Share)
+	}
+	if f.Kind == outlier.OneNode {
+		return text + "; either that node is slower, or the work is uneven"
 	}
 	return text + "; divide the work more evenly"
 }

@@ -56,6 +56,18 @@ func largeStep() testStep {
 	}
 }
 
+// spinsUnless has each rank but one spend over half of its time in MPI.
+func spinsUnless(heavy int) func(*record.Task) {
+	return func(task *record.Task) {
+		rank := int(task.Rank.Or(0))
+		task.CPUUserUS, task.RunDelayUS = record.Known(570e6), record.Known(12e6)
+		task.MPIUS, task.OpenMPUS = record.Known(int64(330e6*noise(rank, 0))), record.Known(0)
+		if rank == heavy {
+			task.MPIUS = record.Known(30e6)
+		}
+	}
+}
+
 const firstRow = `[...document.querySelector(".ranks tbody tr").cells].map(cell => cell.textContent).join("|")`
 
 // overlaps counts the pairs of labels in a chart that cover each other.
@@ -145,6 +157,16 @@ func TestPageInChromium(t *testing.T) {
 				shade(119, row+1))
 		}
 	})
+
+	for _, ranks := range []int{2, 10_000} {
+		t.Run(fmt.Sprint("the split of ", ranks, " ranks"), func(t *testing.T) {
+			heavy := ranks * 3 / 4
+			b.open(t, pageOf(t, testStep{ranks: ranks, perNode: min(ranks, 100), polls: 12, task: spinsUnless(heavy)}))
+			look(t, fmt.Sprint("split-", ranks), fmt.Sprint("rank ", heavy))
+			// The heavy rank's work fills 90% of the chart's 150 units, however many ranks share its column.
+			expect(t, `Math.round(document.querySelector("path.work").getBBox().height)`, "135")
+		})
+	}
 
 	t.Run("names stay text", func(t *testing.T) {
 		const name = `</title></script><img src=x onerror=alert(1)>"'&amp;{{.}}`

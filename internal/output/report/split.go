@@ -16,6 +16,8 @@ import (
 func (s *step) balanceText() string {
 	balance, known := s.Balance()
 	switch {
+	case !known && len(s.Ranks) > 1 && !slices.ContainsFunc(s.Ranks, hasMPI) && len(s.Splits()) > 0:
+		return "The time in MPI is unknown. If the program has an MPI linked statically, its waiting counts as work."
 	case !known && s.diagnosis.EqualCPUTime:
 		return "The ranks used about equal CPU time. That says nothing of their work: an MPI rank that waits also spins, " +
 			"and their time in MPI is unknown."
@@ -32,6 +34,8 @@ func (s *step) balanceText() string {
 	}
 	return text + ": with even work it would end up to " + units.Span(balance.SoonerUS) + " sooner."
 }
+
+func hasMPI(rank *outlier.Rank) bool { return rank.MPIUS.Known() }
 
 // splitPart is one part of a rank's time.
 type splitPart struct {

@@ -27,7 +27,7 @@ var (
 	mpiLibraries = []string{"libmpi.", "libmpi_", "libmpi-", "libmpich", "libmpifort", "libmpicxx"}
 	mpiParts     = []string{
 		"libopen-pal", "libopen-rte", "mca_", "libmca_", "libpmi", "libucp", "libucs", "libuct", "libucm", "libucc",
-		"libfabric", "libmlx-fi", "libshm-fi", "libtcp-fi", "librxm-fi", "libverbs-", "libpsm", "libhcoll", "libsharp", "libcxi",
+		"libfabric", "libmlx-fi", "libshm-fi", "libtcp-fi", "librxm-fi", "libverbs-", "libpsm", "libhcoll", "libsharp_coll", "libcxi",
 	}
 	openMPLibraries = []string{"libgomp", "libomp.", "libomp-", "libiomp5", "libnvomp", "libcraymp"}
 	callerLibraries = []string{
@@ -72,6 +72,11 @@ func codeOf(mappings []*procfs.ProcMap) (c code) {
 		c.regions = append(c.regions, region{uint64(mapping.StartAddr), uint64(mapping.EndAddr), ownerOf(file)})
 		c.hasMPI = c.hasMPI || beginsWithAny(file, mpiLibraries)
 		c.hasOpenMP = c.hasOpenMP || beginsWithAny(file, openMPLibraries)
+	}
+	for i := range c.regions {
+		if c.regions[i].owner == mpi && !c.hasMPI { // others use libraries such as libfabric too
+			c.regions[i].owner = program
+		}
 	}
 	return c
 }

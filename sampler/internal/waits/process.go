@@ -23,10 +23,11 @@ const (
 	mostPerRead = 112
 
 	maxTimersPerProcess = 256
-	// A share is reported once it rests on leastSamples. With enoughSamples it is good to 1.6 points, and is
-	// trusted for any length of time that was not sampled.
+	// A share is reported once it rests on leastSamples. With enoughSamples it is good to 1.6 points, and the time
+	// before the timers is divided by it for good. That time may be at most mostPast times the sampled one.
 	leastSamples  = 8
 	enoughSamples = 1000
+	mostPast      = 4
 )
 
 // Period returns the CPU time between two samples of a thread, for a process of some age that is read at an interval.
@@ -93,7 +94,7 @@ type Process struct {
 
 // NewProcess starts no timer yet. What the process has used up to a CPU time of from is left out.
 func NewProcess(proc procfs.Proc, from time.Duration, budget *Budget) *Process {
-	return &Process{proc: proc, budget: budget, lookedAt: from, counted: from}
+	return &Process{proc: proc, budget: budget, counted: from}
 }
 
 // CPUTime returns what all threads of a process have used. It is not ok once the process has been reaped.
@@ -182,7 +183,7 @@ func (p *Process) Read() {
 	if !p.active {
 		return
 	}
-	fresh, inKernel := p.drain()
+	fresh, inKernel, lost := p.drain()
 	cpu, alive := CPUTime(p.proc.PID)
 	if !alive || cpu < p.cpu {
 		cpu = max(p.counted+time.Duration(fresh.all)*p.period, p.cpu)
@@ -200,15 +201,19 @@ func (p *Process) Read() {
 	// The share is kept off 0 and 1, which a few samples cannot prove.
 	share := (p.samples.mpi + p.samples.openMP + 1) / (p.samples.all + 2)
 	p.variance += used.Seconds() * used.Seconds() * share * (1 - share) / fresh.all
-	if p.past > 0 && p.samples.all >= enoughSamples {
+	if lost { // the samples are all from the start of that time, and the rest may have been otherwise
+		unsampled := max(used-time.Duration(fresh.all)*p.period, 0).Seconds()
+		p.variance += unsampled * unsampled / 4
+	}
+	if p.past > 0 && p.samples.all >= enoughSamples && p.coversPast() {
 		p.seconds, p.variance = p.withPast()
 		p.past = 0
 	}
 }
 
 // drain counts the new samples. InKernel has those of them that landed there, unless some samples were lost.
-func (p *Process) drain() (fresh, inKernel shares) {
-	mayReread, lost := true, false
+func (p *Process) drain() (fresh, inKernel shares, lost bool) {
+	mayReread := true
 	for _, running := range p.timers {
 		full := running.drain(func(s sample) {
 			if s.pointer != 0 && mayReread && p.code.at(s.pointer) == nobody { // it has loaded a library since
@@ -224,10 +229,12 @@ func (p *Process) drain() (fresh, inKernel shares) {
 		lost = lost || full
 	}
 	if lost {
-		return fresh, shares{}
+		return fresh, shares{}, true
 	}
-	return fresh, inKernel
+	return fresh, inKernel, false
 }
+
+func (p *Process) coversPast() bool { return p.past.Seconds() <= mostPast*p.seconds.all }
 
 // withSwitches makes up for the time that it takes to switch threads, in which no timer runs. That is much for ranks
 // that yield their CPU to each other while they wait. A thread switches only in the kernel, so the time is given to
@@ -250,7 +257,7 @@ func (p *Process) withPast() (seconds shares, variance float64) {
 // Totals returns the figures as of the last read.
 func (p *Process) Totals() Totals {
 	totals := Totals{HasMPI: p.code.hasMPI || p.samples.mpi > 0, Unseen: p.cpu - p.counted}
-	if p.samples.all < leastSamples || p.past.Seconds() > 4*p.seconds.all {
+	if p.samples.all < leastSamples || !p.coversPast() {
 		totals.Unseen += p.past + duration(p.seconds.all)
 		return totals
 	}

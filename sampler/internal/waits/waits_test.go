@@ -37,8 +37,16 @@ func TestWhoseTimeASampleIs(t *testing.T) {
 			t.Errorf("at %#x with the stack %#x: got %d, want %d", c.pointer, c.stack, got, c.want)
 		}
 	}
-	if launcher := codeOf([]*procfs.ProcMap{{Pathname: "libopen-pal.so.40", Perms: mappings[0].Perms}}); launcher.hasMPI {
+	launcher := codeOf([]*procfs.ProcMap{{EndAddr: 8, Pathname: "libopen-pal.so.40", Perms: mappings[0].Perms}})
+	if launcher.hasMPI || launcher.at(4) != program {
 		t.Error("mpirun counts as an MPI program")
+	}
+}
+
+func TestFewSamplesDoNotSpeakForALongPast(t *testing.T) {
+	p := Process{past: time.Hour, samples: shares{all: 2000, mpi: 2000}, seconds: shares{all: 20, mpi: 20}}
+	if totals := p.Totals(); totals.Known || totals.Unseen != time.Hour+20*time.Second {
+		t.Errorf("got %+v", totals)
 	}
 }
 
