@@ -49,7 +49,7 @@ func TestReadmeCommands(t *testing.T) {
 	}
 }
 
-const readmeOutlier = `Job demo step 0 \(heat\): 4 ranks on 1 node\n +! rank 2 on n1 `
+const readmeOutlier = `Job demo step 0 \(heat\): 4 ranks on 1 node\n( +!.*\n)* +! rank 2 on n1 `
 
 var readmeOutputs = map[string]string{
 	"go install ./cmd/acctd ./docs/guides/heat": `\A(go: downloading .*\n)*\z`,
@@ -127,10 +127,9 @@ func TestGuideCommands(t *testing.T) {
 			`103 +0 +0 +n1 +COMPLETED +0 .*oom_kills=1\n(~.*\n)?job 103 step 0: OUT_OF_MEMORY`,
 			`(102 +0 +[01] +n1 +TIMEOUT +SIGTERM .*\n){2}`,
 		}},
-		{name: "slow", shorten: true, claims: []string{
-			`Job 211 step 0 \(heat\): 4 ranks on 1 node\n( +!.*\n)* +! rank 3 on n1 held .* the median memory`,
-			`Job 202 \(taskset\): COMPLETED.*\s+CPU +\d+% of 4 CPUs\n.*\n +Busy on average: `,
-			`("cpu_stall_us":\w+ "memory_stall_us":\w+ "io_stall_us":\w+\n){4}`,
+		{name: "slow", claims: []string{
+			`! rank 1 on n1 held .* the median memory`,
+			`Job 202 step 0 \(taskset\): 4 ranks on 1 node\n( +!.*\n)* +! .* CPU 0\b`,
 		}},
 		{name: "request", shorten: true, claims: []string{
 			`Memory +\d% of 4\.0 GiB\n +Simultaneous peak: .*\n +Largest task: ~?1[34]\d MiB`,

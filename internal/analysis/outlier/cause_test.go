@@ -41,6 +41,9 @@ func TestCauses(t *testing.T) {
 		{"all on one CPU", 4, func(_ int, task *record.Task) {
 			task.CPUUserUS, task.RunDelayUS, task.CPUList = seconds(150), seconds(450), "0"
 		}, []string{"run_delay all [0 1 2 3] shared_cpu"}},
+		{"the same with a runtime whose helper threads wait too", 4, func(_ int, task *record.Task) {
+			task.CPUUserUS, task.RunDelayUS, task.CPUList = seconds(150), seconds(700), "0"
+		}, []string{"run_delay all [0 1 2 3] shared_cpu"}},
 		{"two on one CPU", 4, func(rank int, task *record.Task) {
 			if rank >= 2 {
 				task.CPUUserUS, task.MPIUS, task.RunDelayUS, task.CPUList = seconds(300), seconds(0), seconds(300), "2"

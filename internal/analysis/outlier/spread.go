@@ -40,9 +40,13 @@ func (s *Step) spread(c *column) (Spread, bool) {
 		return Spread{}, false
 	}
 	slices.Sort(values)
+	median := medianOfSorted(values)
+	if len(values) == 2 { // as in a finding, which sets the larger against the smaller
+		median = values[0]
+	}
 	return Spread{
 		Metric: c.metric, Ranks: len(values),
-		Min: int64(values[0]), Median: int64(medianOfSorted(values)), Max: int64(values[len(values)-1]),
+		Min: int64(values[0]), Median: int64(median), Max: int64(values[len(values)-1]),
 		Smallest: s.Ranks[smallest], Largest: s.Ranks[largest],
 	}, true
 }

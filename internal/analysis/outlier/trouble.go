@@ -17,6 +17,8 @@ const (
 	leastLostUS    = 1_000_000
 	// crowding is by how much the threads that are ready must outnumber their CPUs.
 	crowding = 1.25
+	// manyThreads is more than one busy thread and the helpers of its runtime, which wait too on a crowded node.
+	manyThreads = 1.75
 )
 
 func (t *spent) isLong(us record.Int) bool {
@@ -67,7 +69,7 @@ func (s *Step) troubleOf(i int, with *crowd) Cause {
 		return IOWait
 	case !t.isLong(t.runDelay) || delay < leastLostShare*t.runnable():
 		return ""
-	case with.cpus > 0 && t.runnable()/t.elapsedUS > crowding*max(with.cpus/float64(len(with.ranks)), 1):
+	case with.cpus > 0 && t.runnable()/t.elapsedUS > max(crowding*with.cpus/float64(len(with.ranks)), manyThreads):
 		return TooManyThreads
 	}
 	return SharedCPU
