@@ -2,12 +2,15 @@ package waits
 
 import (
 	"encoding/binary"
+	"fmt"
 	"runtime"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
 func TestWhoseTimeASampleIs(t *testing.T) {
@@ -88,9 +91,7 @@ func BenchmarkCostToARank(b *testing.B) {
 			for b.Loop() {
 				without := interruptedShare(time.Second)
 				running, err := startTimer(0, Period(age, time.Second), mostPerRead)
-				if err != nil {
-					b.Skip(err)
-				}
+				testenv.Need(b, err == nil, fmt.Sprint("a sampling timer: ", err))
 				added = append(added, interruptedShare(time.Second)-without)
 				running.stop()
 			}
