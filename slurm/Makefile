@@ -15,8 +15,8 @@ slurm := -isystem $(SLURM_PREFIX)/include
 # Only slurmstepd has all the functions that we call, so binding must be lazy, whatever LDFLAGS say.
 shared := -shared -fPIC -fvisibility=hidden -fplt -Wl,-z,lazy -Wl,-z,nodelete
 
-portable := base.c cgroup.c client.c exits.c identity.c isolate.c json.c link.c report.c settings.c spool.c task.c usage.c
-gather := $(portable) controller.c entries.c plugin.c profile.c step.c
+portable := base.c board.c cgroup.c client.c description.c exits.c identity.c isolate.c json.c link.c report.c settings.c spool.c task.c usage.c
+gather := $(portable) controller.c entries.c gather.c inquiry.c plugin.c profile.c step.c stock.c ticker.c trial.c
 plugins := $(OUT)/jobacct_gather_acctd.so $(OUT)/spank_acctd.so
 stamp := $(OUT)/slurm-version.stamp
 
@@ -32,7 +32,7 @@ $(stamp): FORCE
 
 # spank_acctd.so finds the other by its soname.
 $(OUT)/jobacct_gather_acctd.so: $(gather) $(wildcard *.h) $(stamp)
-	$(CC) $(flags) $(slurm) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(shared) -Wl,-soname,$(@F) -o $@ $(gather)
+	$(CC) $(flags) $(slurm) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(shared) -Wl,-soname,$(@F) -o $@ $(gather) -ldl
 
 $(OUT)/spank_acctd.so: spank.c base.c base.h hooks.h $(stamp)
 	$(CC) $(flags) $(slurm) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(shared) -o $@ spank.c base.c -ldl
@@ -43,7 +43,7 @@ install: $(plugins)
 	install -D -m 644 -t $(DESTDIR)$(PLUGINDIR) $(plugins)
 
 $(OUT)/sanitized.test: $(wildcard test/*_test.c) test/check.h $(portable) $(wildcard *.h)
-	$(CC) $(flags) -I. -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -o $@ $(filter %.c,$^)
+	$(CC) $(flags) -I. -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -o $@ $(filter %.c,$^) -ldl
 
 check: $(OUT)/sanitized.test
 	$(OUT)/sanitized.test

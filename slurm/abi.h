@@ -103,6 +103,8 @@ int acct_gather_profile_g_add_sample_data(int dataset, void *values, time_t when
 
 void jobacct_gather_handle_mem_limit(uint64_t rss, uint64_t vmem);
 
+bool acct_gather_suspend_test(void); // Returns whether the step is suspended.
+
 extern slurm_conf_t slurm_conf;
 
 // The plugin logs at the level info, which goes only to slurmd's log. A message at the level error

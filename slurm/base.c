@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "base.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -58,4 +61,28 @@ bool write_all(int fd, const char *bytes, size_t length) {
 		length -= (size_t)written;
 	}
 	return true;
+}
+
+int open_private_dir(const char *path) {
+	char parent[PATH_MAX];
+	COPY_TEXT(parent, path);
+	for (char *slash = parent; (slash = strchr(slash + 1, '/')) && slash[1]; *slash = '/') {
+		*slash = '\0';
+		mkdir(parent, 0755);
+	}
+	if (mkdir(path, 0700) != 0 && errno != EEXIST) return -1;
+
+	struct stat status;
+	int dir = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (dir < 0) return -1;
+	if (fstat(dir, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH))) return dir;
+	close(dir);
+	errno = EPERM;
+	return -1;
+}
+
+bool path_beside(const void *address, const char *name, char path[PATH_MAX]) {
+	Dl_info object;
+	const char *slash = dladdr(address, &object) && object.dli_fname ? strrchr(object.dli_fname, '/') : NULL;
+	return slash && snprintf(path, PATH_MAX, "%.*s/%s", (int)(slash - object.dli_fname), object.dli_fname, name) < PATH_MAX;
 }

@@ -2,6 +2,7 @@
 // This file has the helpers for figures, clocks and small files that all other files use.
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -34,3 +35,9 @@ int64_t keyed_figure(const char *text, const char *key);
 size_t read_small(int dir, const char *name, char *text, size_t size);
 
 bool write_all(int fd, const char *bytes, size_t length);
+
+// Makes a directory if need be, and opens it unless another user could write to it. On failure it sets errno.
+int open_private_dir(const char *path);
+
+// Gives the path of a file in the directory of the shared object that holds an address.
+bool path_beside(const void *address, const char *name, char path[PATH_MAX]);

@@ -40,13 +40,16 @@ static bool cut_last(char *path) {
 	return slash != NULL;
 }
 
-static bool find_parent(const char *membership, const char *mounts, const char *controller, const char *task_dir,
-	char parent[PATH_MAX]) {
-	char path[PATH_MAX], root[1024], point[1024], type[16], options[256];
-	if (!find_membership(membership, controller, path)) return false;
-	const char *name = strrchr(path, '/');
-	if (!name || strcmp(name + 1, task_dir) != 0) return false;
-	cut_last(path);
+// Splits a process's cgroup into the path of its parent and its own name, if it is a task's.
+static bool find_task(const char *membership, const char *controller, char path[PATH_MAX], char *name, size_t size) {
+	const char *slash = find_membership(membership, controller, path) ? strrchr(path, '/') : NULL;
+	if (!slash || strncmp(slash, "/task_", 6) != 0 || strlen(slash) > size) return false;
+	copy_text(name, size, slash + 1);
+	return cut_last(path);
+}
+
+static bool find_mounted(const char *path, const char *mounts, const char *controller, char parent[PATH_MAX]) {
+	char root[1024], point[1024], type[16], options[256];
 	for (char line[PATH_MAX]; (mounts = next_line(mounts, line, sizeof line));) {
 		const char *tail = strstr(line, " - ");
 		if (!tail || sscanf(tail, " - %15s %*s %255s", type, options) != 2) continue;
@@ -60,12 +63,17 @@ static bool find_parent(const char *membership, const char *mounts, const char *
 	return false;
 }
 
-bool tree_locate(struct tree *tree, const char *membership, const char *mounts, const char *task_dir) {
-	// On a hybrid host Slurm uses v1.
-	tree->unified = !find_membership(membership, "memory", tree->memory_path);
-	tree->cpu_path[0] = '\0';
-	if (!find_parent(membership, mounts, tree->unified ? NULL : "memory", task_dir, tree->memory_path)) return false;
-	if (!tree->unified && !find_parent(membership, mounts, "cpuacct", task_dir, tree->cpu_path)) return false;
+// Mounts is NULL if only the names are wanted.
+bool tree_locate(struct tree *tree, const char *membership, const char *mounts, struct task_dir *dir) {
+	char memory[PATH_MAX], cpu[PATH_MAX];
+	tree->unified = !find_membership(membership, "memory", memory); // On a hybrid host Slurm uses v1.
+	const char *controller = tree->unified ? NULL : "memory";
+	if (!find_task(membership, controller, memory, dir->memory, sizeof dir->memory)) return false;
+	bool has_cpu = !tree->unified && find_task(membership, "cpuacct", cpu, dir->cpu, sizeof dir->cpu);
+	if (!has_cpu) COPY_TEXT(dir->cpu, dir->memory);
+	if (!mounts) return true;
+	if (!find_mounted(memory, mounts, controller, tree->memory_path)) return false;
+	if (!has_cpu || !find_mounted(cpu, mounts, "cpuacct", tree->cpu_path)) tree->cpu_path[0] = '\0';
 	// On v2 the tasks are in step_S/user.
 	COPY_TEXT(tree->job_path, tree->memory_path);
 	return cut_last(tree->job_path) && (!tree->unified || cut_last(tree->job_path));
@@ -84,16 +92,36 @@ static char *read_whole(const char *path) {
 	return text;
 }
 
-bool tree_open(struct tree *tree, pid_t pid, const char *task_dir) {
+static bool open_tree(struct tree *tree) {
+	tree->memory = open(tree->memory_path, O_PATH | O_CLOEXEC);
+	tree->cpu = open(tree->cpu_path, O_PATH | O_CLOEXEC);
+	return tree->memory >= 0;
+}
+
+bool tree_find(struct tree *tree, pid_t pid, struct task_dir *dir) {
 	char path[64];
 	snprintf(path, sizeof path, "/proc/%d/cgroup", pid);
-	char *membership = read_whole(path), *mounts = read_whole("/proc/self/mountinfo");
-	bool found = membership && mounts && tree_locate(tree, membership, mounts, task_dir);
+	bool is_open = tree->memory >= 0;
+	char *membership = read_whole(path), *mounts = is_open ? NULL : read_whole("/proc/self/mountinfo");
+	bool found = membership && (is_open || mounts) && tree_locate(tree, membership, mounts, dir);
 	free(membership);
 	free(mounts);
-	tree->memory = found ? open(tree->memory_path, O_PATH | O_CLOEXEC) : -1;
-	tree->cpu = found && !tree->unified ? open(tree->cpu_path, O_PATH | O_CLOEXEC) : -1;
-	return tree->memory >= 0;
+	return found && (is_open || open_tree(tree));
+}
+
+void tree_job_cpu_path(const struct tree *tree, char path[PATH_MAX]) {
+	copy_text(path, PATH_MAX, tree->cpu_path);
+	cut_last(path);
+}
+
+bool tree_open_extern(struct tree *tree, const char *job_memory_path, const char *job_cpu_path, struct task_dir *dir) {
+	COPY_TEXT(tree->memory_path, job_memory_path);
+	COPY_TEXT(tree->cpu_path, job_cpu_path);
+	if (!open_tree(tree)) return false;
+	tree->unified = faccessat(tree->memory, "cgroup.controllers", F_OK, 0) == 0;
+	COPY_TEXT(dir->memory, tree->unified ? "step_extern/user" : "step_extern");
+	COPY_TEXT(dir->cpu, dir->memory);
+	return true;
 }
 
 void tree_close(struct tree *tree) {
@@ -103,7 +131,7 @@ void tree_close(struct tree *tree) {
 }
 
 struct reader {
-	const char *task_dir;
+	const char *task_dir, *cpu_dir;
 	char text[8192];
 };
 
@@ -137,8 +165,11 @@ static struct counters read_v2(const struct tree *tree, struct reader *reader) {
 static struct counters read_v1(const struct tree *tree, struct reader *reader, bool with_kernel) {
 	struct counters counters = {.user_us = UNKNOWN, .system_us = UNKNOWN, .kernel = UNKNOWN};
 	// The kernel samples user and system time at ticks. They are used only to divide the exact total.
+	const char *memory_dir = reader->task_dir;
+	reader->task_dir = reader->cpu_dir;
 	int64_t total_ns = parse_figure(load(reader, tree->cpu, "cpuacct.usage"));
 	const char *text = load(reader, tree->cpu, "cpuacct.stat");
+	reader->task_dir = memory_dir;
 	double user = (double)or_zero(keyed_figure(text, "user")), system = (double)or_zero(keyed_figure(text, "system"));
 	if (total_ns >= 0) {
 		counters.system_us = system > 0 ? (int64_t)((double)(total_ns / 1000) * system / (user + system)) : 0;
@@ -155,15 +186,16 @@ static struct counters read_v1(const struct tree *tree, struct reader *reader, b
 	return counters;
 }
 
-struct counters tree_read(const struct tree *tree, const char *task_dir, bool with_kernel) {
+struct counters tree_read(const struct tree *tree, const struct task_dir *dir, bool with_kernel) {
 	struct reader reader;
-	reader.task_dir = task_dir;
+	reader.task_dir = dir->memory;
+	reader.cpu_dir = dir->cpu;
 	return tree->unified ? read_v2(tree, &reader) : read_v1(tree, &reader, with_kernel);
 }
 
-size_t tree_processes(const struct tree *tree, const char *task_dir, void (*visit)(void *, pid_t), void *context) {
+size_t tree_processes(const struct tree *tree, const struct task_dir *dir, void (*visit)(void *, pid_t), void *context) {
 	char name[128];
-	snprintf(name, sizeof name, "%s/cgroup.procs", task_dir);
+	snprintf(name, sizeof name, "%s/cgroup.procs", dir->memory);
 	int fd = openat(tree->memory, name, O_RDONLY | O_CLOEXEC);
 	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
 	if (!file) {

@@ -1,17 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "controller.h"
 
+#include <grp.h>
 #include <inttypes.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/xattr.h>
 
 #include "abi.h"
-#include "isolate.h"
-
-// Slurm's client calls retry for a long time and may exit the process, so each runs in a child
-// process (see isolate.h). That child exits at once, so nothing that they return is freed.
 
 #if SLURM_RELEASE >= 2511
 static slurm_step_id_t step_id(uint32_t job, uint32_t step) {
@@ -45,35 +41,13 @@ static const job_step_info_t *load_step(uint32_t job, uint32_t step) {
 	return reply->job_step_count > 0 ? &reply->job_steps[0] : NULL;
 }
 
-static const char *or_empty(const char *text) { return text ? text : ""; }
+static int64_t time_ms(time_t seconds) { return seconds > 0 ? (int64_t)seconds * 1000 : UNKNOWN; }
 
-// The run id tells apart the jobs that have had the same job id. It must survive a requeue, which resets
-// the time of submission, so for a batch job it depends only on where the job was submitted from.
-static void compute_run_id(const slurm_job_info_t *info, struct job *job) {
-	char source[2048];
-	snprintf(source, sizeof source, "%s\n%" PRIu32 "\n%lld\n%s\n%s", or_empty(info->alloc_node), info->alloc_sid,
-		info->batch_flag ? 0 : (long long)info->submit_time, or_empty(info->work_dir), or_empty(info->command));
-	uint64_t hash = 0xcbf29ce484222325; // FNV-1a
-	for (const char *c = source; *c; c++) hash = (hash ^ (unsigned char)*c) * 0x100000001b3;
-	snprintf(job->run, sizeof job->run, "%016" PRIx64, hash);
-}
-
-struct description {
-	uint32_t number;
-	int64_t answered_ms;
-	struct job job;
-};
-
-static void describe(void *state) {
-	struct description *description = state;
-	const slurm_job_info_t *info = load_job(description->number);
-	if (!info) return;
-	struct job *job = &description->job;
+static void take_job(struct job *job, const slurm_job_info_t *info) {
 	if (info->array_task_id != NO_VAL)
 		snprintf(job->id, sizeof job->id, "%" PRIu32 "_%" PRIu32, info->array_job_id, info->array_task_id);
 	else if (info->het_job_id != 0 && info->het_job_id != NO_VAL)
 		snprintf(job->id, sizeof job->id, "%" PRIu32 "+%" PRIu32, info->het_job_id, info->het_job_offset);
-	compute_run_id(info, job);
 	job->attempt = 1 + info->restart_cnt;
 	job->uid = info->user_id;
 	job->time_limit_ms = info->time_limit < NO_VAL ? (int64_t)info->time_limit * 60000 : UNKNOWN;
@@ -81,67 +55,74 @@ static void describe(void *state) {
 	COPY_TEXT(job->name, info->name);
 	COPY_TEXT(job->account, info->account);
 	COPY_TEXT(job->partition, info->partition);
-	__atomic_store_n(&description->answered_ms, monotonic_ms(), __ATOMIC_SEQ_CST);
-
-	// This comes last because a name service can hang. The fields above then still reach the parent.
-	const struct passwd *user = job->user[0] ? NULL : getpwuid(info->user_id);
-	if (user) COPY_TEXT(job->user, user->pw_name);
 }
 
-// The cache is an extended attribute of the job's cgroup. It goes away with the cgroup, and only root can
-// read or set an attribute whose name starts with "trusted".
-static const char attribute[] = "trusted.acctd.job.1";
-
-// Only numbered steps use the cache. A batch or extern step begins an attempt, so it always asks slurmctld.
-static bool read_cache(const struct identity *identity, const char *job_cgroup, struct description *cached) {
-	enum { FRESH_MS = 10 * 60 * 1000 };
-	return identity_is_numbered(identity) &&
-		getxattr(job_cgroup, attribute, cached, sizeof *cached) == sizeof *cached &&
-		cached->number == identity->job_number && monotonic_ms() - cached->answered_ms < FRESH_MS &&
-		cached->job.attempt >= identity->facts.job.attempt;
+// The counts come from the list of resources, since num_cpus and the like fall while a job completes.
+static void take_allocation(struct allocation *allocation, const slurm_job_info_t *info) {
+	allocation->nodes = tres_amount(info->tres_alloc_str, "node");
+	allocation->cpus = tres_amount(info->tres_alloc_str, "cpu");
+	allocation->memory_bytes = tres_amount(info->tres_alloc_str, "mem");
+	allocation->requested_memory_bytes = tres_amount(info->tres_req_str, "mem");
+	allocation->gpus = larger(tres_amount(info->tres_alloc_str, "gres/gpu"), gres_gpus(info->gres_total));
+	allocation->gid = info->group_id;
+	allocation->submit_ms = time_ms(info->submit_time);
+	allocation->eligible_ms = time_ms(info->eligible_time);
+	allocation->start_ms = time_ms(info->start_time);
+	COPY_TEXT(allocation->qos, info->qos);
+	bool shrinks = info->job_state & JOB_COMPLETING; // The list then has only the nodes that are yet to finish.
+	if (!shrinks && info->nodes && strlen(info->nodes) < sizeof allocation->node_list)
+		COPY_TEXT(allocation->node_list, info->nodes);
 }
 
-bool controller_describe_job(struct identity *identity, const char *job_cgroup, int timeout_ms) {
-	struct description description;
-	if (!read_cache(identity, job_cgroup, &description)) {
-		description = (struct description){.number = identity->job_number};
-		isolate(describe, &description, sizeof description, timeout_ms);
-		if (!description.answered_ms) return false;
-		setxattr(job_cgroup, attribute, &description, sizeof description, 0);
+static const char *final_state(const slurm_job_info_t *info) {
+	switch (info->job_state & JOB_STATE_BASE) {
+	case JOB_COMPLETE: return "COMPLETED";
+	case JOB_CANCELLED: return "CANCELLED";
+	case JOB_FAILED: return "FAILED";
+	case JOB_TIMEOUT: return "TIMEOUT";
+	case JOB_NODE_FAIL: return "NODE_FAIL";
+	case JOB_PREEMPTED: return "PREEMPTED";
+	case JOB_BOOT_FAIL: return "BOOT_FAIL";
+	case JOB_DEADLINE: return "DEADLINE";
+	case JOB_OOM: return "OUT_OF_MEMORY";
+	default: return NULL;
 	}
-	identity->facts.job = description.job;
-	return true;
 }
 
-struct cause_query {
-	const struct identity *identity;
-	const char *cause; // This points to a literal, which has the same address in parent and child.
-};
-
-static const char *cause_of(const slurm_job_info_t *job, int64_t attempt) {
-	uint32_t state = job->job_state & JOB_STATE_BASE;
-	if (state == JOB_CANCELLED || state == JOB_PREEMPTED) return "CANCELLED";
-	if (state == JOB_TIMEOUT || state == JOB_DEADLINE) return "TIMEOUT";
-	if (state == JOB_NODE_FAIL || state == JOB_BOOT_FAIL) return "NODE_FAIL";
-	if (state == JOB_PENDING || job->job_state & JOB_REQUEUE || 1 + job->restart_cnt > attempt) return "REQUEUED";
-	return NULL;
+static void take_description(struct description *description, const slurm_job_info_t *info, int64_t attempt) {
+	struct ending *ending = &description->ending;
+	*ending = (struct ending){.end_ms = UNKNOWN, .wait_status = UNKNOWN};
+	take_job(&description->job, info);
+	bool waits_again = (info->job_state & JOB_STATE_BASE) == JOB_PENDING || info->job_state & JOB_REQUEUE;
+	if (waits_again || (attempt > 0 && description->job.attempt > attempt)) {
+		description->job.attempt = larger(info->restart_cnt, 1);
+		COPY_TEXT(ending->state, info->preempt_time ? "PREEMPTED" : "REQUEUED");
+		return;
+	}
+	description->has_job = true;
+	take_allocation(&description->allocation, info);
+	if (!final_state(info)) return;
+	COPY_TEXT(ending->state, final_state(info));
+	ending->end_ms = time_ms(info->end_time);
+	ending->wait_status = info->exit_code < NO_VAL ? (int64_t)info->exit_code : UNKNOWN;
 }
 
-static void query_cause(void *state) {
-	struct cause_query *query = state;
-	const struct identity *identity = query->identity;
-	const slurm_job_info_t *job = load_job(identity->job_number);
-	if (job) query->cause = cause_of(job, identity->facts.job.attempt);
+void controller_describe(struct answer *answer, uint32_t job, int64_t attempt) {
+	const slurm_job_info_t *info = load_job(job);
+	if (!info) return;
+	struct description *description = &answer->description;
+	take_description(description, info, attempt);
+	board_advance(&answer->progress, WRITTEN);
 
-	// A step's own time limit is at least a minute, so a much younger step cannot have reached it.
-	if (!job || query->cause || !identity_is_numbered(identity) || wall_ms() - identity->start_ms < 50000) return;
-	const job_step_info_t *step = load_step(identity->job_number, (uint32_t)parse_figure(identity->step));
-	if (step && step->time_limit < NO_VAL && step->run_time >= (time_t)step->time_limit * 60)
-		query->cause = "TIMEOUT";
+	// The names come last, because a name service can hang.
+	const struct passwd *user = description->job.user[0] ? NULL : getpwuid(info->user_id);
+	if (user) COPY_TEXT(description->job.user, user->pw_name);
+	const struct group *group = getgrgid(info->group_id);
+	if (group) COPY_TEXT(description->allocation.group, group->gr_name);
+	board_advance(&answer->progress, COMPLETE);
 }
 
-const char *controller_why_killed(const struct identity *identity, int timeout_ms) {
-	struct cause_query query = {.identity = identity};
-	isolate(query_cause, &query, sizeof query, timeout_ms);
-	return query.cause;
+bool controller_step_timed_out(uint32_t job, uint32_t step) {
+	const job_step_info_t *info = load_step(job, step);
+	return info && info->time_limit < NO_VAL && info->run_time >= (time_t)info->time_limit * 60;
 }

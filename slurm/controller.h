@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// Asks slurmctld what no plugin interface tells: a job's account, attempt and array or heterogeneous
-// id, and why its tasks were killed. Call these only from slurmstepd's main thread.
+// Makes the requests to slurmctld. Slurm's client calls retry for a long time and may exit the process, so call
+// these only in a child process (see isolate.h). That child exits at once, so nothing is freed.
 #pragma once
 
-#include "identity.h"
+#include "board.h"
 
-// Replaces identity->facts.job with slurmctld's description, and returns whether there was one. It is
-// cached on the job's cgroup, if there is one, so that the job's next steps need not ask.
-bool controller_describe_job(struct identity *, const char *job_cgroup, int timeout_ms);
+// Writes the description of an attempt of a job, which may be UNKNOWN for the present one. It makes one request.
+void controller_describe(struct answer *, uint32_t job, int64_t attempt);
 
-// Returns CANCELLED, TIMEOUT, REQUEUED or NODE_FAIL, or NULL if the job goes on or nobody answered.
-const char *controller_why_killed(const struct identity *, int timeout_ms);
+// Returns whether a step has reached a time limit of its own. It makes one request.
+bool controller_step_timed_out(uint32_t job, uint32_t step);

@@ -86,7 +86,7 @@ void entry_fill_from_plugins(struct entry *entry, const struct task *task, const
 	acct_gather_interconnect_g_get_data(by_tres);
 #if HAVE_GPU_USAGE
 	if ((!task->ended || task->leftovers) && counts_gpus())
-		tree_processes(tree, task->dir, add_gpu_usage, &(struct gpu_sum){by_tres, by_tres + count, count});
+		tree_processes(tree, &task->dir, add_gpu_usage, &(struct gpu_sum){by_tres, by_tres + count, count});
 #else
 	(void)task, (void)tree;
 #endif

@@ -14,3 +14,6 @@ bool identity_parse_title(struct identity *identity, const char *title) {
 
 bool identity_is_numbered(const struct identity *identity) { return parse_figure(identity->step) >= 0; }
 bool identity_is_extern(const struct identity *identity) { return strcmp(identity->step, "extern") == 0; }
+bool identity_is_script(const struct identity *identity) {
+	return !identity_is_numbered(identity) && !identity_is_extern(identity);
+}

@@ -44,6 +44,7 @@ static bool send_report(struct link *link, const char *op, const struct report *
 
 bool link_is_watched(const struct link *link) { return link->id[0] != '\0'; }
 void link_watch(struct link *link, const struct report *report) { send_report(link, "watch", report, 1); }
+void link_revise(struct link *link, const struct report *report) { send_report(link, "watch_revise", report, 1); }
 bool link_end(struct link *link, const struct report *report) {
 	return send_report(link, "watch_end", report, COMMIT_TIMEOUTS);
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// Makes the step's three requests to the daemon: to watch the step, to give its figures, and to store
-// its final report. Whatever the daemon does, the step goes on.
+// Makes the step's requests to the daemon: to watch the step, to take note of changes, to give its figures, and
+// to store its final report. Whatever the daemon does, the step goes on.
 #pragma once
 
 #include "report.h"
@@ -16,6 +16,9 @@ struct link {
 
 bool link_is_watched(const struct link *);
 void link_watch(struct link *, const struct report *);
+
+// Tells the daemon what has become known of the job since then.
+void link_revise(struct link *, const struct report *);
 
 // Asks the daemon for the figures of the tasks that are linked by next_due, and stores those that it gives.
 void link_poll(struct link *, struct task *due);

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 static void write_identity(struct json *json, const struct identity *identity) {
 	const struct step_facts *facts = &identity->facts;
@@ -13,7 +14,7 @@ static void write_identity(struct json *json, const struct identity *identity) {
 	json_text(json, "node", identity->node);
 	json_text(json, "job", facts->job.id[0] ? facts->job.id : number);
 	json_text(json, "job_raw", number);
-	json_text(json, "run", facts->job.run[0] ? facts->job.run : "unconfirmed");
+	json_text(json, "run", "slurm"); // Nothing else is known on all nodes, and in all attempts.
 	json_figure(json, "attempt", facts->job.attempt);
 	json_figure(json, "uid", facts->job.uid);
 	json_text(json, "step", identity->step);
@@ -24,8 +25,33 @@ static void write_identity(struct json *json, const struct identity *identity) {
 	json_text(json, "partition", facts->job.partition);
 	json_figure(json, "mem_limit_bytes", facts->memory_bytes);
 	json_figure(json, "time_limit_ms", facts->job.time_limit_ms);
-	json_figure(json, "cpus", numbered ? facts->step_cpus : facts->job_cpus);
+	json_figure(json, "cpus", facts->cpus);
 	json_time(json, "start", identity->start_ms);
+	json_figure(json, "gpus", facts->gpus);
+	json_figure(json, "suspended_ms", identity->suspended_ms);
+	json_time(json, "suspended_since", identity->suspended_since_ms);
+}
+
+static void write_description(struct json *json, const struct description *description) {
+	const struct allocation *allocation = &description->allocation;
+	if (description->has_job) {
+		json_figure(json, "gid", allocation->gid);
+		json_text(json, "group", allocation->group);
+		json_text(json, "qos", allocation->qos);
+		json_time(json, "submit", allocation->submit_ms);
+		json_time(json, "eligible", allocation->eligible_ms);
+		json_time(json, "job_start", allocation->start_ms);
+		json_figure(json, "job_nodes", allocation->nodes);
+		json_text(json, "job_node_list", allocation->node_list);
+		json_figure(json, "job_cpus", allocation->cpus);
+		json_figure(json, "job_mem_bytes", allocation->memory_bytes);
+		json_figure(json, "job_req_mem_bytes", allocation->requested_memory_bytes);
+		json_figure(json, "job_gpus", allocation->gpus);
+	}
+	if (!description->ending.state[0]) return;
+	json_text(json, "job_state", description->ending.state);
+	json_time(json, "job_end", description->ending.end_ms);
+	json_figure(json, "job_wait_status", description->ending.wait_status);
 }
 
 static void write_ending(struct json *json, const struct task *task) {
@@ -53,6 +79,7 @@ struct json report_write(const struct report *report) {
 	json_raw(&json, "{");
 	json_figure(&json, "v", 1);
 	write_identity(&json, report->identity);
+	write_description(&json, &report->identity->description);
 	json_time(&json, "end", report->end_ms);
 	json_flag(&json, "missed", report->missed);
 	json_text(&json, "cause", report->cause);
@@ -67,7 +94,8 @@ struct json report_write(const struct report *report) {
 		json_open(&json, NULL, "{");
 		json_figure(&json, "rank", task->rank);
 		json_figure(&json, "pid", task->ended || !task->pid ? UNKNOWN : task->pid);
-		json_text(&json, "dir", task->dir);
+		json_text(&json, "dir", task->dir.memory);
+		if (strcmp(task->dir.cpu, task->dir.memory) != 0) json_text(&json, "cpuacct_name", task->dir.cpu);
 		if (report->end_ms) write_ending(&json, task);
 		json_raw(&json, "}");
 	}

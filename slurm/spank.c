@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// spank_acctd.so passes on what only SPANK can see: the step's command and limits, and each task's
-// exit status. It does nothing unless jobacct_gather/acctd is in use, and it never fails a job.
+// spank_acctd.so passes on to jobacct_gather_acctd.so what only SPANK can see: whose step this is, its limits, and
+// its tasks' starts and exits. If Slurm uses another gatherer, it loads that file itself, for a trial. It never
+// fails a job. Programs such as srun load it too, so it uses nothing of Slurm's but SPANK.
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -18,7 +20,10 @@ static const struct hooks *hooks;
 
 // The result stays valid, because the gather plugin is linked so that it is never unloaded.
 static const struct hooks *find_hooks(void) {
-	void *plugin = dlopen("jobacct_gather_acctd.so", RTLD_LAZY | RTLD_NOLOAD);
+	const char name[] = "jobacct_gather_acctd.so";
+	char path[PATH_MAX];
+	void *plugin = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+	if (!plugin && path_beside(&hooks, name, path)) plugin = dlopen(path, RTLD_LAZY);
 	return plugin ? dlsym(plugin, HOOKS_NAME) : NULL;
 }
 
@@ -27,36 +32,111 @@ static void env_text(spank_t spank, const char *name, char *to, size_t size) {
 	if (result != ESPANK_SUCCESS && result != ESPANK_NOSPACE) to[0] = '\0';
 }
 
-static struct job job_from_environment(spank_t spank) {
-	struct job job = {.uid = UNKNOWN, .time_limit_ms = UNKNOWN};
-	uid_t uid;
-	if (spank_get_item(spank, S_JOB_UID, &uid) == ESPANK_SUCCESS) job.uid = uid;
+static int64_t env_figure(spank_t spank, const char *name) {
+	char text[24];
+	env_text(spank, name, text, sizeof text);
+	return parse_figure(text);
+}
 
+// Returns the job's place in a heterogeneous job, whose components have consecutive numbers, or UNKNOWN.
+static int64_t component_of(spank_t spank, uint32_t number) {
+	char name[64];
+	int64_t leader = env_figure(spank, "SLURM_JOB_ID_HET_GROUP_0");
+	snprintf(name, sizeof name, "SLURM_JOB_ID_HET_GROUP_%" PRId64, number - leader);
+	return leader > 0 && env_figure(spank, name) == number ? number - leader : UNKNOWN;
+}
+
+static void component_text(spank_t spank, const char *name, int64_t component, char *to, size_t size) {
+	char own[64];
+	snprintf(own, sizeof own, "%s_HET_GROUP_%" PRId64, name, component);
+	env_text(spank, own, to, size);
+	if (!to[0]) env_text(spank, name, to, size);
+}
+
+// A job that an array's member or a requeued job submits inherits that one's variables. Only its batch step can tell.
+// That step then sets this variable to the job's number, and the job's other steps disregard what was inherited.
+#define NO_ARRAY "SLURM_ACCTD_NO_ARRAY"
+#define NO_RESTART "SLURM_ACCTD_NO_RESTART"
+
+static void disown(spank_t spank, const char *marker, const char *inherited, uint32_t number) {
+	char text[16];
+	snprintf(text, sizeof text, "%" PRIu32, number);
+	if (env_figure(spank, inherited) > 0) spank_setenv(spank, marker, text, 1);
+}
+
+static void take_id_and_attempt(spank_t spank, uint32_t number, bool is_script, struct job *job) {
 	uint32_t array = 0, index = 0, restarts = 0;
 	spank_get_item(spank, S_JOB_ARRAY_ID, &array);
 	spank_get_item(spank, S_JOB_ARRAY_TASK_ID, &index);
-	if (array > 0 && index < 0xfffffffe) snprintf(job.id, sizeof job.id, "%" PRIu32 "_%" PRIu32, array, index);
-
-	char count[8];
-	env_text(spank, "SLURM_RESTART_COUNT", count, sizeof count);
 	spank_get_item(spank, S_SLURM_RESTART_COUNT, &restarts);
-	job.attempt = 1 + larger(restarts, parse_figure(count));
+	bool in_array = array > 0 && index < 0xfffffffe;
+	job->attempt = 1 + restarts;
+	if (is_script) {
+		if (!in_array) disown(spank, NO_ARRAY, "SLURM_ARRAY_JOB_ID", number);
+		if (restarts == 0) disown(spank, NO_RESTART, "SLURM_RESTART_COUNT", number);
+	} else {
+		in_array = in_array && env_figure(spank, NO_ARRAY) != number;
+		if (env_figure(spank, NO_RESTART) != number) job->attempt = 1 + or_zero(env_figure(spank, "SLURM_RESTART_COUNT"));
+	}
+	if (in_array) snprintf(job->id, sizeof job->id, "%" PRIu32 "_%" PRIu32, array, index);
+}
+
+static struct job job_from_environment(spank_t spank) {
+	enum { BATCH_STEP = 0xfffffffb };
+	struct job job = {.uid = UNKNOWN, .time_limit_ms = UNKNOWN};
+	uid_t uid;
+	uint32_t number = 0, step = 0;
+	if (spank_get_item(spank, S_JOB_UID, &uid) == ESPANK_SUCCESS) job.uid = uid;
+	spank_get_item(spank, S_JOB_ID, &number);
+	spank_get_item(spank, S_JOB_STEPID, &step);
+	take_id_and_attempt(spank, number, step == BATCH_STEP, &job);
+	int64_t component = component_of(spank, number);
+	if (component >= 0) snprintf(job.id, sizeof job.id, "%" PRIu32 "+%" PRIu32, number - (uint32_t)component, (uint32_t)component);
+
+	// Slurm sets these from 23.02 on, and gives a job without a limit a year.
+	enum { YEAR_S = 365 * 24 * 3600 };
+	int64_t start = env_figure(spank, "SLURM_JOB_START_TIME"), span = env_figure(spank, "SLURM_JOB_END_TIME") - start;
+	if (start > 0 && span > 0 && span < YEAR_S && span % 60 == 0) job.time_limit_ms = span * 1000;
 
 	env_text(spank, "SLURM_JOB_USER", job.user, sizeof job.user);
-	env_text(spank, "SLURM_JOB_NAME", job.name, sizeof job.name);
-	env_text(spank, "SLURM_JOB_ACCOUNT", job.account, sizeof job.account);
-	env_text(spank, "SLURM_JOB_PARTITION", job.partition, sizeof job.partition);
+	component_text(spank, "SLURM_JOB_NAME", component, job.name, sizeof job.name);
+	component_text(spank, "SLURM_JOB_ACCOUNT", component, job.account, sizeof job.account);
+	component_text(spank, "SLURM_JOB_PARTITION", component, job.partition, sizeof job.partition);
 	return job;
 }
 
 static int64_t positive_or_unknown(int64_t figure) { return figure > 0 ? figure : UNKNOWN; }
 
+static void take_allocation(spank_t spank, struct step_facts *facts) {
+	uint64_t mib = 0;
+	uint32_t tasks = 0, node = 0;
+	uint16_t cpus = 0;
+	spank_get_item(spank, S_STEP_ALLOC_MEM, &mib);
+	if (mib == 0) spank_get_item(spank, S_JOB_ALLOC_MEM, &mib);
+	spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks);
+	spank_get_item(spank, S_JOB_NCPUS, &cpus); // In spite of its name, this is the step's.
+	spank_get_item(spank, S_JOB_NODEID, &node);
+	facts->memory_bytes = mib <= INT64_MAX >> 20 ? positive_or_unknown((int64_t)(mib << 20)) : UNKNOWN;
+	facts->cpus = positive_or_unknown(cpus);
+	facts->gpus = env_figure(spank, "SLURM_GPUS_ON_NODE");
+	facts->tasks = tasks;
+	facts->on_first_node = node == 0;
+}
+
 EXPORT int slurm_spank_init(spank_t spank, int argc, char *argv[]) {
 	(void)argc, (void)argv;
 	if (spank_context() != S_CTX_REMOTE) return 0;
 	hooks = find_hooks();
-	if (!hooks) return 0;
+	if (!hooks) {
+		slurm_info("acctd: jobacct_gather_acctd.so of the same build is not beside spank_acctd.so; recording nothing");
+		return 0;
+	}
 	struct step_facts facts = {.job = job_from_environment(spank)};
+	take_allocation(spank, &facts);
+
+	char environment[8];
+	env_text(spank, "ENVIRONMENT", environment, sizeof environment);
+	facts.under_script = strcmp(environment, "BATCH") == 0;
 
 	int words = 0;
 	char **command = NULL;
@@ -64,19 +144,18 @@ EXPORT int slurm_spank_init(spank_t spank, int argc, char *argv[]) {
 		const char *slash = strrchr(command[0], '/');
 		COPY_TEXT(facts.command, slash ? slash + 1 : command[0]);
 	}
-
-	uint64_t mib = 0;
-	uint32_t tasks = 0, cpus_per_task = 0;
-	uint16_t job_cpus = 0;
-	spank_get_item(spank, S_STEP_ALLOC_MEM, &mib);
-	if (mib == 0) spank_get_item(spank, S_JOB_ALLOC_MEM, &mib);
-	spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks);
-	spank_get_item(spank, S_STEP_CPUS_PER_TASK, &cpus_per_task);
-	spank_get_item(spank, S_JOB_NCPUS, &job_cpus);
-	facts.memory_bytes = mib <= INT64_MAX >> 20 ? positive_or_unknown((int64_t)(mib << 20)) : UNKNOWN;
-	facts.step_cpus = positive_or_unknown((int64_t)tasks * cpus_per_task);
-	facts.job_cpus = positive_or_unknown(job_cpus);
 	hooks->step_begins(&facts);
+	return 0;
+}
+
+EXPORT int slurm_spank_task_post_fork(spank_t spank, int argc, char *argv[]) {
+	(void)argc, (void)argv;
+	uint32_t rank = 0;
+	pid_t pid = 0;
+	if (!hooks) return 0;
+	if (spank_get_item(spank, S_TASK_PID, &pid) == ESPANK_SUCCESS) spank_get_item(spank, S_TASK_GLOBAL_ID, &rank);
+	else spank_get_item(spank, S_JOB_NODEID, &rank);
+	hooks->task_forked(rank, pid);
 	return 0;
 }
 
@@ -86,5 +165,11 @@ EXPORT int slurm_spank_task_exit(spank_t spank, int argc, char *argv[]) {
 	if (hooks && spank_get_item(spank, S_TASK_ID, &local_id) == ESPANK_SUCCESS &&
 		spank_get_item(spank, S_TASK_EXIT_STATUS, &status) == ESPANK_SUCCESS)
 		hooks->task_exited(local_id, status);
+	return 0;
+}
+
+EXPORT int slurm_spank_exit(spank_t spank, int argc, char *argv[]) {
+	(void)spank, (void)argc, (void)argv;
+	if (hooks) hooks->step_ends();
 	return 0;
 }

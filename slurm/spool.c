@@ -6,7 +6,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -22,22 +21,12 @@ struct spool_job {
 	int error;
 };
 
-static int open_private_dir(const char *path) {
-	char parent[PATH_MAX];
-	COPY_TEXT(parent, path);
-	for (char *slash = parent; (slash = strchr(slash + 1, '/')) && slash[1]; *slash = '/') {
-		*slash = '\0';
-		mkdir(parent, 0755);
-	}
-	if (mkdir(path, 0700) != 0 && errno != EEXIST) return -1;
-
-	struct stat status;
+static int open_dir_with_room(const char *path) {
 	struct statvfs disk;
-	int dir = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	if (dir < 0 || fstat(dir, &status) != 0 || fstatvfs(dir, &disk) != 0) return -1;
-	if (status.st_uid != geteuid() || status.st_mode & (S_IWGRP | S_IWOTH)) errno = EPERM;
-	else if (disk.f_blocks > 0 && disk.f_bfree * disk.f_frsize < RESERVE_BYTES) errno = ENOSPC;
-	else return dir;
+	int dir = open_private_dir(path);
+	if (dir < 0 || fstatvfs(dir, &disk) != 0) return -1;
+	if (disk.f_blocks == 0 || disk.f_bfree * disk.f_frsize >= RESERVE_BYTES) return dir;
+	errno = ENOSPC;
 	return -1;
 }
 
@@ -47,7 +36,7 @@ static void write_report_file(void *state) {
 	char partial[NAME_MAX], whole[NAME_MAX];
 	snprintf(partial, sizeof partial, "%s.partial", job->name);
 	snprintf(whole, sizeof whole, "%s.json", job->name);
-	int dir = open_private_dir(job->dir);
+	int dir = open_dir_with_room(job->dir);
 	int file = dir < 0 ? -1 : openat(dir, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (file < 0 || !write_all(file, job->report->text, job->report->length) ||
 		renameat(dir, partial, dir, whole) != 0) {

@@ -24,7 +24,7 @@ struct task {
 	uint32_t rank;
 	pid_t pid; // This is 0 for an extern step that has no process of its own.
 	int pidfd;
-	char dir[24]; // This is the name of the task's cgroup, and is empty until it has one.
+	struct task_dir dir;
 	int64_t end_ms;
 	bool ended, zombie, leftovers;
 	bool stale; // The task's cgroup was in use after its last poll.

@@ -12,6 +12,12 @@ struct usage usage_none(void) { return (struct usage){0}; }
 
 static void raise_to(int64_t *figure, int64_t seen) { *figure = larger(*figure, seen); }
 
+void usage_take_as_unused(struct usage *usage) {
+	if (usage->last.charged_peak < 0 || usage->last.charged_peak > 1 << 20) return;
+	int64_t *figures[] = {&usage->last.user_us, &usage->last.system_us, &usage->read_bytes, &usage->write_bytes};
+	for (size_t i = 0; i < COUNT(figures); i++) raise_to(figures[i], 0);
+}
+
 void usage_take_counters(struct usage *usage, const struct counters *now) {
 	struct counters *last = &usage->last;
 	// The kernel's peak includes cache and kernel memory. If it rose since the last poll, the cache

@@ -16,6 +16,10 @@ struct usage {
 
 struct usage usage_unknown(void);
 struct usage usage_none(void); // Returns the usage of a task in which nothing ever ran.
+
+// Fills in what is unknown with zeros, if the cgroup never held enough memory for a user's process.
+void usage_take_as_unused(struct usage *);
+
 void usage_take_counters(struct usage *, const struct counters *);
 
 // Takes in a row of the daemon's reply to watch_poll.

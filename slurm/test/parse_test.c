@@ -46,18 +46,29 @@ static const char mounts[] =
 	"32 25 0:28 /bo /mnt/other rw - cgroup cgroup rw,memory\n"
 	"33 25 0:28 /box /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n";
 static const char hybrid[] =
-	"4:memory:/box/slurm/uid_0/job_1/step_0/task_2\n2:cpu,cpuacct:/slurm/uid_0/job_1/step_0/task_2\n0::/system.slice\n";
+	"4:memory:/box/slurm/uid_0/job_1/step_0/task_2\n2:cpu,cpuacct:/slurm/uid_0/job_1/step_0/task_7\n0::/system.slice\n";
 
 TEST(trees_are_found_in_each_layout) {
 	struct tree tree;
-	CHECK(tree_locate(&tree, hybrid, mounts, "task_2") && !tree.unified);
+	struct task_dir dir;
+	CHECK(tree_locate(&tree, hybrid, mounts, &dir) && !tree.unified);
+	CHECK_TEXT(dir.memory, "task_2");
+	CHECK_TEXT(dir.cpu, "task_7");
 	CHECK_TEXT(tree.memory_path, "/sys/fs/cgroup/memory/slurm/uid_0/job_1/step_0");
 	CHECK_TEXT(tree.cpu_path, "/sys/fs/cgroup/cpu,cpuacct/slurm/uid_0/job_1/step_0");
 	CHECK_TEXT(tree.job_path, "/sys/fs/cgroup/memory/slurm/uid_0/job_1");
-	CHECK(tree_locate(&tree, "0::/scope/s8FG2/step_0/user/task_2\n", mounts, "task_2") && tree.unified);
+	CHECK(tree_locate(&tree, "0::/scope/s8FG2/step_0/user/task_2\n", mounts, &dir) && tree.unified);
 	CHECK_TEXT(tree.memory_path, "/sys/fs/cgroup/unified/scope/s8FG2/step_0/user");
 	CHECK_TEXT(tree.job_path, "/sys/fs/cgroup/unified/scope/s8FG2");
-	CHECK(!tree_locate(&tree, hybrid, mounts, "task_3"));
+	CHECK(tree_locate(&tree, "4:memory:/box/job_1/step_0/task_2\n2:cpuacct:/\n", mounts, &dir) && !tree.cpu_path[0]);
+	CHECK(!tree_locate(&tree, "4:memory:/box/job_1/step_0\n", mounts, &dir));
+}
+
+TEST(lists_of_resources_are_read) {
+	const char *list = "cpu=48,mem=1.50G,node=3,gres/gpu:a100=1,gres/gpu=2";
+	CHECK(tres_amount(list, "cpu") == 48 && tres_amount(list, "mem") == 3LL << 29 && tres_amount(list, "gres/gpu") == 2);
+	CHECK(tres_amount(list, "billing") == UNKNOWN && tres_amount(NULL, "cpu") == UNKNOWN);
+	CHECK(gres_gpus("nic:4,gpu:a100:2,gpu:1(IDX:3)") == 3 && gres_gpus(NULL) == 0);
 }
 
 TEST(figures_need_their_whole_key) {
@@ -78,7 +89,7 @@ TEST(damaged_text_stays_in_bounds) {
 		struct identity identity;
 		struct settings settings;
 		char error[4];
-		if (tree_locate(&tree, texts[0], texts[1], "task_2"))
+		if (tree_locate(&tree, texts[0], texts[1], &(struct task_dir){0}))
 			CHECK(strstr(tree.memory_path, tree.job_path) == tree.memory_path);
 		if (identity_parse_title(&identity, texts[2])) CHECK(identity.job_number > 0 && identity.step[0]);
 		settings_read(&settings, texts[3]);

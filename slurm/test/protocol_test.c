@@ -139,7 +139,7 @@ static struct fixture *new_fixture(size_t count, int timeout_ms) {
 		{.job = {.attempt = 2, .uid = 1000, .time_limit_ms = UNKNOWN, .name = "a\"b\\\n"}, "solve", UNKNOWN, 8, 4}};
 	f->tree.memory = -1;
 	for (size_t i = 0; i < count; i++)
-		f->tasks[i] = (struct task){.rank = (uint32_t)(2 * i), .pid = 99, .dir = "task_0",
+		f->tasks[i] = (struct task){.rank = (uint32_t)(2 * i), .pid = 99, .dir = {"task_0", "task_0"},
 			.usage = usage_unknown(), .next_due = i + 1 < count ? &f->tasks[i + 1] : NULL};
 	f->report = (struct report){&f->identity, &f->tree, f->tasks, count, NULL, 0, false, NULL};
 	logged_failures = 0;
@@ -156,9 +156,9 @@ TEST(the_report_travels_as_a_descriptor) {
 	CHECK_TEXT(mock.request, "{\"v\":1,\"op\":\"watch\"}\n");
 	CHECK_TEXT(mock.attachment.text,
 		"{\"v\":1,\"cluster\":\"c\",\"node\":\"n1\",\"job\":\"7\",\"job_raw\":\"7\","
-		"\"run\":\"unconfirmed\",\"attempt\":2,"
+		"\"run\":\"slurm\",\"attempt\":2,"
 		"\"uid\":1000,\"step\":\"0\",\"name\":\"solve\",\"job_name\":\"a\\u0022b\\u005c\\u000a\",\"cpus\":4,"
-		"\"start\":\"2026-12-25T07:06:29.461Z\",\"tasks\":[{\"rank\":0,\"pid\":99,\"dir\":\"task_0\"}]}\n");
+		"\"start\":\"2026-12-25T07:06:29.461Z\",\"suspended_ms\":0,\"tasks\":[{\"rank\":0,\"pid\":99,\"dir\":\"task_0\"}]}\n");
 	json_free(&mock.attachment);
 	free(f);
 }
