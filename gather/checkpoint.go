@@ -49,6 +49,20 @@ func (r *stepRecords) checkpointAll(now time.Time) {
 	r.storeRows(now, true, func(*Task) bool { return false })
 }
 
+// refreshRows replaces all RUNNING rows, whether or not the usage of their tasks has changed.
+func (r *stepRecords) refreshRows(now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, t := range r.polledTasks() {
+		if t.published.row == rowCurrent {
+			t.published.row = rowOutdated
+		}
+	}
+	firstRowAt := r.schedule.firstRowAt
+	r.storeRows(now, true, func(*Task) bool { return true })
+	r.schedule.firstRowAt = firstRowAt
+}
+
 // storeRows gives a row to each task that has none and is not too young. With refresh, it also replaces
 // the rows that are outdated. The caller holds r.mu.
 func (r *stepRecords) storeRows(now time.Time, refresh bool, tooYoung func(*Task) bool) {

@@ -271,11 +271,14 @@ func (r *taskRanks) update(found *sampler.FoundRank, imposed record.State) *runn
 		rank = r.begin(id, found)
 	}
 	row := &rank.Rank
-	if row.Waiting != found.Waiting { // a hang is found from the rows
+	described, usage := r.task.step.described.Load(), found.Usage
+	described.excuseWaiting(&usage)
+	if row.Waiting != usage.Waiting { // a hang is found from the rows
 		rank.refreshAt = time.Time{}
 	}
 	start, earlierFlags := row.Start, row.Flags
-	row.Name, row.Outcome, row.Usage = found.Name, found.Outcome, found.Usage
+	row.Request = described.Request
+	row.Name, row.Outcome, row.Usage = found.Name, found.Outcome, usage
 	row.Start, rank.Now = start, found.Now
 	row.Rank = record.Known(found.Rank)
 	if found.IsTask {
@@ -298,7 +301,7 @@ func (r *taskRanks) begin(id string, found *sampler.FoundRank) *runningRank {
 	spec := &r.task.step.spec
 	rank := new(runningRank)
 	rank.Rank = record.Rank{
-		Task:   record.Task{ID: id, StepKey: spec.StepKey, Request: spec.Request},
+		Task:   record.Task{ID: id, StepKey: spec.StepKey},
 		Within: record.Reference(r.task.id), Launch: found.Launch,
 	}
 	rank.Rank.Start = found.Start

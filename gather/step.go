@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/journal"
@@ -43,6 +44,8 @@ type Step struct {
 	records stepRecords
 	peaks   peakWriter
 
+	described atomic.Pointer[description]
+
 	lastRound time.Time // when the poller last looked at the step; only the poller touches it
 
 	// entering is held while a process is on its way in, so that the step cannot end under it. Cgroups
@@ -67,6 +70,7 @@ func newStep(g *Gatherer, spec StepSpec, j *journal.Journal) *Step {
 		workers: g.workers.subgroup(),
 	}
 	s.life = newStepLifecycle(s.workers.ctx)
+	s.described.Store(&description{Request: spec.Request})
 	s.records.step = s
 	s.records.finished.Keep = resultTasksOf(&spec)
 	return s

@@ -159,10 +159,12 @@ func (r *stepRecords) sum(running []*Task) record.Step {
 		tasks = append(tasks, t.runningRecord(t.meter.latestReading()))
 		outsideCgroup = outsideCgroup || !t.hasCgroup()
 	}
-	step := record.Step{StepKey: s.spec.StepKey, Request: s.spec.Request}
+	step := record.Step{StepKey: s.spec.StepKey}
 	if len(tasks) > 0 {
 		step = sums.Tasks(tasks)
 	}
+	described := s.described.Load()
+	step.Request, step.Allocation = described.Request, described.Allocation
 	step.ID = s.id
 	step.Start = s.spec.Start
 	step.Tasks = r.finished.Count + len(running)

@@ -83,8 +83,10 @@ func (t *Task) live() LiveTask {
 // runningRecord returns the task's record as if it were running.
 func (t *Task) runningRecord(from reading) record.Task {
 	rank, flags := t.state.rankAndFlags()
+	described := t.step.described.Load()
+	described.excuseWaiting(&from.usage)
 	return record.Task{
-		ID: t.id, StepKey: t.step.spec.StepKey, Rank: rank, Request: t.step.spec.Request, Usage: from.usage,
+		ID: t.id, StepKey: t.step.spec.StepKey, Rank: rank, Request: described.Request, Usage: from.usage,
 		Outcome: record.Outcome{State: record.Running, Start: t.start, Flags: flags.With(from.flags...)},
 	}
 }

@@ -71,12 +71,15 @@ func (t *Task) adoptProcess() error {
 }
 
 // Watch reads a cgroup that another program made for a task, given its directory in each hierarchy
-// where it has one. The step must be [Watched]. The final poll comes when the step ends.
+// where it has one. With none it is measured through /proc. The step must be [Watched]. The final poll comes when the step ends.
 func (s *Step) Watch(spec TaskSpec, cgroup []string) (*Task, error) {
 	if s.way != wayWatch {
 		return nil, errors.New("the step was not begun as a watched one")
 	}
 	return s.enter(spec, func(t *Task) error {
+		if len(cgroup) == 0 {
+			return nil
+		}
 		found, err := s.cgroups.dirs.WatchTask(s.g.host.layout, cgroup, t.id)
 		if err == nil {
 			t.measure(found, sampler.Target{Foreign: true, Late: true})

@@ -11,6 +11,7 @@ type Step struct {
 	Outcome
 	Usage
 	JobPeak
+	Allocation
 }
 
 // JobPeak is the peak of the job's cgroup when a step ended, which covers the steps that ran beside

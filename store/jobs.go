@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 )
 
@@ -38,9 +39,22 @@ func Jobs(ctx context.Context, r Reader, q record.Query) iter.Seq2[record.Job, e
 type stepsByNode map[string][]record.Step
 
 func (a stepsByNode) flush(q record.Query, yield func(record.Job, error) bool) bool {
+	uses := schema.Uses{}
+	for _, steps := range a {
+		for i := range steps {
+			uses.Add(&steps[i])
+		}
+	}
 	for _, node := range slices.Sorted(maps.Keys(a)) {
-		if job := record.SumSteps(a[node]); matches(&job.Outcome, q) && !yield(job, nil) {
-			return false
+		byUse := map[record.JobKey][]record.Step{}
+		for _, step := range a[node] {
+			use := uses.Key(step.JobKey, step.Start)
+			byUse[use] = append(byUse[use], step)
+		}
+		for _, use := range slices.SortedFunc(maps.Keys(byUse), record.JobKey.Compare) {
+			if job := record.SumSteps(byUse[use]); matches(&job.Outcome, q) && !yield(job, nil) {
+				return false
+			}
 		}
 	}
 	clear(a)

@@ -5,6 +5,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -27,6 +28,7 @@ const longTimeout = "acctd_timeout_ms=30000"
 // site describes how a test's cluster differs from slurm-up's defaults.
 type site struct {
 	gatherType string // the name of the jobacct_gather plugin; empty for acctd
+	trial      bool   // load spank_acctd.so beside another gatherer
 	params     string // more JobAcctGatherParams
 	noSPANK    bool
 	counters   bool     // load the mock energy, filesystem and GPU plugins
@@ -57,13 +59,10 @@ func (s site) command(tb testing.TB, flags ...string) *exec.Cmd {
 	if s.counters {
 		args = append(args, "--plugins", filepath.Join(pluginDir(tb), "counters"))
 	}
-	if s.gatherType != "" {
-		args = append(args, "-o", "JobAcctGatherType=jobacct_gather/"+s.gatherType)
-	} else {
-		params := fmt.Sprintf("acctd_socket=%s/socket,acctd_spool=%[1]s/state/slurm-spool,%s", work, s.params)
-		args = append(args, "-o", "JobAcctGatherType=jobacct_gather/acctd", "-o", "JobAcctGatherParams="+params)
-	}
-	if s.gatherType == "" && !s.noSPANK {
+	params := fmt.Sprintf("acctd_socket=%s/socket,acctd_spool=%[1]s/state/slurm-spool,%s", work, s.params)
+	args = append(args, "-o", "JobAcctGatherType=jobacct_gather/"+cmp.Or(s.gatherType, "acctd"),
+		"-o", "JobAcctGatherParams="+params)
+	if s.trial || s.gatherType == "" && !s.noSPANK {
 		stack := filepath.Join(work, "plugstack.conf")
 		must(tb, os.WriteFile(stack, []byte("optional spank_acctd.so\n"), 0o644))
 		args = append(args, "--plugstack", stack)
@@ -157,7 +156,7 @@ func (c *cluster) submit(script string, options ...string) string {
 	return c.do("sbatch", slices.Concat([]string{"--parsable", "--wrap", script}, options)...)
 }
 
-// hold is a shell command that leaves a marker file for its task and then blocks until it is killed.
+// announceAndBlock is a shell command that leaves a marker file for its task and then blocks until it is killed.
 const announceAndBlock = `touch blocked.$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$SLURM_PROCID; exec sleep 900`
 
 // awaitBlocked waits until that many tasks of a job, over all its attempts, have run [announceAndBlock].

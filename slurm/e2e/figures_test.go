@@ -61,12 +61,17 @@ func TestGuestV2(t *testing.T) {
 	})
 }
 
-func peakMemory(c *cluster, cases []testenv.PeakCase) {
+// stepsOf returns a script with a step for each case.
+func stepsOf(cases []testenv.PeakCase) string {
 	var script strings.Builder
 	for _, peak := range cases {
 		fmt.Fprintf(&script, "srun workload %s; rm -f workload.*.dat\n", strings.Join(peak.Args, " "))
 	}
-	job := c.finish(script.String(), "--mem=2000")
+	return script.String()
+}
+
+func peakMemory(c *cluster, cases []testenv.PeakCase) {
+	job := c.finish(stepsOf(cases), "--mem=2000")
 	tasks, right := c.tasks(job, len(cases)+2), 0
 	for i, peak := range cases {
 		got := number(c.sacct(fmt.Sprintf("%s.%d", job, i), "MaxRSS")["MaxRSS"])

@@ -140,7 +140,7 @@ func TestHungDaemon(t *testing.T) {
 		c.awaitEmptySpool()
 		for _, task := range c.tasks(job+"_3", 9) {
 			check(c, "the state", task.State, record.Completed)
-			check(c, "the run and name", task.Run+" "+task.JobName, "unconfirmed from-env")
+			check(c, "the run and name", task.Run+" "+task.JobName, "slurm from-env")
 		}
 		c.checkNoCgroupLeft()
 	})

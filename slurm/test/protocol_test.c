@@ -135,8 +135,9 @@ static struct fixture *new_fixture(size_t count, int timeout_ms) {
 	struct fixture *f = calloc(1, sizeof *f);
 	f->settings = (struct settings){.socket = "socket", .timeout_ms = timeout_ms};
 	f->link = (struct link){.settings = &f->settings, .log_failure = count_failure};
-	f->identity = (struct identity){7, "0", "c", "n1", 1798182389461,
-		{.job = {.attempt = 2, .uid = 1000, .time_limit_ms = UNKNOWN, .name = "a\"b\\\n"}, "solve", UNKNOWN, 8, 4}};
+	f->identity = (struct identity){.job_number = 7, .step = "0", .cluster = "c", .node = "n1", .start_ms = 1798182389461,
+		.facts = {.job = {.attempt = 2, .uid = 1000, .time_limit_ms = UNKNOWN, .name = "a\"b\\\n"},
+			.command = "solve", .memory_bytes = UNKNOWN, .cpus = 4, .gpus = UNKNOWN}};
 	f->tree.memory = -1;
 	for (size_t i = 0; i < count; i++)
 		f->tasks[i] = (struct task){.rank = (uint32_t)(2 * i), .pid = 99, .dir = {"task_0", "task_0"},

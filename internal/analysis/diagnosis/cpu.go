@@ -39,6 +39,9 @@ func Percent(part, whole float64) record.Int { return record.Known(int64(100*par
 // allocatedCPUs returns the CPUs that the attempt had. On a node with no request on record, it counts
 // the ranks of the step or launch that had the most there.
 func allocatedCPUs(attempt *jobview.Attempt) (total int, assumed bool) {
+	if cpus := attempt.JobCPUs.Or(0); cpus > 0 {
+		return int(cpus), false
+	}
 	mostRanks := map[string]int{}
 	for _, step := range attempt.StepsAndLaunches() {
 		ranks := map[string]int{}

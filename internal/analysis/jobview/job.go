@@ -19,12 +19,15 @@ type Job struct {
 	Last    Attempt
 	Earlier []Attempt   // those that were requeued, oldest first
 	Now     record.Time // when the records were read
+
+	suspensions []suspension // of the last attempt
 }
 
 // Attempt is one attempt of a job on all its nodes.
 type Attempt struct {
 	record.JobKey
 	record.Outcome
+	record.Allocation
 	Rows  Rows
 	Nodes []record.Job // the sum of the steps on each node, in order of name
 	Steps []*Step
@@ -35,6 +38,10 @@ type Attempt struct {
 
 // StepsAndLaunches returns all that has ranks to show.
 func (a *Attempt) StepsAndLaunches() []*Step { return slices.Concat(a.Steps, a.Launches) }
+
+// SilentNodes returns how many of the nodes that the attempt was given have no record. Nothing ran there, or
+// their records are not among those that were read.
+func (a *Attempt) SilentNodes() int { return max(int(a.JobNodes.Or(0))-len(a.Nodes), 0) }
 
 // MayLackCPUTime reports whether some task of the attempt may have used more CPU time than its record says.
 func (a *Attempt) MayLackCPUTime() bool { return a.Flags.MissedEnd() || a.Flags.Has(record.CPUPartial) }

@@ -19,6 +19,7 @@ func Read(ctx context.Context, reader store.Reader, query record.Query, now reco
 	jobs := groupAttempts(attempts, now)
 	last := lastAttempts{reader: reader, now: now, byKey: map[record.JobKey]*Attempt{}, steps: map[outlier.Key]*Step{}}
 	for _, job := range jobs {
+		job.findSuspensions()
 		last.byKey[job.JobKey] = &job.Last
 		for _, step := range job.Last.Steps {
 			last.steps[step.Key] = step
@@ -93,7 +94,9 @@ func readAttempts(ctx context.Context, reader store.Reader, query record.Query) 
 func (a *Attempt) sum() {
 	byNode := map[string][]record.Step{}
 	var step *Step
+	var verdict record.Verdict
 	for _, row := range a.Rows {
+		verdict.Add(row.Step, row.Outcome, row.Allocation)
 		byNode[row.Node] = append(byNode[row.Node], row)
 		key := outlier.Key{JobKey: row.JobKey, Step: row.Step}
 		if step == nil || step.Key != key {
@@ -110,7 +113,13 @@ func (a *Attempt) sum() {
 		step.Outcome = step.Rows.outcome()
 		step.Start = step.Outcome.Start
 	}
-	a.Outcome = a.Rows.outcome()
+	a.Outcome, a.Allocation = a.Rows.outcome(), verdict.Allocation
+	if a.Origin == record.OriginSlurm {
+		a.Outcome = verdict.Decide(a.Outcome)
+		for _, step := range a.Steps {
+			step.Outcome.State = verdict.OfStep(step.Outcome)
+		}
+	}
 }
 
 // groupAttempts makes one job of the attempts of each run, which follow each other.

@@ -11,8 +11,12 @@ import (
 )
 
 // WorkedMS returns the time that a rank's figures cover. That is its elapsed time, or longer if some of its
-// processes are known to have worked on after the main one.
+// processes are known to have worked on after the main one. Time spent suspended is left out.
 func (j *Job) WorkedMS(rank Rank) record.Int {
+	return j.lessSuspensions(rank.Start, j.spanMS(rank))
+}
+
+func (j *Job) spanMS(rank Rank) record.Int {
 	elapsed := j.ElapsedMS(rank.Outcome)
 	if !elapsed.Known() {
 		return elapsed
@@ -29,10 +33,39 @@ func (j *Job) LastWorkedMS() record.Int {
 	for _, step := range j.Last.Steps {
 		for _, rank := range step.Tasks.Ranks {
 			untilStart := record.Outcome{Start: j.Last.Start, End: rank.Start}.ElapsedMS()
-			worked = worked.Max(untilStart.Add(j.WorkedMS(Rank{Rank: rank, Step: step})))
+			worked = worked.Max(untilStart.Add(j.spanMS(Rank{Rank: rank, Step: step})))
 		}
 	}
-	return worked
+	return j.lessSuspensions(j.Last.Start, worked)
+}
+
+// suspension is the time for which a step was suspended. Its record does not say when in its span that was.
+type suspension struct {
+	startMS, endMS, lengthMS int64
+}
+
+func (j *Job) findSuspensions() {
+	for _, step := range j.Last.Steps {
+		var longest int64
+		for i := range step.Rows {
+			longest = max(longest, step.Rows[i].SuspendedUntil(j.Now))
+		}
+		if longest > 0 {
+			start := step.Outcome.Start.UnixMilli().Or(0)
+			j.suspensions = append(j.suspensions, suspension{start, start + j.ElapsedMS(step.Outcome).Or(0), longest})
+		}
+	}
+}
+
+// lessSuspensions shortens a span by as much of the suspensions as is sure to lie inside it.
+func (j *Job) lessSuspensions(start record.Time, spanMS record.Int) record.Int {
+	from := start.UnixMilli().Or(0)
+	var inside int64
+	for _, s := range j.suspensions {
+		outside := max(from-s.startMS, 0) + max(s.endMS-from-spanMS.Or(0), 0)
+		inside = max(inside, s.lengthMS-outside)
+	}
+	return spanMS.Add(record.Known(-min(inside, spanMS.Or(0))))
 }
 
 // findLateWork reads the histories of the ranks that may have worked on for long after their end.

@@ -10,7 +10,7 @@ import (
 func Tasks() *Table[record.Task] {
 	t := &Table[record.Task]{name: "tasks", sortKey: taskKey}
 	r := &t.row
-	t.stepKey = &r.StepKey
+	t.stepKey, t.start = &r.StepKey, &r.Start
 	t.cells = slices.Concat(
 		keyCells(&r.ID, &r.StepKey),
 		[]cell{column("task_rank", &r.Rank)},
@@ -23,7 +23,7 @@ func Tasks() *Table[record.Task] {
 func Steps() *Table[record.Step] {
 	t := &Table[record.Step]{name: "steps", sortKey: stepKey}
 	r := &t.row
-	t.stepKey = &r.StepKey
+	t.stepKey, t.start = &r.StepKey, &r.Start
 	t.cells = slices.Concat(
 		keyCells(&r.ID, &r.StepKey),
 		[]cell{
@@ -34,6 +34,7 @@ func Steps() *Table[record.Step] {
 			column("job_max_rss_high_bytes", &r.JobMaxRSSHighBytes),
 			column("job_max_rss_source", &r.JobMaxRSSSource),
 		},
+		allocationCells(&r.Allocation),
 		requestCells(&r.Request), usageCells(&r.Usage), outcomeCells(&r.Outcome),
 	)
 	return t
@@ -43,7 +44,7 @@ func Steps() *Table[record.Step] {
 func Ranks() *Table[record.Rank] {
 	t := &Table[record.Rank]{name: "ranks", since: RanksSince, sortKey: rankKey}
 	r := &t.row
-	t.stepKey, t.launch = &r.StepKey, &r.Launch
+	t.stepKey, t.start, t.launch = &r.StepKey, &r.Start, &r.Launch
 	t.cells = slices.Concat(
 		keyCells(&r.ID, &r.StepKey),
 		[]cell{column("within_task", &r.Within), column("launch", &r.Launch), column("task_rank", &r.Rank)},
@@ -56,7 +57,7 @@ func Ranks() *Table[record.Rank] {
 func Programs() *Table[record.Program] {
 	t := &Table[record.Program]{name: "programs", since: RanksSince, sortKey: programKey}
 	r := &t.row
-	t.stepKey = &r.StepKey
+	t.stepKey, t.start = &r.StepKey, &r.Start
 	t.cells = append(keyCells(&r.ID, &r.StepKey),
 		column("within_task", &r.Within), column("task_rank", &r.TaskRank), column("name", &r.Name),
 		column("runs", &r.Runs), column("max_rss_bytes", &r.MaxRSSBytes), column("max_rss_source", &r.MaxRSSSource),
@@ -75,8 +76,8 @@ func RecordTables() []string { return []string{"tasks", "steps", "ranks", "progr
 // historyKeys returns those columns of the table of tasks, or of found ranks, that say whose a history is.
 func historyKeys(ofFoundRanks bool) *Table[record.History] {
 	t := &Table[record.History]{name: "tasks"}
-	t.stepKey = &t.row.StepKey
-	t.cells = append(keyCells(&t.row.ID, &t.row.StepKey), column("task_rank", &t.row.Rank))
+	t.stepKey, t.start = &t.row.StepKey, new(record.Time)
+	t.cells = append(keyCells(&t.row.ID, &t.row.StepKey), column("task_rank", &t.row.Rank), column("started_at", t.start))
 	if ofFoundRanks {
 		t.name, t.since, t.launch = "ranks", RanksSince, &t.row.Launch
 		t.cells = append(t.cells, column("launch", t.launch))
@@ -100,6 +101,25 @@ func requestCells(r *record.Request) []cell {
 		column("user_name", &r.User), column("account", &r.Account), column("partition_name", &r.Partition),
 		column("mem_limit_bytes", &r.MemLimitBytes), column("time_limit_ms", &r.TimeLimitMS), column("cpus", &r.CPUs),
 	}
+}
+
+// allocationSince is the version in which steps first have the columns of [record.Allocation].
+const allocationSince = 2
+
+func allocationCells(a *record.Allocation) []cell {
+	cells := []cell{
+		column("gpus", &a.GPUs), column("suspended_ms", &a.SuspendedMS), column("suspended_since", &a.SuspendedSince),
+		column("gid", &a.GID), column("group_name", &a.Group), column("qos", &a.QOS),
+		column("submitted_at", &a.Submit), column("eligible_at", &a.Eligible), column("job_started_at", &a.JobStart),
+		column("job_nodes", &a.JobNodes), column("job_node_list", &a.JobNodeList), column("job_cpus", &a.JobCPUs),
+		column("job_mem_bytes", &a.JobMemBytes), column("job_req_mem_bytes", &a.JobReqMemBytes),
+		column("job_gpus", &a.JobGPUs), column("job_state", &a.JobState), column("job_ended_at", &a.JobEnd),
+		column("job_exit_code", &a.JobExitCode), column("job_signal", &a.JobSignal),
+	}
+	for i := range cells {
+		cells[i].since = allocationSince
+	}
+	return cells
 }
 
 func usageCells(u *record.Usage) []cell {

@@ -17,8 +17,9 @@ const maxMemberDigits = 10
 type Runs map[record.JobKey]runFacts
 
 type runFacts struct {
-	start record.Time
-	raw   string // the scheduler's own number for the job
+	start  record.Time
+	raw    string      // the scheduler's own number for the job
+	submit record.Time // of its newest use; see reuse.go
 }
 
 func (f runFacts) startMS() int64 { return f.start.UnixMilli().Or(0) }
@@ -26,7 +27,7 @@ func (f runFacts) startMS() int64 { return f.start.UnixMilli().Or(0) }
 // Add notes a record of a run, by its start and its job_raw.
 func (r Runs) Add(key record.JobKey, start record.Time, raw string) {
 	key.Attempt = 0
-	r[key] = runFacts{r[key].start.Min(start), cmp.Or(r[key].raw, raw)}
+	r[key] = runFacts{r[key].start.Min(start), cmp.Or(r[key].raw, raw), r[key].submit}
 }
 
 // AddPart notes the one run of a query that has a [record.Part], unless that is another user's.
@@ -90,6 +91,7 @@ func parent(job string) string {
 type Plan struct {
 	record.Query
 	steps map[record.JobKey][]string // by run; "" stands for all steps
+	runs  Runs
 }
 
 // NewPlan resolves a query, given all runs of its [Candidates] and of their members, and those that
@@ -108,7 +110,7 @@ func NewPlan(q record.Query, runs Runs) Plan {
 			newest[scope(run)] = run
 		}
 	}
-	plan := Plan{q, map[record.JobKey][]string{}}
+	plan := Plan{q, map[record.JobKey][]string{}, runs}
 	for _, selector := range q.Jobs {
 		jobs, steps := splits(selector)
 		// The split is chosen for each owner apart, so that one user's job "42.0" cannot hide step 0 of
@@ -151,6 +153,13 @@ func (p Plan) SelectsLaunch(key *record.StepKey, launch string) bool {
 	})
 }
 
+// isOfNewestUse is false for a record of an earlier job with the same key, unless the query wants those.
+func (p Plan) isOfNewestUse(key *record.StepKey, start record.Time) bool {
+	run := key.JobKey
+	run.Attempt = 0
+	return p.Duplicates || !predates(start, p.runs[run].submit)
+}
+
 // span is a range of sort keys, with the steps that are wanted in it, if not all.
 type span struct {
 	from, to []byte
@@ -174,6 +183,10 @@ func (p Plan) spans() []span {
 	if len(p.Jobs) == 0 {
 		return []span{{from: []byte{0}, to: []byte{0xff}}}
 	}
+	return p.runSpans()
+}
+
+func (p Plan) runSpans() []span {
 	var spans []span
 	var previous string
 	for _, run := range slices.SortedFunc(maps.Keys(p.steps), record.JobKey.Compare) {

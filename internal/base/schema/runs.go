@@ -14,7 +14,10 @@ import (
 func (s Source) FindRuns(ctx context.Context, q record.Query, runs Runs) error {
 	if q.Part != nil {
 		runs.AddPart(q)
-		return nil
+		if q.Duplicates {
+			return nil
+		}
+		return s.findSubmissions(ctx, runs)
 	}
 	var prefixes [][]byte
 	var ids []any
@@ -45,7 +48,10 @@ func (s Source) FindRuns(ctx context.Context, q record.Query, runs Runs) error {
 			head.addTo(runs, q.UIDs)
 		}
 	}
-	return nil
+	if q.Duplicates {
+		return nil
+	}
+	return s.findSubmissions(ctx, runs)
 }
 
 // runHead is the first row of a run in a table. Its start stands for that of the run, which spares

@@ -160,7 +160,7 @@ func (p *pager[T]) scan(rows *sql.Rows, streaming bool) (last []byte, count int,
 			return nil, 0, err
 		}
 		last = append(last[:0], key...)
-		if p.plan.SelectsLaunch(p.table.stepKey, *launch) {
+		if p.plan.SelectsLaunch(p.table.stepKey, *launch) && p.plan.isOfNewestUse(p.table.stepKey, *p.table.start) {
 			p.page = append(p.page, row)
 		}
 		if streaming && len(p.page) == p.PageRows {

@@ -17,6 +17,7 @@ type Table[T any] struct {
 	targets []any
 	sortKey func(*T) []byte
 	stepKey *record.StepKey // points into row
+	start   *record.Time    // likewise
 	launch  *string         // likewise; nil unless the rows are of found ranks
 }
 

@@ -41,7 +41,11 @@ func (d Dialect) Migration(version int) []string {
 		statements = d.Statements(recordsV2)
 	}
 	for _, table := range []string{"tasks", "steps", "ranks"} {
-		for _, c := range usageCells(new(record.Usage)) {
+		cells := usageCells(new(record.Usage))
+		if table == "steps" {
+			cells = append(cells, allocationCells(new(record.Allocation))...)
+		}
+		for _, c := range cells {
 			if c.since == version {
 				statements = append(statements, d.Statements("ALTER TABLE "+table+add+c.name+" "+c.declaration())...)
 			}

@@ -19,6 +19,14 @@ func (o *slurmOps) watch(ctx context.Context, c *call) (any, error) {
 	return o.backend.Watch(ctx, report, slurm.Sender{PID: c.peer.PID, GaveUp: c.conn.HungUp})
 }
 
+func (o *slurmOps) revise(_ context.Context, c *call) (any, error) {
+	report, err := attachedReport(c)
+	if err != nil {
+		return nil, err
+	}
+	return o.backend.Revise(report)
+}
+
 func (o *slurmOps) poll(_ context.Context, c *call) (any, error) {
 	if err := checkRoot(c); err != nil {
 		return nil, err

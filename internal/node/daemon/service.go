@@ -93,9 +93,10 @@ func (s *service) ops(lanes *lanes) map[wire.Op]handler {
 		wire.OpLive:       query(reads.live),
 		wire.OpStatus:     query(reads.status),
 
-		wire.OpWatch:     lanes.starting(plugin.watch),
-		wire.OpWatchPoll: plugin.poll,
-		wire.OpWatchEnd:  lanes.ending(plugin.end),
+		wire.OpWatch:       lanes.starting(plugin.watch),
+		wire.OpWatchRevise: plugin.revise,
+		wire.OpWatchPoll:   plugin.poll,
+		wire.OpWatchEnd:    lanes.ending(plugin.end),
 	}
 }
 

@@ -31,13 +31,13 @@ func (b *Backend) reconcile(ctx context.Context, report *Report) error {
 			batch.Tasks = append(batch.Tasks, tasks[i])
 		}
 	}
-	if len(batch.Tasks) == 0 && ourStep != nil && ourStep.State.Final() {
+	if len(batch.Tasks) == 0 && ourStep != nil && ourStep.State.Final() && ourStep.Allocation == report.Allocation {
 		return nil
 	}
 
 	step := record.SumTasks(tasks)
 	step.ID = report.id()
-	step.Start = report.Start
+	step.Start, step.Allocation = report.Start, report.Allocation
 	if ourStep != nil {
 		step = combineStep(figures, *ourStep, step)
 	}

@@ -25,6 +25,7 @@ type Report struct {
 	Version int `json:"v"`
 	record.StepKey
 	record.Request
+	record.Allocation
 	Start      record.Time  `json:"start"`  // of all its tasks too
 	End        record.Time  `json:"end"`    // only in the final report
 	Cause      record.State `json:"cause"`  // why Slurm killed the step, if the controller said
@@ -35,17 +36,20 @@ type Report struct {
 	JobDir     string       `json:"job_dir"`
 	Tasks      []taskReport `json:"tasks"`
 
+	JobWaitStatus record.Int `json:"job_wait_status"`
+
 	anyOOM bool // the kernel killed a process in some task for lack of memory
 }
 
 // taskReport is what the plugin knows of one task.
 type taskReport struct {
-	Rank       record.Int  `json:"rank"`
-	PID        int         `json:"pid"`
-	Dir        string      `json:"dir"`
-	End        record.Time `json:"end"`
-	WaitStatus record.Int  `json:"wait_status"`
-	Leftovers  bool        `json:"leftovers"`
+	Rank        record.Int  `json:"rank"`
+	PID         int         `json:"pid"`
+	Dir         string      `json:"dir"`
+	CPUAcctName string      `json:"cpuacct_name"` // if it differs from Dir
+	End         record.Time `json:"end"`
+	WaitStatus  record.Int  `json:"wait_status"`
+	Leftovers   bool        `json:"leftovers"`
 
 	// These figures cover only the main process and the children that it waited for.
 	WaitedUserUS     record.Int `json:"waited_user_us"`
@@ -71,8 +75,21 @@ func ReadReport(from io.ReaderAt) (*Report, error) {
 	}
 	r.Origin = record.OriginSlurm
 	r.Cluster, r.Node = asID(r.Cluster), asID(r.Node)
+	r.JobExitCode, r.JobSignal = splitWaitStatus(r.JobWaitStatus)
 	r.anyOOM = slices.ContainsFunc(r.Tasks, func(task taskReport) bool { return task.OOMKills.Or(0) > 0 })
 	return r, r.check()
+}
+
+// splitWaitStatus returns either the exit code or the signal, or neither for an unknown status.
+func splitWaitStatus(raw record.Int) (code, signal record.Int) {
+	switch status := syscall.WaitStatus(raw.Or(0)); {
+	case !raw.Known():
+	case status.Signaled():
+		signal = record.Known(int64(status.Signal()))
+	default:
+		code = record.Known(int64(status.ExitStatus() & 0xff))
+	}
+	return code, signal
 }
 
 // asID fits a name from slurm.conf to the rules for ids, which are stricter than Slurm's.
@@ -106,8 +123,10 @@ func (r *Report) check() error {
 		if task.Rank.Or(-1) < 0 || ranks[task.Rank] {
 			return fmt.Errorf(`task %d of the report needs a "rank" of its own`, i)
 		}
-		if task.Dir != "" && record.CheckID("directory", task.Dir) != nil {
-			return fmt.Errorf("%.40q is not the name of a task's directory", task.Dir)
+		for _, dir := range []string{task.Dir, task.CPUAcctName} {
+			if dir != "" && !filepath.IsLocal(dir) {
+				return fmt.Errorf("%.40q is not the name of a task's directory", dir)
+			}
 		}
 		ranks[task.Rank] = true
 	}
@@ -127,20 +146,30 @@ func (r *Report) taskID(task *taskReport) string { return r.TaskID(task.Rank, r.
 
 // stepSpec describes the reported step to the gatherer, given the slurmstepd that runs it.
 func (r *Report) stepSpec(owner gather.Process) gather.StepSpec {
-	watched := &gather.Watched{Step: r.dirs("")}
+	watched := &gather.Watched{Step: r.dirs("", "")}
 	if r.JobDir != "" {
 		watched.Job = []string{r.JobDir}
 	}
 	return gather.StepSpec{StepKey: r.StepKey, Request: r.Request, Start: r.Start, Owner: owner, Watched: watched}
 }
 
-// dirs returns the cgroup of the given name below the step's, in each hierarchy.
-func (r *Report) dirs(name string) []string {
-	dirs := []string{filepath.Join(r.MemoryDir, name)}
+// dirs returns the cgroups of the given names below the step's, in those hierarchies where the step has one.
+func (r *Report) dirs(memoryName, cpuName string) (dirs []string) {
+	if r.MemoryDir != "" {
+		dirs = append(dirs, filepath.Join(r.MemoryDir, memoryName))
+	}
 	if r.CPUAcctDir != "" {
-		dirs = append(dirs, filepath.Join(r.CPUAcctDir, name))
+		dirs = append(dirs, filepath.Join(r.CPUAcctDir, cpuName))
 	}
 	return dirs
+}
+
+// taskDirs returns the cgroups that are a task's own.
+func (r *Report) taskDirs(task *taskReport) []string {
+	if task.Dir == "" {
+		return nil
+	}
+	return r.dirs(task.Dir, cmp.Or(task.CPUAcctName, task.Dir))
 }
 
 // outcome says how a task ended. The step's cause applies only to the tasks that it can have ended.
@@ -149,29 +178,23 @@ func (r *Report) outcome(task *taskReport) record.Outcome {
 	if task.Leftovers {
 		outcome.Flags = outcome.Flags.With(record.Leftovers)
 	}
-	raw, known := task.WaitStatus.Get()
-	if !known {
+	if !task.WaitStatus.Known() {
 		return outcome
 	}
-	status := syscall.WaitStatus(raw)
-	if status.Signaled() {
-		outcome.Signal = record.Known(int64(status.Signal()))
-	} else {
-		outcome.ExitCode = record.Known(int64(status.ExitStatus() & 0xff))
-	}
+	outcome.ExitCode, outcome.Signal = splitWaitStatus(task.WaitStatus)
 
 	shellStatus := outcome.Status().Or(0)
 	stopped := shellStatus == 128+int64(syscall.SIGTERM) || shellStatus == 128+int64(syscall.SIGKILL)
-	script := r.Step == "batch" || r.Step == "interactive" // a script's status does not show how its commands ended
+	script := r.Step == record.BatchStep || r.Step == record.InteractiveStep // its status hides how its commands ended
 	amongTheLast := r.End.Time().Sub(outcome.End.Time()) < 2*time.Second
 	switch {
 	case shellStatus == 0:
 		outcome.State = record.Completed
-	case status.Signal() == syscall.SIGKILL && task.OOMKills.Or(0) > 0 && (r.Cause == "" || !amongTheLast):
+	case outcome.Signal == record.Known(int64(syscall.SIGKILL)) && task.OOMKills.Or(0) > 0 && (r.Cause == "" || !amongTheLast):
 		outcome.State = record.OutOfMemory
 	case r.Cause != "" && (stopped || script):
 		outcome.State = r.Cause
-	case stopped && status.Signaled() && !r.anyOOM: // scancel of one step leaves no other trace
+	case stopped && outcome.Signal.Known() && !r.anyOOM: // scancel of one step leaves no other trace
 		outcome.State = record.Cancelled
 	default:
 		outcome.State = record.Failed

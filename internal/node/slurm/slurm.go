@@ -48,8 +48,7 @@ type Sender struct {
 	GaveUp func() bool // reports whether it has stopped waiting for the answer
 }
 
-// process returns the process behind a pid that the sender knows. The pids of a sender in another
-// namespace mean nothing here.
+// process returns the process behind one of our pids. There is none for a sender that we cannot see.
 func (s Sender) process(pid int) gather.Process {
 	if pid <= 0 || s.PID == 0 {
 		return gather.Process{}
@@ -57,7 +56,10 @@ func (s Sender) process(pid int) gather.Process {
 	return gather.ProcessNow(pid)
 }
 
-var errGaveUp = errors.New("the plugin has stopped waiting")
+var (
+	errGaveUp     = errors.New("the plugin has stopped waiting")
+	errNotWatched = wire.Errorf(wire.NotFound, "no such step is being watched")
+)
 
 // WatchReply answers a request to watch a step.
 type WatchReply struct {
@@ -66,9 +68,6 @@ type WatchReply struct {
 
 // Watch starts to read the cgroups of a step. It may be asked again, and then adds the tasks that it lacks.
 func (b *Backend) Watch(ctx context.Context, report *Report, sender Sender) (WatchReply, error) {
-	if report.MemoryDir == "" {
-		return WatchReply{}, wire.Errorf(wire.BadRequest, `the report has no "memory_dir"`)
-	}
 	if filepath.IsAbs(report.Spool) {
 		b.spools.add(filepath.Clean(report.Spool))
 	}
@@ -85,17 +84,30 @@ func (b *Backend) Watch(ctx context.Context, report *Report, sender Sender) (Wat
 			return WatchReply{}, err
 		}
 	}
+	step.Revise(report.Request, report.Allocation)
+	processOf := sender.taskProcesses()
 	for i := range report.Tasks {
 		task := &report.Tasks[i]
-		if task.Dir == "" || step.Task(report.taskID(task)) != nil {
+		spec := gather.TaskSpec{Rank: task.Rank, Start: report.Start, Process: processOf(task.PID)}
+		dirs := report.taskDirs(task)
+		if len(dirs) == 0 && spec.Process.PID == 0 || step.Task(report.taskID(task)) != nil {
 			continue
 		}
-		spec := gather.TaskSpec{Rank: task.Rank, Start: report.Start, Process: sender.process(task.PID)}
-		if _, err := step.Watch(spec, report.dirs(task.Dir)); err != nil {
+		if _, err := step.Watch(spec, dirs); err != nil {
 			return WatchReply{}, err
 		}
 	}
 	return WatchReply{ID: step.Info().ID}, nil
+}
+
+// Revise takes what has changed in a step that is being watched, such as its time limit.
+func (b *Backend) Revise(report *Report) (WatchReply, error) {
+	step := b.gatherer.Step(report.id())
+	if step == nil {
+		return WatchReply{}, errNotWatched
+	}
+	step.Revise(report.Request, report.Allocation)
+	return WatchReply{ID: report.id()}, nil
 }
 
 // PollRequest asks for the current figures of some ranks of a watched step.
@@ -120,7 +132,7 @@ type PollRow struct {
 func (b *Backend) Poll(request PollRequest) (iter.Seq[PollRow], error) {
 	step := b.gatherer.Step(request.ID)
 	if step == nil || step.Spec().Watched == nil {
-		return nil, wire.Errorf(wire.NotFound, "no such step is being watched")
+		return nil, errNotWatched
 	}
 	spec := step.Spec()
 	return func(yield func(PollRow) bool) {
@@ -158,6 +170,7 @@ func (b *Backend) End(ctx context.Context, report *Report) error {
 	if step == nil {
 		return b.reconcile(ctx, report)
 	}
+	step.Revise(report.Request, report.Allocation)
 	for i := range report.Tasks {
 		reported := &report.Tasks[i]
 		if task := step.Task(report.taskID(reported)); task != nil {

@@ -176,6 +176,9 @@ func isAbandoned(spec gather.StepSpec) bool {
 	if spec.Watched == nil {
 		return false
 	}
+	if spec.Owner.PID == 0 && len(spec.Watched.Step) == 0 {
+		return false
+	}
 	if spec.Owner.PID == 0 { // slurmstepd is in another PID namespace, so the step's cgroup must tell
 		_, err := os.Stat(spec.Watched.Step[0])
 		return errors.Is(err, os.ErrNotExist)

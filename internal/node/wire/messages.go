@@ -26,9 +26,10 @@ const (
 	OpStatus     Op = "status"      // → Status
 
 	// These are the Slurm plugin's, and no Go client sends them.
-	OpWatch     Op = "watch"
-	OpWatchPoll Op = "watch_poll"
-	OpWatchEnd  Op = "watch_end"
+	OpWatch       Op = "watch"
+	OpWatchRevise Op = "watch_revise"
+	OpWatchPoll   Op = "watch_poll"
+	OpWatchEnd    Op = "watch_end"
 )
 
 // Hello identifies the daemon that answers.

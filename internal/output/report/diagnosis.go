@@ -32,6 +32,9 @@ func (j *Job) cpuHeadline() headline {
 	if use.Minimum {
 		h.note(minimumNote)
 	}
+	if silent := j.view.Last.SilentNodes(); silent > 0 {
+		h.note("No record from %s: nothing ran there, or this is only a minimum.", countText(silent, "node"))
+	}
 	if lag := j.view.RowLag(); lag > 0 {
 		h.note("Totals may be %s behind the last poll.", units.Clock(int64(math.Ceil(lag.Seconds()))))
 	}

@@ -74,7 +74,14 @@ func (j *Job) facts() []string {
 	last := &j.view.Last
 	user := nameText(cmp.Or(last.Nodes[0].User, fmt.Sprint(last.UID)))
 	facts := j.elapsedFact(last.Outcome)
-	facts = append(facts, countText(len(last.Nodes), "node"), countText(len(last.Steps), "step"), "user "+user)
+	if ms := last.SuspendedUntil(j.view.Now); ms > 0 {
+		facts = append(facts, listing.SpanOfMS(ms)+" of that suspended")
+	}
+	if state := last.JobState; last.State.Final() && state != "" && state != string(last.State) {
+		facts = append(facts, nameText(state)+" in Slurm")
+	}
+	nodes := len(last.Nodes) + last.SilentNodes()
+	facts = append(facts, countText(nodes, "node"), countText(len(last.Steps), "step"), "user "+user)
 	if last.Start.Known() {
 		facts = append(facts, "started "+last.Start.Time().Format("2006-01-02 15:04:05 UTC"))
 	}

@@ -3,9 +3,7 @@ package sacct
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"os/user"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -37,14 +35,22 @@ func (c cells) name() string      { return c.Name }
 func (c cells) uid() string       { return strconv.FormatUint(uint64(c.UID), 10) }
 func (c cells) restarts() string  { return strconv.Itoa(c.Attempt - 1) }
 func (c cells) cpus() string      { return c.allocated().cpus.String() }
-func (c cells) nodeCount() string { return strconv.Itoa(len(c.nodes)) }
-func (c cells) nodeList() string  { return foldHosts(slices.Collect(maps.Keys(c.nodes))) }
+func (c cells) nodeCount() string { return strconv.FormatInt(c.countNodes(), 10) }
+func (c cells) nodeList() string  { return foldHosts(c.hosts()) }
 func (c cells) jobID() string     { return c.withStep(c.Job) }
 func (c cells) jobIDRaw() string  { return c.withStep(cmp.Or(c.JobRaw, c.Job)) }
 func (c cells) userCPU() string   { return listing.Figure(c.userUS, cpuClock, "") }
 func (c cells) systemCPU() string { return listing.Figure(c.systemUS, cpuClock, "") }
 func (c cells) totalCPU() string  { return listing.Figure(c.userUS.Add(c.systemUS), cpuClock, "") }
-func (c cells) reqMem() string    { return listing.Figure(c.allocated().memBytes, c.units.request, "") }
+func (c cells) state() string     { return string(c.slurmState()) }
+func (c cells) gid() string       { return c.GID.String() }
+func (c cells) group() string     { return cmp.Or(c.Group, c.gid()) }
+func (c cells) qos() string       { return c.QOS }
+func (c cells) allocTRES() string { return c.tres(c.allocated().memBytes) }
+func (c cells) reqTRES() string   { return c.tres(c.requestedBytes()) }
+func (c cells) reqMem() string    { return listing.Figure(c.requestedBytes(), c.units.request, "") }
+
+func (c cells) requestedBytes() record.Int { return cmp.Or(c.JobReqMemBytes, c.allocated().memBytes) }
 
 func (c cells) withStep(id string) string {
 	if c.isJob() {
@@ -75,24 +81,20 @@ func (c cells) user() string {
 	return name
 }
 
-func (c cells) allocTRES() string {
+func (c cells) tres(memBytes record.Int) string {
 	pairs := []string{"cpu=" + c.cpus()}
-	if mem := c.reqMem(); mem != "" {
-		pairs = append(pairs, "mem="+mem)
+	if gpus := c.allocated().gpus; gpus.Or(0) > 0 {
+		pairs = append(pairs, "gres/gpu="+gpus.String())
+	}
+	if bytes, known := memBytes.Get(); known {
+		pairs = append(pairs, "mem="+c.units.request(bytes))
 	}
 	return strings.Join(append(pairs, "node="+c.nodeCount()), ",")
 }
 
-// state follows sacct in calling a step that a signal ended CANCELLED. Its job is FAILED.
-func (c cells) state() string {
-	if !c.isJob() && c.State == record.Failed && c.Signal.Known() {
-		return string(record.Cancelled)
-	}
-	return string(c.State)
-}
-
 func (c cells) exitCode() string {
-	if c.isJob() && c.State == record.Cancelled && c.Signal.Known() {
+	endedBySlurm := c.State == record.Cancelled || c.Origin == record.OriginSlurm && (c.State == record.Timeout || c.State == record.Requeued)
+	if c.isJob() && endedBySlurm && c.Signal.Known() {
 		return "0:0" // the signal is on the steps
 	}
 	return exitPair(c.Outcome)
@@ -136,15 +138,30 @@ func (c cells) end() string {
 	return c.timeText(end)
 }
 
-// submit is the start, for a step and for a job that waited in no queue. Otherwise it is not recorded.
-func (c cells) submit() string {
-	if c.isJob() && c.Origin != record.OriginRun {
-		return ""
+func (c cells) submit() string   { return c.queueTime(c.Submit) }
+func (c cells) eligible() string { return c.queueTime(c.Eligible) }
+
+// queueTime is the start, for a step and for a job that waited in no queue.
+func (c cells) queueTime(ofJob record.Time) string {
+	switch {
+	case !c.isJob() || c.Origin == record.OriginRun:
+		return c.timeText(c.Start)
+	case ofJob.Known():
+		return c.timeText(ofJob)
 	}
-	return c.timeText(c.Start)
+	return ""
 }
 
-// seconds is the difference of whole seconds, so that it agrees with Start and End.
+func (c cells) suspendedSeconds() int64 { return (c.SuspendedUntil(record.At(c.now)) + 500) / 1000 }
+
+func (c cells) suspended() string {
+	if !c.SuspendedMS.Known() {
+		return ""
+	}
+	return units.Clock(c.suspendedSeconds())
+}
+
+// seconds is the difference of whole seconds, so that it agrees with Start and End, less the time suspended.
 func (c cells) seconds() record.Int {
 	start, end := c.span()
 	if c.State == record.Running {
@@ -153,7 +170,7 @@ func (c cells) seconds() record.Int {
 	if !start.Known() || !end.Known() {
 		return record.Int{}
 	}
-	return record.Known(max(end.Time().Unix()-start.Time().Unix(), 0))
+	return record.Known(max(end.Time().Unix()-start.Time().Unix()-c.suspendedSeconds(), 0))
 }
 
 func (c cells) cpuSeconds() record.Int {

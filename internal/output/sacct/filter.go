@@ -65,6 +65,12 @@ func newFilter(o *Options, env Environment) (*filter, error) {
 	f.addOneOf(splitList(o.names...), func(j *job) string { return j.Name })
 	f.addOneOf(splitList(o.accounts...), func(j *job) string { return j.Account })
 	f.addOneOf(splitList(o.partitions...), func(j *job) string { return j.Partition })
+	f.addOneOf(splitList(o.qos...), func(j *job) string { return j.QOS })
+	if groups := splitList(o.groups...); len(groups) > 0 {
+		f.tests = append(f.tests, func(j *job) bool {
+			return slices.Contains(groups, j.Group) || slices.Contains(groups, j.GID.String())
+		})
+	}
 	clusters := splitList(o.clusters...)
 	if !o.allClusters && !slices.Contains(clusters, "all") && !slices.Contains(clusters, "-1") {
 		f.addOneOf(clusters, func(j *job) string { return j.Cluster })
@@ -177,7 +183,7 @@ func (f *filter) addUsers(o *Options, env Environment) error {
 	return nil
 }
 
-// stateCodes pairs Slurm's states with their short forms. No record has those from BOOT_FAIL on.
+// stateCodes pairs Slurm's states with their short forms. Only jobs of Slurm have those from BOOT_FAIL on.
 const stateCodes = "CANCELLED:CA COMPLETED:CD FAILED:F NODE_FAIL:NF OUT_OF_MEMORY:OOM " +
 	"REQUEUED:RQ RUNNING:R SPECIAL_EXIT:SE TIMEOUT:TO UNKNOWN:UNKNOWN " +
 	"BOOT_FAIL:BF COMPLETING:CG CONFIGURING:CF DEADLINE:DL " +
@@ -217,7 +223,10 @@ func (f *filter) addStates(o *Options, _ Environment) error {
 	if len(states) > 0 && !slices.Contains(states, record.Running) {
 		f.tests = append(f.tests, func(j *job) bool {
 			end := j.Start.Max(j.End)
-			return slices.Contains(states, j.State) && f.overlaps(record.Outcome{Start: end, End: end})
+			if !j.State.Final() {
+				return slices.Contains(states, j.slurmState())
+			}
+			return slices.Contains(states, j.slurmState()) && f.overlaps(record.Outcome{Start: end, End: end})
 		})
 	}
 	return nil
@@ -230,7 +239,7 @@ func (f *filter) addNodes(o *Options, _ Environment) error {
 	}
 	slices.Sort(hosts)
 	f.tests = append(f.tests, func(j *job) bool {
-		for node := range j.nodes {
+		for _, node := range j.hosts() {
 			if _, found := slices.BinarySearch(hosts, node); found {
 				return true
 			}
@@ -262,7 +271,7 @@ func (f *filter) addSizes(o *Options, _ Environment) error {
 	minCPUs, maxCPUs, _ := strings.Cut(o.cpuCount, "-")
 	timeLimitOf := func(j *job) int64 { return j.TimeLimitMS.Or(math.MaxInt64) }
 	return errors.Join(
-		f.addRange("--nnodes", minNodes, maxNodes, count, func(j *job) int64 { return int64(len(j.nodes)) }),
+		f.addRange("--nnodes", minNodes, maxNodes, count, func(j *job) int64 { return j.countNodes() }),
 		f.addRange("--ncpus", minCPUs, maxCPUs, count, func(j *job) int64 { return j.allocated().cpus.Or(0) }),
 		f.addRange("--timelimit-min and -max", o.minLimit, o.maxLimit, limit, timeLimitOf),
 	)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 )
 
@@ -61,19 +62,17 @@ type stepKey struct {
 // load returns the selected jobs that have the given ids, in order.
 func (r *Report) load(ctx context.Context, source Source, ids []string) ([]*job, error) {
 	query := record.Query{Jobs: asSelectors(ids), Duplicates: true, UIDs: r.filter.uids}
-	steps := map[stepKey]*row{}
+	uses := schema.Uses{}
+	steps, reused, err := loadSteps(source.Steps(ctx, query), uses)
+	if err == nil && reused { // the steps that came before that was known may be in the wrong job
+		steps, _, err = loadSteps(source.Steps(ctx, query), uses)
+	}
+	if err != nil {
+		return nil, err
+	}
 	byJob := map[record.JobKey][]*row{}
-	for step, err := range source.Steps(ctx, query) {
-		if err != nil {
-			return nil, err
-		}
-		key, part := stepKey{step.JobKey, step.Step}, stepRow(&step)
-		if whole := steps[key]; whole != nil {
-			whole.merge(part)
-		} else {
-			steps[key] = part
-			byJob[step.JobKey] = append(byJob[step.JobKey], part)
-		}
+	for key, step := range steps {
+		byJob[key.JobKey] = append(byJob[key.JobKey], step)
 	}
 	byID := map[string][]*job{}
 	for key, steps := range byJob {
@@ -95,11 +94,30 @@ func (r *Report) load(ctx context.Context, source Source, ids []string) ([]*job,
 		if err != nil {
 			return nil, err
 		}
-		if step := steps[stepKey{task.JobKey, task.Step}]; step != nil {
+		if step := steps[stepKey{uses.Key(task.JobKey, task.Start), task.Step}]; step != nil {
 			step.addTask(&task)
 		}
 	}
 	return jobs, nil
+}
+
+// loadSteps puts the nodes' parts of each step together. It reports whether it has found an id that was
+// used more often than uses said.
+func loadSteps(parts iter.Seq2[record.Step, error], uses schema.Uses) (map[stepKey]*row, bool, error) {
+	steps, reused := map[stepKey]*row{}, false
+	for step, err := range parts {
+		if err != nil {
+			return nil, false, err
+		}
+		reused = uses.Add(&step) || reused
+		key, part := stepKey{uses.Key(step.JobKey, step.Start), step.Step}, stepRow(&step)
+		if whole := steps[key]; whole != nil {
+			whole.merge(part)
+		} else {
+			steps[key] = part
+		}
+	}
+	return steps, reused, nil
 }
 
 // choose returns those of the jobs with one id that are to be shown, oldest first.

@@ -8,16 +8,9 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// The steps that Slurm makes itself.
-const (
-	batchStep       = "batch"
-	externStep      = "extern"
-	interactiveStep = "interactive"
-)
-
-// allocation is what a step or job was given on one node.
-type allocation struct {
-	cpus, memBytes record.Int
+// resources is what a step or job was given, on one node or on all.
+type resources struct {
+	cpus, memBytes, gpus record.Int
 }
 
 // row is a job or one of its steps, over all its nodes.
@@ -25,8 +18,9 @@ type row struct {
 	record.JobKey
 	record.Request
 	record.Outcome
+	record.Allocation
 	step             string // empty for a job
-	nodes            map[string]allocation
+	nodes            map[string]resources
 	tasks            int
 	userUS, systemUS record.Int
 	derived          record.Outcome // of a job: its worst step besides the batch script
@@ -48,26 +42,38 @@ func stepRow(step *record.Step) *row {
 	// So this assumes Slurm's default of one CPU for each task.
 	cpus := step.CPUs.Or(int64(step.Tasks))
 	return &row{
-		JobKey: step.JobKey, Request: step.Request, Outcome: step.Outcome, step: step.Step,
-		nodes: map[string]allocation{step.Node: {record.Known(cpus), step.MemLimitBytes}},
+		JobKey: step.JobKey, Request: step.Request, Outcome: step.Outcome, Allocation: step.Allocation, step: step.Step,
+		nodes: map[string]resources{step.Node: {record.Known(cpus), step.MemLimitBytes, step.GPUs}},
 		tasks: step.Tasks, userUS: step.CPUUserUS, systemUS: step.CPUSystemUS,
 	}
 }
 
 // merge adds another node's part of a step, or another step of a job.
 func (r *row) merge(other *row) {
+	if other.hasLaterWord(r) {
+		r.JobName, r.Account, r.Partition = other.JobName, other.Account, other.Partition
+		r.TimeLimitMS = other.TimeLimitMS
+	} else if !r.JobNodes.Known() {
+		r.TimeLimitMS = r.TimeLimitMS.Max(other.TimeLimitMS)
+	}
 	r.Outcome = worst(r.Outcome, other.Outcome)
+	r.Allocation = r.With(other.Allocation)
 	r.tasks += other.tasks
 	r.userUS, r.systemUS = r.userUS.Add(other.userUS), r.systemUS.Add(other.systemUS)
-	r.TimeLimitMS = r.TimeLimitMS.Max(other.TimeLimitMS)
 	r.JobName, r.JobRaw = cmp.Or(r.JobName, other.JobName), cmp.Or(r.JobRaw, other.JobRaw)
 	r.Account = cmp.Or(r.Account, other.Account)
 	r.Partition = cmp.Or(r.Partition, other.Partition)
 	r.User = cmp.Or(r.User, other.User)
 	for node, theirs := range other.nodes {
 		ours := r.nodes[node]
-		r.nodes[node] = allocation{ours.cpus.Max(theirs.cpus), ours.memBytes.Max(theirs.memBytes)}
+		r.nodes[node] = resources{ours.cpus.Max(theirs.cpus), ours.memBytes.Max(theirs.memBytes), ours.gpus.Max(theirs.gpus)}
 	}
+}
+
+// hasLaterWord reports whether r has heard from Slurm's controller later than other. A job's name and limits
+// can be changed while it runs.
+func (r *row) hasLaterWord(other *row) bool {
+	return r.JobNodes.Known() && (!other.JobNodes.Known() || !r.End.Known() || compareTimes(r.End, other.End) >= 0)
 }
 
 // worst returns the outcome that covers a and b.
@@ -101,29 +107,26 @@ func sumSteps(steps []*row) *job {
 	return j
 }
 
-// decideOutcome follows Slurm: a job with a batch script ends as the script did, whatever became of
-// its steps, and the extern step is ignored.
+// decideOutcome follows Slurm, for jobs of every origin.
 func (j *job) decideOutcome() {
-	var script, launched *record.Outcome
+	var verdict record.Verdict
 	for _, step := range j.steps {
-		switch {
-		case step.step == externStep:
-		case step.step == batchStep || step.step == interactiveStep:
-			script = &step.Outcome
-		case launched == nil:
-			launched = &step.Outcome
-		default:
-			launched = new(worst(*launched, step.Outcome))
+		verdict.Add(step.step, step.Outcome, step.Allocation)
+	}
+	j.Outcome, j.Allocation = verdict.Decide(j.Outcome), verdict.Allocation
+	j.derived = verdict.Launched()
+	if j.derived.State == "" {
+		j.derived = record.Outcome{ExitCode: record.Known(0)}
+	}
+	if j.State.Final() {
+		j.End = cmp.Or(j.JobEnd, j.End)
+	}
+	j.Start = cmp.Or(j.JobStart, j.Start)
+	for _, step := range j.steps {
+		if step.step == record.ExternStep { // it lasts as long as the job, and has all its nodes
+			step.JobAllocation = j.JobAllocation
+			step.Start = j.Start
 		}
-	}
-	j.derived = record.Outcome{ExitCode: record.Known(0)}
-	if launched != nil {
-		j.derived = *launched
-	}
-	deciding := cmp.Or(script, launched)
-	if deciding != nil && j.State.Final() {
-		j.State = deciding.State
-		j.ExitCode, j.Signal = deciding.ExitCode, deciding.Signal
 	}
 }
 
@@ -131,15 +134,54 @@ func compareTimes(a, b record.Time) int { return a.Time().Compare(b.Time()) }
 
 // compareSteps puts Slurm's own steps first.
 func compareSteps(a, b string) int {
-	own := []string{interactiveStep, externStep, batchStep}
+	own := []string{record.InteractiveStep, record.ExternStep, record.BatchStep}
 	return cmp.Or(cmp.Compare(slices.Index(own, b), slices.Index(own, a)), compareNatural(a, b))
 }
 
-// allocated returns the CPUs and memory over all nodes.
-func (r *row) allocated() allocation {
-	sum := allocation{record.Known(0), record.Known(0)}
+// hasJobsAllocation reports whether the row has all that Slurm gave the job, and that is known.
+func (r *row) hasJobsAllocation() bool {
+	return r.JobNodes.Known() && (r.isJob() || r.step == record.ExternStep)
+}
+
+// allocated returns the resources over all nodes.
+func (r *row) allocated() resources {
+	if r.hasJobsAllocation() {
+		return resources{r.JobCPUs, r.JobMemBytes, r.JobGPUs}
+	}
+	sum := resources{cpus: record.Known(0), memBytes: record.Known(0)}
 	for _, s := range r.nodes {
-		sum = allocation{sum.cpus.Add(s.cpus), sum.memBytes.Add(s.memBytes)}
+		sum = resources{sum.cpus.Add(s.cpus), sum.memBytes.Add(s.memBytes), sum.gpus.AddKnown(s.gpus)}
 	}
 	return sum
+}
+
+func (r *row) countNodes() int64 {
+	if r.hasJobsAllocation() {
+		return r.JobNodes.Or(0)
+	}
+	return int64(len(r.nodes))
+}
+
+// hosts returns the names of the nodes.
+func (r *row) hosts() []string {
+	if r.hasJobsAllocation() {
+		if hosts, _ := expandHosts(r.JobNodeList); len(hosts) > 0 {
+			return hosts
+		}
+	}
+	return slices.Collect(maps.Keys(r.nodes))
+}
+
+// slurmState is the state as sacct has it. A step that was killed is CANCELLED, whatever the reason.
+func (r *row) slurmState() record.State {
+	killed := r.State == record.Timeout || r.State == record.Requeued || r.State == record.NodeFail
+	switch {
+	case r.State == record.Running && r.SuspendedSince.Known():
+		return "SUSPENDED"
+	case r.isJob() && r.State.Final() && r.JobState != "":
+		return record.State(r.JobState)
+	case !r.isJob() && (r.State == record.Failed && r.Signal.Known() || killed && r.Origin == record.OriginSlurm):
+		return record.Cancelled
+	}
+	return r.State
 }
