@@ -16,7 +16,7 @@ slurm := -isystem $(SLURM_PREFIX)/include
 shared := -shared -fPIC -fvisibility=hidden -fplt -Wl,-z,lazy -Wl,-z,nodelete
 
 portable := base.c board.c cgroup.c client.c description.c exits.c identity.c isolate.c json.c link.c report.c settings.c spool.c task.c usage.c
-gather := $(portable) controller.c entries.c gather.c inquiry.c plugin.c profile.c step.c stock.c ticker.c trial.c
+gather := $(filter-out spank.c,$(wildcard *.c))
 plugins := $(OUT)/jobacct_gather_acctd.so $(OUT)/spank_acctd.so
 stamp := $(OUT)/slurm-version.stamp
 

@@ -12,7 +12,7 @@ struct job {
 };
 
 struct step_facts {
-	struct job job; // This comes from the step's environment. An extern step has none.
+	struct job job; // This comes from the step's environment. An extern step has none, and a batch step no attempt.
 	char command[256];
 	int64_t memory_bytes, cpus, gpus, tasks; // These are the step's on this node.
 	bool on_first_node;                      // The node is the first of the step's.
@@ -27,6 +27,7 @@ struct step_facts {
 struct hooks {
 	void (*step_begins)(const struct step_facts *);
 	void (*task_forked)(uint32_t rank, pid_t pid); // An extern step calls it once, with pid 0.
+	void (*script_starts)(int64_t attempt);        // This is called in the script's process.
 	void (*task_exited)(int local_id, int wait_status);
 	void (*step_ends)(void);
 };

@@ -76,9 +76,10 @@ void inquiry_begin(struct inquiry *inquiry, const struct settings *settings, str
 	struct notices *notices = inquiry->board.notices;
 	if (!notices) return;
 
-	if (have_facts && !identity_is_extern(identity)) post_identity(inquiry, tree);
+	bool knows_job = have_facts && !identity_is_extern(identity) && identity->facts.job.attempt != UNKNOWN;
+	if (knows_job) post_identity(inquiry, tree);
 	inquiry_update(inquiry);
-	inquiry->identified = inquiry->identified || (have_facts && !identity_is_extern(identity));
+	inquiry->identified = inquiry->identified || knows_job;
 	if (!have_facts || speaks_for_job(inquiry)) {
 		notices->may_ask = true;
 		notices->has_extern = notices->has_extern || identity_is_extern(identity);
@@ -88,6 +89,12 @@ void inquiry_begin(struct inquiry *inquiry, const struct settings *settings, str
 	int64_t deadline = monotonic_ms() + timeout_ms(inquiry);
 	while (board_progress(&notices->answers[AT_START].progress) == CLAIMED && monotonic_ms() < deadline) usleep(2000);
 	inquiry_update(inquiry);
+}
+
+void inquiry_take_attempt(struct inquiry *inquiry, const struct tree *tree, int64_t attempt) {
+	if (!inquiry->identified) inquiry->identity->facts.job.attempt = attempt;
+	inquiry->identified = true;
+	if (inquiry->board.notices) post_identity(inquiry, tree);
 }
 
 // The id and the attempt stay, since the job's other nodes have gone by them.

@@ -23,6 +23,9 @@ struct inquiry {
 // Without facts from SPANK, nothing but the controller can identify the step, and this waits for it.
 void inquiry_begin(struct inquiry *, const struct settings *, struct identity *, const struct tree *, bool have_facts);
 
+// Completes the identity of a batch step.
+void inquiry_take_attempt(struct inquiry *, const struct tree *, int64_t attempt);
+
 // Asks for the job's description unless some step of this node has. It does not wait.
 void inquiry_ask(struct inquiry *);
 

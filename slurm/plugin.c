@@ -106,6 +106,9 @@ static void task_forked(uint32_t rank, pid_t pid) {
 	pthread_mutex_unlock(&lock);
 }
 
+// The process has only a copy of the lock, which another thread may have held at the fork.
+static void script_starts(int64_t attempt) { attempt_tell(step.attempt_notice, attempt, step.settings.timeout_ms); }
+
 static void task_exited(int local_id, int wait_status) {
 	pthread_mutex_lock(&lock);
 	(gathering ? step_task_exited : trial_task_exited)(&step, local_id, wait_status);
@@ -118,4 +121,4 @@ static void step_ends(void) {
 	pthread_mutex_unlock(&lock);
 }
 
-EXPORT const struct hooks HOOKS_SYMBOL = {step_begins, task_forked, task_exited, step_ends};
+EXPORT const struct hooks HOOKS_SYMBOL = {step_begins, task_forked, script_starts, task_exited, step_ends};

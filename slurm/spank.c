@@ -57,39 +57,51 @@ static void component_text(spank_t spank, const char *name, int64_t component, c
 // That step then sets this variable to the job's number, and the job's other steps disregard what was inherited.
 #define NO_ARRAY "SLURM_ACCTD_NO_ARRAY"
 #define NO_RESTART "SLURM_ACCTD_NO_RESTART"
+#define RESTART_COUNT "SLURM_RESTART_COUNT"
 
-static void disown(spank_t spank, const char *marker, const char *inherited, uint32_t number) {
+enum { BATCH_STEP = 0xfffffffb };
+
+// This is kept out of a script's environment until Slurm has put the job's own count there, if that is not 0.
+static char inherited_restarts[16];
+
+static void mark(spank_t spank, const char *marker) {
 	char text[16];
+	uint32_t number = 0;
+	spank_get_item(spank, S_JOB_ID, &number);
 	snprintf(text, sizeof text, "%" PRIu32, number);
-	if (env_figure(spank, inherited) > 0) spank_setenv(spank, marker, text, 1);
+	spank_setenv(spank, marker, text, 1);
 }
 
-static void take_id_and_attempt(spank_t spank, uint32_t number, bool is_script, struct job *job) {
-	uint32_t array = 0, index = 0, restarts = 0;
+static bool is_batch_step(spank_t spank) {
+	uint32_t step = 0;
+	return spank_get_item(spank, S_JOB_STEPID, &step) == ESPANK_SUCCESS && step == BATCH_STEP;
+}
+
+// S_SLURM_RESTART_COUNT is of no use, since Slurm never sets what it reads.
+static void take_id_and_attempt(spank_t spank, uint32_t number, struct job *job) {
+	uint32_t array = 0, index = 0;
 	spank_get_item(spank, S_JOB_ARRAY_ID, &array);
 	spank_get_item(spank, S_JOB_ARRAY_TASK_ID, &index);
-	spank_get_item(spank, S_SLURM_RESTART_COUNT, &restarts);
 	bool in_array = array > 0 && index < 0xfffffffe;
-	job->attempt = 1 + restarts;
-	if (is_script) {
-		if (!in_array) disown(spank, NO_ARRAY, "SLURM_ARRAY_JOB_ID", number);
-		if (restarts == 0) disown(spank, NO_RESTART, "SLURM_RESTART_COUNT", number);
+	if (is_batch_step(spank)) {
+		if (!in_array && env_figure(spank, "SLURM_ARRAY_JOB_ID") > 0) mark(spank, NO_ARRAY);
+		env_text(spank, RESTART_COUNT, inherited_restarts, sizeof inherited_restarts);
+		if (inherited_restarts[0]) spank_unsetenv(spank, RESTART_COUNT);
+		job->attempt = UNKNOWN;
 	} else {
 		in_array = in_array && env_figure(spank, NO_ARRAY) != number;
-		if (env_figure(spank, NO_RESTART) != number) job->attempt = 1 + or_zero(env_figure(spank, "SLURM_RESTART_COUNT"));
+		job->attempt = 1 + (env_figure(spank, NO_RESTART) == number ? 0 : or_zero(env_figure(spank, RESTART_COUNT)));
 	}
 	if (in_array) snprintf(job->id, sizeof job->id, "%" PRIu32 "_%" PRIu32, array, index);
 }
 
 static struct job job_from_environment(spank_t spank) {
-	enum { BATCH_STEP = 0xfffffffb };
 	struct job job = {.uid = UNKNOWN, .time_limit_ms = UNKNOWN};
 	uid_t uid;
-	uint32_t number = 0, step = 0;
+	uint32_t number = 0;
 	if (spank_get_item(spank, S_JOB_UID, &uid) == ESPANK_SUCCESS) job.uid = uid;
 	spank_get_item(spank, S_JOB_ID, &number);
-	spank_get_item(spank, S_JOB_STEPID, &step);
-	take_id_and_attempt(spank, number, step == BATCH_STEP, &job);
+	take_id_and_attempt(spank, number, &job);
 	int64_t component = component_of(spank, number);
 	if (component >= 0) snprintf(job.id, sizeof job.id, "%" PRIu32 "+%" PRIu32, number - (uint32_t)component, (uint32_t)component);
 
@@ -156,6 +168,18 @@ EXPORT int slurm_spank_task_post_fork(spank_t spank, int argc, char *argv[]) {
 	if (spank_get_item(spank, S_TASK_PID, &pid) == ESPANK_SUCCESS) spank_get_item(spank, S_TASK_GLOBAL_ID, &rank);
 	else spank_get_item(spank, S_JOB_NODEID, &rank);
 	hooks->task_forked(rank, pid);
+	return 0;
+}
+
+EXPORT int slurm_spank_task_init(spank_t spank, int argc, char *argv[]) {
+	(void)argc, (void)argv;
+	if (!hooks || !is_batch_step(spank)) return 0;
+	int64_t restarts = or_zero(env_figure(spank, RESTART_COUNT));
+	if (restarts == 0 && inherited_restarts[0]) {
+		spank_setenv(spank, RESTART_COUNT, inherited_restarts, 1);
+		mark(spank, NO_RESTART);
+	}
+	hooks->script_starts(1 + restarts);
 	return 0;
 }
 

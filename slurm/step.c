@@ -37,6 +37,7 @@ void step_begin(struct step *step) {
 	if (!step->have_facts)
 		identity->facts = (struct step_facts){.job = {.attempt = 1, .uid = UNKNOWN, .time_limit_ms = UNKNOWN},
 			.memory_bytes = UNKNOWN, .cpus = UNKNOWN, .gpus = UNKNOWN};
+	if (identity->facts.job.attempt == UNKNOWN) step->attempt_notice = attempt_notice_open();
 	char title[256];
 	read_small(AT_FDCWD, "/proc/self/cmdline", title, sizeof title);
 	step->recordable = identity_parse_title(identity, title);
@@ -92,10 +93,22 @@ static void read_trial_extern(struct step *step) {
 	step_measure(step, task);
 }
 
+// Returns whether the script's process has yet to tell the attempt.
+static bool awaits_attempt(struct step *step) {
+	struct attempt_notice *notice = step->attempt_notice;
+	if (!notice || !notice->awaited) return false;
+	if (!notice->attempt) return true;
+	inquiry_take_attempt(&step->inquiry, &step->tree, notice->attempt);
+	step_watch(step);
+	notice->awaited = false;
+	return false;
+}
+
 // Passes on to the daemon what has changed while the step runs.
-static void tick(void *context) {
+static bool tick(void *context) {
 	struct step *step = context;
-	if (geteuid() != 0) return; // slurmstepd is acting as the user for a moment.
+	if (geteuid() != getuid()) return true; // slurmstepd is acting as the user for a moment.
+	if (awaits_attempt(step)) return true;
 	bool was_identified = step->inquiry.identified;
 	bool news = inquiry_update(&step->inquiry);
 	news |= follow_suspension(&step->identity, acct_gather_suspend_test());
@@ -110,6 +123,7 @@ static void tick(void *context) {
 	} else if (reminder_due || was_identified != step->inquiry.identified) {
 		step_watch(step);
 	}
+	return false;
 }
 
 void step_start(struct step *step) {
@@ -128,6 +142,7 @@ void step_start(struct step *step) {
 		for (size_t i = 0; i < step->count; i++) exits_follow(&step->exits, &step->tasks[i]);
 	}
 	if (step->recordable) ticker_start(&step->ticker, step->lock, tick, step);
+	if (step->attempt_notice) step->attempt_notice->awaited = step->ticker.running;
 }
 
 bool step_is_populated(const struct step *step, const struct task *task) {
@@ -216,6 +231,8 @@ static void send_final_report(struct step *step) {
 void step_finish(struct step *step) {
 	if (!step->begun) return;
 	ticker_stop(&step->ticker);
+	awaits_attempt(step);
+	attempt_notice_close(step->attempt_notice);
 	if (step->started && step->recordable) send_final_report(step);
 	inquiry_close(&step->inquiry);
 	exits_close(&step->exits, step->tasks, step->count);

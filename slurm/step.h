@@ -3,6 +3,7 @@
 // gatherer, and trial.h when it is not.
 #pragma once
 
+#include "attempt.h"
 #include "entries.h"
 #include "exits.h"
 #include "inquiry.h"
@@ -18,6 +19,7 @@ struct step {
 	struct tree tree;
 	struct link link;
 	struct exits exits;
+	struct attempt_notice *attempt_notice; // Only a batch step has one.
 
 	struct task *tasks; // They are in the order of their local ids, and none is added after the start.
 	size_t count, capacity;

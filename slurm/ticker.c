@@ -5,7 +5,7 @@
 #include <time.h>
 
 // The first calls come sooner, since most of what they wait for happens at a step's start.
-enum { FIRST_MS = 30, LAST_MS = 500 };
+enum { FIRST_MS = 2, LAST_MS = 500 };
 
 static bool stops_within(struct ticker *ticker, int64_t ms) {
 	int64_t until = wall_ms() + ms;
@@ -14,15 +14,15 @@ static bool stops_within(struct ticker *ticker, int64_t ms) {
 
 static void *run(void *state) {
 	struct ticker *ticker = state;
-	for (int64_t ms = FIRST_MS; !stops_within(ticker, ms); ms = smaller(2 * ms, LAST_MS)) {
+	for (int64_t ms = FIRST_MS; !stops_within(ticker, ms);) {
 		if (pthread_mutex_trylock(ticker->lock) != 0) continue;
-		ticker->tick(ticker->context);
+		ms = ticker->tick(ticker->context) ? FIRST_MS : smaller(4 * ms, LAST_MS);
 		pthread_mutex_unlock(ticker->lock);
 	}
 	return NULL;
 }
 
-void ticker_start(struct ticker *ticker, pthread_mutex_t *lock, void (*tick)(void *), void *context) {
+void ticker_start(struct ticker *ticker, pthread_mutex_t *lock, bool (*tick)(void *), void *context) {
 	*ticker = (struct ticker){.tick = tick, .context = context, .lock = lock};
 	sigset_t all, before; // The thread must take none of slurmstepd's signals.
 	sigfillset(&all);

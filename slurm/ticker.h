@@ -8,7 +8,7 @@
 #include "base.h"
 
 struct ticker {
-	void (*tick)(void *context);
+	bool (*tick)(void *context); // It returns whether it waits for something, and wants the next call at once.
 	void *context;
 	pthread_mutex_t *lock; // Each call holds it. A call is left out while another thread has it.
 	pthread_t thread;
@@ -16,7 +16,7 @@ struct ticker {
 	bool running;
 };
 
-void ticker_start(struct ticker *, pthread_mutex_t *lock, void (*tick)(void *), void *context);
+void ticker_start(struct ticker *, pthread_mutex_t *lock, bool (*tick)(void *), void *context);
 
 // Returns when the thread has ended. The caller may hold the lock.
 void ticker_stop(struct ticker *);

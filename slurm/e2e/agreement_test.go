@@ -112,24 +112,26 @@ func (m mix) preempt() {
 		m.do("scontrol", strings.Fields("create Nodes=ALL PartitionName="+partition)...)
 	}
 	m.blocked(3, "-p", "cancel", "-N2", "-w", "node1,node2")
-	requeued := m.blocked(3, "-p", "requeue", "-N2", "-w", "node2,node3")
+	requeued := m.blocked(3, "-p", "requeue", "-t20", "-N2", "-w", "node2,node3")
 	m.finish("true", "-p", "urgent", "-w", "node2", "-c64", "--mem=100")
 	for _, job := range requeued {
 		m.do("scontrol", "update", "JobId="+job, "StartTime=now+2")
 	}
 }
 
-// endByThemselves starts 65 jobs.
+// endByThemselves runs 65 jobs, a few at a time, since hundreds of steps that start at once starve a small machine.
 func (m mix) endByThemselves() {
-	for range 37 {
-		m.submit(m.steps()+m.pick("", "true", "true", "exit 7", "kill -USR1 $$")+"\n", m.shape()...)
+	var jobs []string
+	for i := range 37 {
+		jobs = append(jobs, m.submit(m.steps()+m.pick("", "true", "true", "exit 7", "kill -USR1 $$")+"\n", m.shape()...))
+		m.awaitEnd(jobs[:max(i-3, 0)]...)
 	}
 	for range 4 {
-		m.submit(m.steps()+"exit $SLURM_ARRAY_TASK_ID", append(m.shape(), "--array=0,1,12")...)
+		m.finish(m.steps()+"exit $SLURM_ARRAY_TASK_ID", append(m.shape(), "--array=0,1,12")...)
 	}
 	for range 5 {
-		script := m.pick("srun --het-group=0,1 true", "srun --het-group=1 sleep 1\nsrun true")
-		m.do("sbatch", slices.Concat([]string{"--wrap", script}, m.shape(), []string{":"}, m.shape())...)
+		script := m.pick("srun --het-group=0,1 true", "srun --het-group=1 sleep 1\nsrun --het-group=0 workload exit=2")
+		m.submit(script, "-N1", m.pick("-n1", "-n3"), "--mem=100", "-t9", ":", m.pick("-N1", "-N2"), "-c2", "--mem=200", "-t9")
 	}
 	for range 3 {
 		_ = m.command("srun", append(m.shape(), "workload", m.pick("exit=0", "exit=5"))...).Run()
@@ -154,6 +156,15 @@ func (c *cluster) attempts(command ...string) map[string][]string {
 	return rows
 }
 
+// launchSeconds is for how long Slurm may take to start a step and to hear of its end. sacct counts that time, and
+// no node can. With ACCTD_TEST_IDLE set, on a machine that does nothing else, the 2 s of rounding must cover it.
+func launchSeconds() int64 {
+	if os.Getenv("ACCTD_TEST_IDLE") != "" {
+		return 0
+	}
+	return 20
+}
+
 func (c *cluster) compareWithSacct() {
 	var theirs map[string][]string
 	c.await("sacct to have every end", func() bool {
@@ -162,7 +173,7 @@ func (c *cluster) compareWithSacct() {
 		theirs = c.attempts("sacct")
 		return maps.EqualFunc(before, theirs, slices.Equal)
 	})
-	ours, jobs := c.attempts(testenv.Acctd(c), "acct"), 0
+	ours, jobs, worst := c.attempts(testenv.Acctd(c), "acct"), 0, int64(0)
 	for _, id := range slices.Sorted(maps.Keys(theirs)) {
 		want, got := theirs[id], ours[id]
 		delete(ours, id)
@@ -170,14 +181,21 @@ func (c *cluster) compareWithSacct() {
 			jobs++
 		}
 		last := len(want) - 1
-		if got == nil || !slices.Equal(got[:last], want[:last]) || max(number(got[last])-number(want[last]), number(want[last])-number(got[last])) > 2 {
+		if got == nil || !slices.Equal(got[:last], want[:last]) {
 			c.Errorf("sacct has %s, and acct has %s", strings.Join(want, "|"), strings.Join(got, "|"))
+			continue
+		}
+		short := number(want[last]) - number(got[last])
+		worst = max(worst, short, -short)
+		if short < -2 || short > 2+launchSeconds() {
+			c.Errorf("%s took %s s in sacct, and %s in acct", id, want[last], got[last])
 		}
 	}
 	check(c, "the rows that sacct lacks", fmt.Sprint(ours), "map[]")
 	check(c, "the number of jobs", jobs, 100)
-	c.Logf("compared %d jobs in %d rows", jobs, len(theirs))
+	c.Logf("compared %d jobs in %d rows; Elapsed differs by at most %d s", jobs, len(theirs), worst)
 	if dir := os.Getenv("DUMP"); dir != "" {
+		_ = os.WriteFile(filepath.Join(dir, c.Name()+suite()+".log"), []byte(strings.Join(c.logged(), "")+c.read(filepath.Join(slurmDir(), "slurmctld.log"))+c.do("sacct", "-PD", "-S", "now-1hour", "-o", "JobID,State,Start,End")), 0o644)
 		_ = os.WriteFile(filepath.Join(dir, c.Name()+suite()), []byte(c.do(testenv.Acctd(c), "steps", "--json", "--duplicates")), 0o644)
 	}
 }

@@ -123,8 +123,13 @@ func (j *job) decideOutcome() {
 	}
 	j.Start = cmp.Or(j.JobStart, j.Start)
 	for _, step := range j.steps {
+		if step.State.Final() {
+			step.End = step.End.Max(step.Released)
+		}
 		if step.step == record.ExternStep { // it lasts as long as the job, and has all its nodes
 			step.JobAllocation = j.JobAllocation
+		}
+		if step.step == record.ExternStep || step.step == record.BatchStep { // sacct gives both the job's start
 			step.Start = j.Start
 		}
 	}
