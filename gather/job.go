@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/launch"
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/base/users"
 	"github.com/acctd/acctd/record"
 )
 
@@ -170,9 +169,7 @@ func (p *plan) stepSpec(attempt int) StepSpec {
 		Job: p.ID, Run: p.Run, Attempt: attempt, UID: uint32(os.Geteuid()), Origin: record.OriginRun,
 	}
 	spec.Step, spec.Name = p.Step, p.Name
-	if account, err := user.LookupId(strconv.Itoa(os.Geteuid())); err == nil {
-		spec.User = account.Username
-	}
+	spec.User = users.Name(spec.UID)
 	if p.MemLimitBytes > 0 {
 		spec.MemLimitBytes = record.Known(p.MemLimitBytes)
 	}

@@ -96,6 +96,17 @@ func (n *node) ask(uid int, requests ...string) string {
 	return strings.Join(codes, " ")
 }
 
+func TestUsersAndOperatorsFromLDAP(t *testing.T) {
+	testenv.NameService(t)
+	n := newNode(t, "operator_group = '"+testenv.LDAPGroup+"'").start()
+	testenv.Await(t, "a record with the name, which a busy host may not have for the first", func() bool {
+		n.run(as(t, testenv.LDAPUID) + "acctd exec --job 42 -- true")
+		n.idle()
+		return n.onlyTask("42").User == testenv.LDAPUser
+	})
+	wantText(t, n.run(as(t, bob, testenv.LDAPGID)+"acctd tasks --json -j 42"), `"user":"ldap-ada"`)
+}
+
 func TestUsersReadOnlyTheirOwn(t *testing.T) {
 	t.Parallel()
 	n := newExactNode(t, fmt.Sprintf("operator_group = '%d'", operators), "interval = '50ms'")

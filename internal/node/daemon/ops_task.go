@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/users"
 	"github.com/acctd/acctd/internal/node/intake"
 	"github.com/acctd/acctd/internal/node/launches"
 	"github.com/acctd/acctd/internal/node/wire"
@@ -21,7 +22,7 @@ type taskOps struct {
 	gatherer *gather.Gatherer
 	intake   *intake.Intake
 	launches *launches.Registry
-	users    *userNames
+	users    *users.Names
 	store    *store.Store
 }
 
@@ -33,7 +34,7 @@ func (o *taskOps) stepSpec(c *call, key record.StepKey, request record.Request) 
 	if err := cmp.Or(checkRequest(&request), checkKey(&key)); err != nil {
 		return gather.StepSpec{}, err
 	}
-	request.User = o.users.name(c.peer.UID)
+	request.User = o.users.Name(c.peer.UID)
 	return gather.StepSpec{StepKey: key, Request: request}, nil
 }
 

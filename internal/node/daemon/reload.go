@@ -3,11 +3,13 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"reflect"
 	"sync/atomic"
 
+	"github.com/acctd/acctd/internal/base/users"
 	"github.com/acctd/acctd/internal/node/config"
 	"github.com/acctd/acctd/internal/node/daemon/logoutput"
 	"github.com/acctd/acctd/internal/node/daemon/systemd"
@@ -128,4 +130,16 @@ func keepOld[T any](changed *[]string, key string, value *T, old T) {
 		*changed = append(*changed, key)
 		*value = old
 	}
+}
+
+// lookUpGroup returns the gid that operator_group means, if it is set.
+func lookUpGroup(name string) ([]uint32, error) {
+	if name == "" {
+		return nil, nil
+	}
+	gid, found := users.GID(name)
+	if !found {
+		return nil, fmt.Errorf("operator_group: neither /etc/group nor getent knows a group %q; give its number", name)
+	}
+	return []uint32{gid}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"runtime"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/users"
 	"github.com/acctd/acctd/internal/node/intake"
 	"github.com/acctd/acctd/internal/node/launches"
 	"github.com/acctd/acctd/internal/node/notes"
@@ -35,7 +36,7 @@ type serviceOptions struct {
 type service struct {
 	options  serviceOptions
 	access   *access
-	users    *userNames
+	users    *users.Names
 	server   *server
 	intake   *intake.Intake
 	launches *launches.Registry
@@ -45,7 +46,7 @@ type service struct {
 
 // newService returns a service, which the caller must close.
 func newService(o serviceOptions) *service {
-	s := &service{options: o, access: new(access), users: new(userNames)}
+	s := &service{options: o, access: new(access), users: new(users.Names)}
 	s.access.set(o.rules)
 	s.intake = intake.New(intake.Options{
 		Gatherer: o.gatherer, Notes: o.notes, Log: o.log,
@@ -120,7 +121,7 @@ func (s *service) close() {
 // reconfigure applies new rules, and forgets the users' names, which may have changed too.
 func (s *service) reconfigure(rules rules) {
 	s.access.set(rules)
-	s.users.forget()
+	s.users.Forget()
 }
 
 // status returns how the collector is doing, with nothing hidden.
