@@ -9,9 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
+
+	"github.com/acctd/acctd/internal/base/timezone"
 )
 
 func main() {
+	time.Local = timezone.Local(os.Getenv)
 	os.Exit(execute(context.Background(), os.Args, os.Stdin, os.Stdout, os.Stderr))
 }
 
