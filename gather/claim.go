@@ -4,10 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io/fs"
 	"iter"
-	"strconv"
-	"strings"
+	mathrand "math/rand/v2"
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/journal"
@@ -17,8 +17,11 @@ import (
 )
 
 // NewJobID returns a job id that is unique across nodes. Later ids sort after earlier ones.
+//
+// It is a number that fits in an int64, because sacct's clients take job ids for integers. Ten digits give the
+// second, and nine are random.
 func NewJobID() string {
-	return strconv.FormatInt(time.Now().Unix(), 36) + strings.ToLower(rand.Text()[:6])
+	return fmt.Sprintf("%d%09d", time.Now().Unix(), mathrand.N(1_000_000_000))
 }
 
 // claimRun fills in the step's run, if the caller left that open, and creates the step's journal.
