@@ -123,8 +123,8 @@ type Launcher struct {
 // Place returns the place of a rank, given its variables and those that [Table.Changed] found.
 func (t *Table) Place(env Environment, changed Set, launcher Launcher) (Place, bool) {
 	for _, k := range Kinds() {
-		rank, isSet := env.Number(k.Rank)
-		if !isSet || !changed.Has(t.Index(k.Rank)) || (k.Marker != "" && env[k.Marker] == "") {
+		rank, isSet := k.RankIn(env)
+		if !isSet || !changed.Has(t.Index(k.Rank)) {
 			continue
 		}
 		token, mayRepeat := k.SharedToken(env, func() string { return launcher.Contact })

@@ -27,6 +27,7 @@ type Kind struct {
 const (
 	torch = "torch"
 	Hydra = "mpich"
+	pals  = "pals"
 	pbs   = "pbs"
 	Run   = "run"
 )
@@ -54,7 +55,7 @@ func Kinds() []Kind {
 			Name: "flux", Rank: "FLUX_TASK_RANK", Size: "FLUX_JOB_SIZE",
 			Token: []string{"FLUX_JOB_ID", "FLUX_JOB_ID_PATH"},
 		},
-		{Name: "pals", Rank: "PALS_RANKID", Token: []string{"PALS_APID"}},
+		{Name: pals, Rank: "PALS_RANKID", Token: []string{"PALS_APID"}},
 		// A batch script has SLURM_PROCID too, but it is not a rank of srun. Only srun sets SLURM_STEP_ID.
 		{
 			Name: "srun", Rank: "SLURM_PROCID", Marker: "SLURM_STEP_ID", Size: "SLURM_STEP_NUM_TASKS",
@@ -63,10 +64,30 @@ func Kinds() []Kind {
 		{Name: "pmix", Rank: "PMIX_RANK", Token: []string{"PMIX_NAMESPACE"}},
 		{Name: "pmi", Rank: "PMI_RANK", Size: "PMI_SIZE", Token: []string{"PMI_JOBID", "PMI_KVSNAME"}},
 		{Name: "slurm", Rank: "SLURM_PROCID", Marker: "SLURM_JOB_ID"},
-		{Name: pbs, Rank: "PBS_VNODENUM", Token: []string{"PBS_JOBID"}},
+		{Name: pbs, Rank: "PBS_VNODENUM", Token: []string{"PBS_JOBID"}}, // Torque
+		// OpenPBS gives the tasks of pbsdsh no rank, so the number of their host stands for it.
+		{Name: pbs, Rank: "PBS_NODENUM", Marker: openPBSTask, Token: []string{"PBS_JOBID"}},
 		{Name: torch, Rank: "RANK", Marker: "WORLD_SIZE", Size: "WORLD_SIZE", Token: []string{"TORCHELASTIC_RUN_ID"}},
 		{Name: Run, Rank: "ACCTD_RANK", Marker: "ACCTD_JOB", Size: "ACCTD_NTASKS"},
 	}
+}
+
+// openPBSTask has eight hexadecimal digits in a task that OpenPBS has spawned, and is 1 in the job's script.
+const openPBSTask = "PBS_TASKNUM"
+
+// RankIn returns the rank that this kind of launcher has set in an environment, if it has set one.
+func (k Kind) RankIn(env Environment) (int64, bool) {
+	slurmStep := env["SLURM_STEP_ID"]
+	switch {
+	case k.Marker != "" && env[k.Marker] == "":
+		return 0, false
+	case k.Marker == openPBSTask && len(env[openPBSTask]) != 8:
+		return 0, false
+	case k.Name == pals && slurmStep != "" && strings.HasSuffix(env["PALS_APID"], "."+slurmStep):
+		// On HPE Cray EX, srun sets the variables of PALS too, with JOB.STEP for the application's id.
+		return 0, false
+	}
+	return env.Number(k.Rank)
 }
 
 // SharedToken returns what all ranks of a launch have in common, if anything, and whether an earlier launch
@@ -104,7 +125,9 @@ func Contact(args []string) string {
 
 // EndsWithLaunch reports whether the launcher starts only one launch with a token. A script may start more.
 func (k Kind) EndsWithLaunch(env Environment, token string) bool {
-	return token != "" && k.Name != pbs && !k.isImitated(env)
+	// When torchrun starts a node's ranks again because another node has failed or joined, it counts no restart.
+	restartsUncounted := k.Name == torch && !k.AllOnThisNode(env)
+	return token != "" && k.Name != pbs && !k.isImitated(env) && !restartsUncounted
 }
 
 func (k Kind) isImitated(env Environment) bool { return k.Name == torch && env[torchRunID] == "" }

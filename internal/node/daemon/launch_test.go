@@ -208,6 +208,16 @@ func TestReusedRendezvousIsAnotherRun(t *testing.T) {
 	want(t, "the ranks after a busy store", launchesOf(n.tasks("")), "4 5"+strings.Repeat(" | 4 5", 5))
 }
 
+func TestTorchrunsUncountedRestartIsAnotherStep(t *testing.T) {
+	t.Parallel()
+	n := newNode(t).start()
+	n.run(`for r in 4 5 4 5; do SLURM_JOB_ID=42 TORCHELASTIC_RUN_ID=id TORCHELASTIC_RESTART_COUNT=0 RANK=$r LOCAL_RANK=0 \
+		WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 acctd exec -- true; done; true`)
+	n.idle()
+	want(t, "steps", len(n.steps("-j 42")), 2)
+	want(t, "their ranks", launchesOf(n.tasks("-j 42")), "4 5 | 4 5")
+}
+
 func TestReusedLauncherKeepsFewStepsOpen(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()

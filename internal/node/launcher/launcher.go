@@ -83,7 +83,7 @@ func Identify(given Given, environ []string, procRoot string, pid int) Rank {
 // launch, and each restart by the launcher, is a step of that job.
 func (l launch) asStepOf(job wire.Launch, env launchers.Environment) wire.Launch {
 	job.Step = l.LaunchName(env, l.token)
-	slurmStep := env[l.Step]
+	slurmStep := slurmStepName(env[l.Step])
 	if record.CheckID("", slurmStep) == nil && job.Run == slurmRun(env) {
 		job.Step = slurmStep
 	}
@@ -144,8 +144,8 @@ func findLaunch(given Given, env launchers.Environment, self *process) launch {
 // variables of the launchers around its own, as with mpirun inside a batch job or torchrun under srun.
 func innermostLaunch(env launchers.Environment, self *process) (found launch, ok bool) {
 	for _, k := range launchers.Kinds() {
-		rank, isSet := env.Number(k.Rank)
-		if !isSet || (k.Marker != "" && env[k.Marker] == "") {
+		rank, isSet := k.RankIn(env)
+		if !isSet {
 			continue
 		}
 		starter := self.firstAncestor(func(p *process) bool { return !sameRank(k, env, p.environ()) })

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/acctd/acctd/internal/base/procfile"
+	"github.com/acctd/acctd/internal/base/runs"
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 )
@@ -90,7 +91,13 @@ func TestRanksOfALaunchMeetAndLaunchesStayApart(t *testing.T) {
 			environ: "PALS_RANKID=%[1]d PALS_APID=a-%[2]d",
 			around:  "PBS_JOBID=7.server",
 		},
-		"PBS": {environ: "PBS_VNODENUM=%[1]d PBS_JOBID=7[%[2]d].server"},
+		"Torque":  {environ: "PBS_VNODENUM=%[1]d PBS_NODENUM=1 PBS_TASKNUM=2 PBS_JOBID=7[%[2]d].server"},
+		"OpenPBS": {environ: "PBS_NODENUM=%[1]d PBS_TASKNUM=%[1]d0000002 PBS_JOBID=%[2]d.server"},
+		"Open MPI in a Flux batch script": {
+			environ: "OMPI_COMM_WORLD_RANK=%[1]d PMIX_NAMESPACE=%[2]d FLUX_URI=local:///tmp/flux-%[1]d/local-%[1]d",
+			around:  "FLUX_ENCLOSING_ID=ƒD2e73NP",
+		},
+		"nested Flux before 0.76": {environ: "FLUX_TASK_RANK=%[1]d FLUX_JOB_ID=ƒ3E FLUX_ENCLOSING_ID=ƒD%[2]d"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			at := func(node string, rank, launch int) Rank {
@@ -125,6 +132,15 @@ func TestSchedulersNameTheJob(t *testing.T) {
 		{"SLURM_JOB_ID=130 SLURM_ARRAY_JOB_ID=123 SLURM_ARRAY_TASK_ID=4 SLURM_PROCID=0 SLURM_STEP_ID=0", "123_4 1 0"},
 		{"PBS_JOBID=123[4].server.example PBS_VNODENUM=1", "123_4 1 pbs-"},
 		{"FLUX_JOB_ID=ƒ3ETxsR9H FLUX_TASK_RANK=1", "f3ETxsR9H 1 flux-"},
+		{"FLUX_ENCLOSING_ID=ƒD2e73NP OMPI_COMM_WORLD_RANK=1", "fD2e73NP 1 ompi-"},
+		{"FLUX_ENCLOSING_ID=ƒD2e73NP FLUX_JOB_ID=ƒ3ETxsR9H FLUX_TASK_RANK=1", "f3ETxsR9H 1 flux-"},
+		{"PBS_JOBID=7.server PBS_NODENUM=1 PBS_TASKNUM=80000001", "7 1 pbs-"},
+		{"PBS_JOBID=7.server PBS_NODENUM=0 PBS_TASKNUM=1", "7 1 exec-"}, // the job's script is no task of pbsdsh
+		{batchJob + " SLURM_STEP_ID=4294967290", "42 1 interactive"},
+		{batchJob + " SLURM_STEP_ID=-6", "42 1 interactive"},
+		{batchJob + " SLURM_STEP_ID=7 PALS_RANKID=0 PALS_APID=42.7", "42 1 7"},
+		// PALS itself starts ranks from a daemon, and hands them the variables of the step that called it.
+		{batchJob + " SLURM_STEP_ID=7 PALS_RANKID=3 PALS_APID=5a2ecfa0-c99b-47f4-ae07-636da6dcc07e", "42 1 pals-"},
 		{"ACCTD_JOB=j ACCTD_RUN=r ACCTD_ATTEMPT=2 SLURM_JOB_ID=42 OMPI_COMM_WORLD_RANK=1 PMIX_NAMESPACE=1",
 			"j 2 ompi-"},
 		{"SLURM_JOB_ID=../x OMPI_COMM_WORLD_RANK=1", "ompi-"},
@@ -153,6 +169,17 @@ func TestEqualVariablesOnOneNodeAreTwoLaunches(t *testing.T) {
 	second := identify(t, "n1", Given{}, environ, ancestor{pid: 101})
 	if first.Run == second.Run {
 		t.Errorf("both are %s", stepOf(first))
+	}
+}
+
+func TestARepeatedRankOfTorchrunOnSeveralNodesBeginsTheNextLaunch(t *testing.T) {
+	const torchrun = " RANK=1 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=id TORCHELASTIC_RESTART_COUNT=0"
+	for environ, want := range map[string]runs.Repeat{
+		"WORLD_SIZE=4": wire.NewRun, "WORLD_SIZE=4 SLURM_JOB_ID=42": wire.NewStep, "WORLD_SIZE=2": "",
+	} {
+		if got := identify(t, "n1", Given{}, environ+torchrun, ancestor{pid: 100}).OnRepeat; got != want {
+			t.Errorf("with %s it begins %q, want %q", environ, got, want)
+		}
 	}
 }
 

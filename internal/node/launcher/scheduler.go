@@ -31,10 +31,14 @@ func acctdJob(env launchers.Environment) wire.Launch {
 }
 
 func fluxJob(env launchers.Environment) wire.Launch {
-	// Flux writes its ids with "ƒ", and takes "f" in its place. Nested instances of Flux use the same
-	// ids, so the run also depends on the path of the instance.
-	id := strings.Replace(env["FLUX_JOB_ID"], "ƒ", "f", 1)
-	return wire.Launch{Job: id, Run: launchers.Digest("flux", id, env["FLUX_JOB_ID_PATH"])[:16]}
+	// A batch script has no FLUX_JOB_ID. It runs in an instance of Flux that is itself the job.
+	enclosing := env["FLUX_ENCLOSING_ID"]
+	// Flux writes its ids with "ƒ", and takes "f" in its place.
+	id := strings.Replace(cmp.Or(env["FLUX_JOB_ID"], enclosing), "ƒ", "f", 1)
+	// Nested instances use the same ids, so the run also depends on the instance. FLUX_URI cannot stand for
+	// that, because it differs from node to node.
+	instance := cmp.Or(env["FLUX_JOB_ID_PATH"], enclosing)
+	return wire.Launch{Job: id, Run: launchers.Digest("flux", id, instance)[:16]}
 }
 
 func slurmJob(env launchers.Environment) wire.Launch {
@@ -53,6 +57,15 @@ func slurmJob(env launchers.Environment) wire.Launch {
 
 func slurmRun(env launchers.Environment) string {
 	return launchers.Digest("slurm", env["SLURM_JOB_ID"])[:16]
+}
+
+// slurmStepName returns what sacct calls the step with the given SLURM_STEP_ID. The shell of salloc has a
+// reserved number, which Slurm writes with a sign in one place and without in another.
+func slurmStepName(id string) string {
+	if id == "4294967290" || id == "-6" {
+		return "interactive"
+	}
+	return id
 }
 
 // pbsJob turns "123[4].server" into "123_4".
