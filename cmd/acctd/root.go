@@ -48,6 +48,7 @@ func newRoot() *cobra.Command {
 		newAcct,
 		newOutliers,
 		newReport,
+		newCompare,
 		newImport,
 		newPrune,
 		newMigrate,

@@ -22,6 +22,7 @@ var formats = map[string]string{
 	"poll":              "record.Poll",
 	"query":             "record.Query",
 	"outlier":           "internal/output/report.findingLine",
+	"comparison":        "internal/analysis/comparison.Step",
 	"status":            "internal/node/wire.Status",
 	"journal":           "gather/internal/journal.Entry",
 	"journal/label":     "internal/node/launches.stepLabel",
