@@ -67,7 +67,9 @@ func TestCompareExplainsWhatRealSlurmRecorded(t *testing.T) {
 			"7": "agree * last_poll", "8": "shared_memory * agree",
 			"5 --slurm-interval 1": "unexplained * agree", // this Slurm lacks the largest task, which it polled
 		},
-		"26.05":       {"1": "agree * agree", "3": "page_cache * agree", "5": "agree * agree", "7": "page_cache * last_poll"},
+		"26.05": {
+			"1": "agree * agree", "3": "page_cache * agree", "5": "agree * agree", "7": "page_cache * last_poll",
+		},
 		"22.05-linux": {"8": "shared_memory * agree", "9": "each_process * agree"},
 	} {
 		t.Run(version, func(t *testing.T) {
@@ -119,7 +121,7 @@ func TestCompareSaysWhyItCannot(t *testing.T) {
 	quiet := fakeSacct(t, "")
 	for _, c := range []struct{ path, flags, want string }{
 		{t.TempDir(), "-j 1", "there is no sacct on PATH"},
-		{fakeSacct(t, `printf 'storage is \033disabled' >&2; exit 1`), "-j 1", `exit status 1: "storage is \x1bdisabled"`},
+		{fakeSacct(t, `printf 'storage is \033disabled' >&2; exit 1`), "-j 1", `status 1: "storage is \x1bdisabled"`},
 		{fakeSacct(t, "echo sacct: error: no slurmdbd >&2"), "-j 1", "no slurmdbd"},
 		{fakeSacct(t, "echo Welcome"), "-j 1", "does not have the 11 fields"},
 		{quiet, "-j 77", "no records from Slurm of job 77"},

@@ -57,7 +57,7 @@ const (
 	Spike        Verdict = "spike"         // it held more than sacct says for less than Slurm's interval
 	PageCache    Verdict = "page_cache"    // sacct's figure lies between acctd's peak and the peak with cache
 	SharedMemory Verdict = "shared_memory" // sacct's figure is acctd's without the shared memory
-	EachProcess  Verdict = "each_process"  // sacct's figure is more than the task had, but not than all its processes can see
+	EachProcess  Verdict = "each_process"  // sacct's figure fits a sum over processes that share pages
 	Estimate     Verdict = "estimate"      // sacct's figure lies within the bounds of acctd's estimate
 	Leftovers    Verdict = "leftovers"     // processes ran on after Slurm's last poll of their task
 	LastPoll     Verdict = "last_poll"     // what sacct lacks can have come after Slurm's last periodic poll

@@ -73,7 +73,8 @@ func (b *bothSides) History(context.Context, record.Query) iter.Seq2[record.Hist
 func (b *bothSides) compare(t *testing.T) Step {
 	t.Helper()
 	sacct := func(context.Context, []string) ([]SacctStep, error) { return append(b.others, b.sacct), nil }
-	for step, err := range (Comparer{Records: b, Sacct: sacct, Interval: 30 * time.Second}).Steps(t.Context(), record.Query{}) {
+	comparer := Comparer{Records: b, Sacct: sacct, Interval: 30 * time.Second}
+	for step, err := range comparer.Steps(t.Context(), record.Query{}) {
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -105,42 +106,75 @@ func TestAReasonForMaxRSSNeedsEvidence(t *testing.T) {
 		b.task.MaxRSSSource, b.task.MaxRSSLowBytes, b.task.MaxRSSHighBytes = record.Estimate, mib(80), mib(150)
 	}
 	wantVerdicts(t, func(s Step) Figure { return s.MaxRSSBytes }, map[string]verdictCase{
-		"within 2%":           {Agree, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(98) }},
-		"beyond 2%":           {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(97) }},
-		"short":               {ShortTask, func(b *bothSides) { b.sacct.MaxRSSBytes, b.task.End = mib(0), second(29) }},
-		"a brief peak":        {Spike, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(10); b.busyFrom(35, 55) }},
-		"a peak over a poll":  {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(10); b.busyFrom(35, 70) }},
-		"no history":          {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(10) }},
-		"shared memory":       {SharedMemory, func(b *bothSides) { b.sacct.MaxRSSBytes, b.task.MaxSharedBytes = mib(40), mib(60) }},
-		"too little shared":   {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes, b.task.MaxSharedBytes = mib(40), mib(20) }},
-		"cache":               {PageCache, func(b *bothSides) { b.sacct.MaxRSSBytes, b.task.MaxChargedBytes = mib(400), mib(400) }},
-		"too little cache":    {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes, b.task.MaxChargedBytes = mib(400), mib(300) }},
-		"unknown cache":       {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes, b.task.MaxChargedBytes = mib(400), record.Int{} }},
-		"four processes":      {EachProcess, func(b *bothSides) { b.sacct.MaxRSSBytes, b.task.MaxProcesses = mib(400), record.Known(4) }},
-		"too few processes":   {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes, b.task.MaxProcesses = mib(400), record.Known(3) }},
+		"within 2%":          {Agree, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(98) }},
+		"beyond 2%":          {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(97) }},
+		"short":              {ShortTask, func(b *bothSides) { b.sacct.MaxRSSBytes, b.task.End = mib(0), second(29) }},
+		"a brief peak":       {Spike, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(10); b.busyFrom(35, 55) }},
+		"a peak over a poll": {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(10); b.busyFrom(35, 70) }},
+		"no history":         {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(10) }},
+		"shared memory": {SharedMemory, func(b *bothSides) {
+			b.sacct.MaxRSSBytes, b.task.MaxSharedBytes = mib(40), mib(60)
+		}},
+		"too little shared": {Unexplained, func(b *bothSides) {
+			b.sacct.MaxRSSBytes, b.task.MaxSharedBytes = mib(40), mib(20)
+		}},
+		"cache": {PageCache, func(b *bothSides) {
+			b.sacct.MaxRSSBytes, b.task.MaxChargedBytes = mib(400), mib(400)
+		}},
+		"too little cache": {Unexplained, func(b *bothSides) {
+			b.sacct.MaxRSSBytes, b.task.MaxChargedBytes = mib(400), mib(300)
+		}},
+		"unknown cache": {Unexplained, func(b *bothSides) {
+			b.sacct.MaxRSSBytes, b.task.MaxChargedBytes = mib(400), record.Int{}
+		}},
+		"four processes": {EachProcess, func(b *bothSides) {
+			b.sacct.MaxRSSBytes, b.task.MaxProcesses = mib(400), record.Known(4)
+		}},
+		"too few processes": {Unexplained, func(b *bothSides) {
+			b.sacct.MaxRSSBytes, b.task.MaxProcesses = mib(400), record.Known(3)
+		}},
 		"in an estimate":      {Estimate, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(140); estimated(b) }},
 		"low in an estimate":  {Estimate, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(85); estimated(b) }},
 		"outside an estimate": {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes = mib(160); estimated(b) }},
 		"on another node": {SomeTasks, func(b *bothSides) {
 			b.sacct.MaxRSSBytes, b.sacct.Nodes, b.sacct.MaxRSSNode = mib(400), record.Known(2), "n2"
 		}},
-		"on this of two nodes": {Unexplained, func(b *bothSides) { b.sacct.MaxRSSBytes, b.sacct.Nodes = mib(400), record.Known(2) }},
-		"running here":         {StillRunning, func(b *bothSides) { b.task.State, b.task.End = record.Running, record.Time{} }},
-		"running there":        {StillRunning, func(b *bothSides) { b.sacct.End = record.Time{} }},
-		"unknown here":         {NoAcctdFigure, func(b *bothSides) { b.task.MaxRSSBytes = record.Int{} }},
-		"unknown there":        {NoSacctFigure, func(b *bothSides) { b.sacct.MaxRSSBytes = record.Int{} }},
+		"on this of two nodes": {Unexplained, func(b *bothSides) {
+			b.sacct.MaxRSSBytes, b.sacct.Nodes = mib(400), record.Known(2)
+		}},
+		"running here": {StillRunning, func(b *bothSides) {
+			b.task.State, b.task.End = record.Running, record.Time{}
+		}},
+		"running there": {StillRunning, func(b *bothSides) { b.sacct.End = record.Time{} }},
+		"unknown here":  {NoAcctdFigure, func(b *bothSides) { b.task.MaxRSSBytes = record.Int{} }},
+		"unknown there": {NoSacctFigure, func(b *bothSides) { b.sacct.MaxRSSBytes = record.Int{} }},
 	})
 }
 
 func TestAReasonForCPUTimeNeedsEvidence(t *testing.T) {
 	wantVerdicts(t, func(s Step) Figure { return s.CPUUS }, map[string]verdictCase{
-		"less":             {Unexplained, func(b *bothSides) { b.sacct.CPUUS = record.Known(50e6) }},
-		"leftovers":        {Leftovers, func(b *bothSides) { b.sacct.CPUUS = record.Known(50e6); flagged(b, record.Leftovers) }},
-		"more":             {Unexplained, func(b *bothSides) { b.sacct.CPUUS = record.Known(99e6); flagged(b, record.Leftovers) }},
-		"a minimum":        {Minimum, func(b *bothSides) { b.sacct.CPUUS = record.Known(99e6); flagged(b, record.CPUPartial) }},
-		"more tasks":       {SomeTasks, func(b *bothSides) { b.sacct.CPUUS, b.sacct.Tasks = record.Known(180e6), record.Known(2) }},
-		"under a second":   {Rounding, func(b *bothSides) { b.sacct.CPUUS, b.task.CPUUserUS = record.Known(2e6), record.Known(2.9e6) }},
-		"a part not known": {NoAcctdFigure, func(b *bothSides) { b.task.CPUUserUS, b.task.CPUSystemUS = record.Int{}, record.Int{} }},
+		"less": {Unexplained, func(b *bothSides) { b.sacct.CPUUS = record.Known(50e6) }},
+		"leftovers": {Leftovers, func(b *bothSides) {
+			b.sacct.CPUUS = record.Known(50e6)
+			flagged(b, record.Leftovers)
+		}},
+		"more": {Unexplained, func(b *bothSides) {
+			b.sacct.CPUUS = record.Known(99e6)
+			flagged(b, record.Leftovers)
+		}},
+		"a minimum": {Minimum, func(b *bothSides) {
+			b.sacct.CPUUS = record.Known(99e6)
+			flagged(b, record.CPUPartial)
+		}},
+		"more tasks": {SomeTasks, func(b *bothSides) {
+			b.sacct.CPUUS, b.sacct.Tasks = record.Known(180e6), record.Known(2)
+		}},
+		"under a second": {Rounding, func(b *bothSides) {
+			b.sacct.CPUUS, b.task.CPUUserUS = record.Known(2e6), record.Known(2.9e6)
+		}},
+		"a part not known": {NoAcctdFigure, func(b *bothSides) {
+			b.task.CPUUserUS, b.task.CPUSystemUS = record.Int{}, record.Int{}
+		}},
 	})
 }
 

@@ -8,8 +8,10 @@ import (
 
 // The user and the group that only [NameService] knows.
 const (
-	LDAPUser, LDAPUID  = "ldap-ada", 1_234_501
-	LDAPGroup, LDAPGID = "ldap-operators", 1_234_601
+	LDAPUser  = "ldap-ada"
+	LDAPUID   = 1_234_501
+	LDAPGroup = "ldap-operators"
+	LDAPGID   = 1_234_601
 )
 
 // NameService puts a getent on PATH that knows one user and one group, neither of which is in /etc.

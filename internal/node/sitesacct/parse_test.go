@@ -18,7 +18,8 @@ func TestStepsAreReadAndWhatIsMissingIsUnknown(t *testing.T) {
 		largeStep: {
 			Cluster: "hpc", Job: "7+1", Step: "0", Start: start, End: end,
 			Nodes: record.Known(2000), Tasks: record.Known(128000), MaxRSSBytes: record.Known(4096), MaxRSSNode: "n9",
-			CPUUS: record.Known((200000*86400 + 3723) * 1e6), ReadBytes: record.Known(2 << 20), WriteBytes: record.Known(4),
+			CPUUS:     record.Known((200000*86400 + 3723) * 1e6),
+			ReadBytes: record.Known(2 << 20), WriteBytes: record.Known(4),
 		},
 		"8.batch|hpc|1798701172|Unknown|1|1|||00:00:00||\n": {
 			Cluster: "hpc", Job: "8", Step: "batch", Start: start, Nodes: one, Tasks: one,

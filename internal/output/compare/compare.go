@@ -66,7 +66,8 @@ func Survey(w io.Writer, steps iter.Seq2[comparison.Step, error]) error {
 	if len(counts) == 0 {
 		return nil
 	}
-	_, err := fmt.Fprintf(w, "%s: %d in agreement, %d with explained differences, %d with unexplained ones, %d not compared.\n",
+	_, err := fmt.Fprintf(w,
+		"%s: %d in agreement, %d with explained differences, %d with unexplained ones, %d not compared.\n",
 		count(counts[agreed]+counts[explained]+counts[unexplained]+counts[notCompared], "step"),
 		counts[agreed], counts[explained], counts[unexplained], counts[notCompared])
 	return err
