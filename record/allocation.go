@@ -14,7 +14,6 @@ type Allocation struct {
 	GPUs           Int  `json:"gpus"`            // of the step on this node
 	SuspendedMS    Int  `json:"suspended_ms"`    // the sum of the suspensions that are over
 	SuspendedSince Time `json:"suspended_since"` // known only during one
-	Released       Time `json:"released"`        // when Slurm was done with the step, which can be seconds after its tasks
 	JobAllocation
 	JobEnding
 }
@@ -50,7 +49,6 @@ func (a Allocation) With(later Allocation) Allocation {
 		GPUs:           a.GPUs.Max(later.GPUs),
 		SuspendedMS:    a.SuspendedMS.Max(later.SuspendedMS),
 		SuspendedSince: a.SuspendedSince.Min(later.SuspendedSince),
-		Released:       a.Released.Max(later.Released),
 		JobAllocation:  a.with(later.JobAllocation),
 		JobEnding:      cmp.Or(later.JobEnding, a.JobEnding),
 	}

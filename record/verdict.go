@@ -34,6 +34,10 @@ func (v *Verdict) Add(step string, outcome Outcome, allocation Allocation) {
 // Launched returns the outcome of the worst step besides Slurm's own. It has no state if there is none.
 func (v *Verdict) Launched() Outcome { return v.launched }
 
+// End returns when the job ended for Slurm, which does not wait for the other steps. It is unknown for a job
+// without a script, unless Slurm has told it.
+func (v *Verdict) End() Time { return cmp.Or(v.JobEnd, v.script.End) }
+
 // Decide returns the job's outcome, given the one that covers all its steps. It is Slurm's where that is
 // known. Otherwise a job with a script ends as the script did, whatever became of its other steps.
 func (v *Verdict) Decide(all Outcome) Outcome {
@@ -57,7 +61,7 @@ func (v *Verdict) Decide(all Outcome) Outcome {
 func (v *Verdict) OfStep(step Outcome) State {
 	const lateMS = 2000 // Slurm's times are whole seconds
 	job := cmp.Or(v.state(), v.script.State)
-	end := cmp.Or(v.JobEnd, v.script.End, step.End)
+	end := cmp.Or(v.End(), step.End)
 	withTheJob := Outcome{Start: step.End, End: end}.ElapsedMS().Or(0) <= lateMS
 	if step.State == Cancelled && withTheJob && (job == Timeout || job == Requeued || job == NodeFail) {
 		return job

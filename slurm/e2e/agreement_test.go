@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -130,8 +129,8 @@ func (m mix) endByThemselves() {
 		m.finish(m.steps()+"exit $SLURM_ARRAY_TASK_ID", append(m.shape(), "--array=0,1,12")...)
 	}
 	for range 5 {
-		script := m.pick("srun --het-group=0,1 true", "srun --het-group=1 sleep 1\nsrun --het-group=0 workload exit=2")
-		m.submit(script, "-N1", m.pick("-n1", "-n3"), "--mem=100", "-t9", ":", m.pick("-N1", "-N2"), "-c2", "--mem=200", "-t9")
+		script := m.pick("srun --het-group=0,1 true", "srun --het-group=1 -N1 -n1 sleep 1\nsrun --het-group=0 workload exit=2")
+		m.submit(script, "-N1", m.pick("-c1", "-c2"), "--mem=100", "-t9", ":", m.pick("-N1", "-N2"), "-c2", "--mem=200", "-t9")
 	}
 	for range 3 {
 		_ = m.command("srun", append(m.shape(), "workload", m.pick("exit=0", "exit=5"))...).Run()
@@ -147,6 +146,9 @@ func (c *cluster) attempts(command ...string) map[string][]string {
 	for line := range strings.Lines(c.do(command[0], append(command[1:], "-nPD", "-S", "now-1hour", "-o", agreedFields)...)) {
 		fields := strings.Split(strings.TrimSpace(line), "|")
 		fields[1], _, _ = strings.Cut(fields[1], " by ") // only Slurm's database knows who cancelled
+		if fields[6] == "Partition_Limit" { // a requeue resets the limit in sacct's row of the attempt that it ends
+			fields[6] = "UNLIMITED"
+		}
 		job, _, isStep := strings.Cut(fields[0], ".")
 		if !isStep {
 			attempts[job]++
@@ -180,6 +182,9 @@ func (c *cluster) compareWithSacct() {
 		if !strings.ContainsAny(id, ".'") {
 			jobs++
 		}
+		if got == nil && strings.HasSuffix(id, ".extern'") && c.release() < 2302 {
+			continue // sacct lists an extern step that Slurm does not start again so soon after a requeue
+		}
 		last := len(want) - 1
 		if got == nil || !slices.Equal(got[:last], want[:last]) {
 			c.Errorf("sacct has %s, and acct has %s", strings.Join(want, "|"), strings.Join(got, "|"))
@@ -187,6 +192,9 @@ func (c *cluster) compareWithSacct() {
 		}
 		short := number(want[last]) - number(got[last])
 		worst = max(worst, short, -short)
+		if strings.Contains(id, ".") && want[1] == "CANCELLED" {
+			short = min(short, max(short-3, 0)) // Slurm ends such a step after trying for seconds to reach its dead srun
+		}
 		if short < -2 || short > 2+launchSeconds() {
 			c.Errorf("%s took %s s in sacct, and %s in acct", id, want[last], got[last])
 		}
@@ -194,8 +202,4 @@ func (c *cluster) compareWithSacct() {
 	check(c, "the rows that sacct lacks", fmt.Sprint(ours), "map[]")
 	check(c, "the number of jobs", jobs, 100)
 	c.Logf("compared %d jobs in %d rows; Elapsed differs by at most %d s", jobs, len(theirs), worst)
-	if dir := os.Getenv("DUMP"); dir != "" {
-		_ = os.WriteFile(filepath.Join(dir, c.Name()+suite()+".log"), []byte(strings.Join(c.logged(), "")+c.read(filepath.Join(slurmDir(), "slurmctld.log"))+c.do("sacct", "-PD", "-S", "now-1hour", "-o", "JobID,State,Start,End")), 0o644)
-		_ = os.WriteFile(filepath.Join(dir, c.Name()+suite()), []byte(c.do(testenv.Acctd(c), "steps", "--json", "--duplicates")), 0o644)
-	}
 }

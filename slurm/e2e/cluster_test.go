@@ -31,11 +31,14 @@ type site struct {
 	trial      bool   // load spank_acctd.so beside another gatherer
 	params     string // more JobAcctGatherParams
 	noSPANK    bool
+	plugins string // the directory of acctd's plugins, if not the suite's own
 	counters   bool     // load the mock energy, filesystem and GPU plugins
 	options    []string // more options for scripts/slurm-up
 }
 
 func suite() string { return os.Getenv("ACCTD_TEST_SLURM") }
+
+func inGuest() bool { return suite() == "guest" || suite() == "systemd" }
 
 func pluginDir(tb testing.TB) string { return filepath.Join(testenv.Root(tb), "plugins", suite()) }
 
@@ -54,8 +57,12 @@ func (s site) command(tb testing.TB, flags ...string) *exec.Cmd {
 		args = args[:1]
 	case "guest":
 		args = []string{"scripts/cgroup-vm"}
+	case "systemd":
+		args = []string{"scripts/cgroup-vm", "--systemd", "scripts/slurm-node", testenv.Acctd(tb), "scripts/slurm-root", "forky"}
+		must(tb, os.Symlink("/run/acctd/acctd.sock", filepath.Join(work, "socket")))
+		must(tb, os.Symlink("/var/lib/acctd", filepath.Join(work, "state")))
 	}
-	args = append(args, "scripts/slurm-up", "--plugins", pluginDir(tb))
+	args = append(args, "scripts/slurm-up", "--plugins", cmp.Or(s.plugins, pluginDir(tb)))
 	if s.counters {
 		args = append(args, "--plugins", filepath.Join(pluginDir(tb), "counters"))
 	}
@@ -117,7 +124,7 @@ func (c *cluster) await(what string, done func() bool) {
 		if done() {
 			return true
 		}
-		if suite() == "guest" { // Each check runs a program, and a loop of them would take half of the guest's CPU.
+		if inGuest() { // Each check runs a program, and a loop of them would take half of the guest's CPU.
 			time.Sleep(time.Second)
 		}
 		return false

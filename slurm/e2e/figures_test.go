@@ -103,7 +103,7 @@ func placement(c *cluster) {
 	done`, "-N1", "-n4", "-c2")
 	ours := regexp.MustCompile(`(?m)^(\d+): \d+:(?:memory|cpuacct|cpu,cpuacct):(.*)$`)
 	hierarchies := 2
-	if suite() == "guest" {
+	if inGuest() {
 		ours, hierarchies = regexp.MustCompile(`(?m)^(\d+): 0::(.*)$`), 1
 	}
 	for _, name := range []string{"placement.1", "placement.2"} {

@@ -188,3 +188,24 @@ func mpirun(c *cluster) {
 		}
 	}
 }
+
+// The pids in such a job are small numbers, which outside it belong to other processes.
+func TestNamespaceOfItsOwn(t *testing.T) {
+	site{params: longTimeout, options: []string{
+		"-o", "PrologFlags=Contain", "-o", "NamespaceType=namespace/linux", "--copy", "slurm/e2e/testdata/namespace.yaml",
+	}}.run(t, func(c *cluster) {
+		c.serve()
+		job := c.submit(`srun sh -c 'readlink /proc/self/ns/pid >namespace; workload anon=30 scratch=10; `+announceAndBlock+`'`, "-n2")
+		c.awaitBlocked(job, 2)
+		ours, err := os.Readlink("/proc/self/ns/pid")
+		must(c, err)
+		check(c, "that the job shares our namespace", strings.Contains(c.read("namespace"), ours), false)
+		c.sstat(job+".0", "MaxRSS") // a poll looks for each task's main process
+		c.do("scancel", job)
+		for _, task := range c.tasks(job+".0", 2) {
+			c.checkNear("the peak", task.MaxRSSBytes.Or(-1), 30*mib)
+			c.checkNear("the bytes written", task.WriteBytes.Or(-1), 10*mib)
+			check(c, "the source and flags", fmt.Sprint(task.MaxRSSSource, task.Flags), "exact[]")
+		}
+	})
+}

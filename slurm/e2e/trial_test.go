@@ -3,10 +3,13 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/acctd/acctd/internal/analysis/comparison"
 	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 )
@@ -49,6 +52,18 @@ func trialPeaks(c *cluster, cases []testenv.PeakCase) {
 	// Slurm's own gatherer is wrong on some, in one way before 24.11 and in another since.
 	c.checkWithin("the cases that sacct has right", int64(right), 0, int64(len(cases))-1)
 	c.Logf("sacct is right on %d of %d cases", right, len(cases))
+
+	explained := 0
+	for line := range strings.Lines(c.do(testenv.Acctd(c), "compare", "-j", job, "--json")) {
+		var step comparison.Step
+		must(c, json.Unmarshal([]byte(line), &step))
+		if _, err := strconv.Atoi(step.Step); err == nil && step.MaxRSSBytes.Verdict != comparison.Agree {
+			check(c, "that nothing explains "+line, step.MaxRSSBytes.Verdict == comparison.Unexplained, false)
+			explained++
+		}
+	}
+	check(c, "the differences that compare shows", explained, len(cases)-right)
+	c.Log(c.do(testenv.Acctd(c), "compare", "-j", job+".0"))
 }
 
 func trialOnTwoNodes(c *cluster) {

@@ -109,7 +109,7 @@ const allocationSince = 2
 func allocationCells(a *record.Allocation) []cell {
 	cells := []cell{
 		column("gpus", &a.GPUs), column("suspended_ms", &a.SuspendedMS), column("suspended_since", &a.SuspendedSince),
-		column("released_at", &a.Released), column("gid", &a.GID), column("group_name", &a.Group), column("qos", &a.QOS),
+		column("gid", &a.GID), column("group_name", &a.Group), column("qos", &a.QOS),
 		column("submitted_at", &a.Submit), column("eligible_at", &a.Eligible), column("job_started_at", &a.JobStart),
 		column("job_nodes", &a.JobNodes), column("job_node_list", &a.JobNodeList), column("job_cpus", &a.JobCPUs),
 		column("job_mem_bytes", &a.JobMemBytes), column("job_req_mem_bytes", &a.JobReqMemBytes),

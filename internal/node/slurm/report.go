@@ -75,7 +75,6 @@ func ReadReport(from io.ReaderAt) (*Report, error) {
 	}
 	r.Origin = record.OriginSlurm
 	r.Cluster, r.Node = asID(r.Cluster), asID(r.Node)
-	r.Released = r.End
 	r.JobExitCode, r.JobSignal = splitWaitStatus(r.JobWaitStatus)
 	r.anyOOM = slices.ContainsFunc(r.Tasks, func(task taskReport) bool { return task.OOMKills.Or(0) > 0 })
 	return r, r.check()

@@ -3,12 +3,12 @@ package sacct
 import (
 	"cmp"
 	"fmt"
-	"os/user"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/base/users"
 	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/record"
 )
@@ -19,7 +19,7 @@ type style struct {
 	timeFormat string
 	units      scale
 	truncate   *window           // if set, times are cut to this window
-	userNames  map[uint32]string // a cache
+	userNames  *users.Names
 }
 
 // cells gives the text of each field for one row.
@@ -70,15 +70,7 @@ func (c cells) user() string {
 	if c.User != "" {
 		return c.User
 	}
-	name, cached := c.userNames[c.UID]
-	if !cached {
-		name = c.uid()
-		if account, err := user.LookupId(name); err == nil {
-			name = account.Username
-		}
-		c.userNames[c.UID] = name
-	}
-	return name
+	return cmp.Or(c.userNames.Name(c.UID), c.uid())
 }
 
 func (c cells) tres(memBytes record.Int) string {

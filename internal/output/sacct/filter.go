@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os/user"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/internal/base/units"
+	"github.com/acctd/acctd/internal/base/users"
 	"github.com/acctd/acctd/record"
 )
 
@@ -150,27 +150,23 @@ func (f *filter) addWindow(o *Options, env Environment) error {
 }
 
 func (f *filter) addUsers(o *Options, env Environment) error {
-	users := splitList(o.users...)
-	if o.allUsers || slices.Contains(users, "-1") {
+	asked := splitList(o.users...)
+	if o.allUsers || slices.Contains(asked, "-1") {
 		return nil
 	}
-	if len(users) == 0 && len(o.jobs) == 0 && env.UID != 0 {
+	if len(asked) == 0 && len(o.jobs) == 0 && env.UID != 0 {
 		f.uids = []uint32{env.UID}
 	}
 	var unresolved []string
-	for _, name := range users {
-		id := name
-		if account, err := user.Lookup(name); err == nil {
-			id = account.Uid
-		}
-		if uid, err := strconv.ParseUint(id, 10, 32); err == nil {
-			f.uids = append(f.uids, uint32(uid))
+	for _, name := range asked {
+		if uid, known := users.UID(name); known {
+			f.uids = append(f.uids, uid)
 		} else {
 			unresolved = append(unresolved, name)
 		}
 	}
 	if len(unresolved) > 0 {
-		// A static program sees only /etc/passwd, not LDAP: fall back on the names in the records.
+		// The records keep the names of users who have left, or whom this host does not know.
 		uids := f.uids
 		f.uids = nil
 		if slices.Contains(unresolved, env.Getenv("USER")) {

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
@@ -54,6 +55,22 @@ func asSelectors(ids []string) []record.Selector {
 	return selectors
 }
 
+// leaderOf returns the first part of a heterogeneous job, given one of the others.
+func leaderOf(id string) (leader string, isPart bool) {
+	number, part, isPart := strings.Cut(id, "+")
+	return number + "+0", isPart && part != "0"
+}
+
+func withLeaders(ids []string) []string {
+	all := slices.Clone(ids)
+	for _, id := range ids {
+		if leader, isPart := leaderOf(id); isPart {
+			all = append(all, leader)
+		}
+	}
+	return all
+}
+
 type stepKey struct {
 	record.JobKey
 	step string
@@ -61,7 +78,7 @@ type stepKey struct {
 
 // load returns the selected jobs that have the given ids, in order.
 func (r *Report) load(ctx context.Context, source Source, ids []string) ([]*job, error) {
-	query := record.Query{Jobs: asSelectors(ids), Duplicates: true, UIDs: r.filter.uids}
+	query := record.Query{Jobs: asSelectors(withLeaders(ids)), Duplicates: true, UIDs: r.filter.uids}
 	uses := schema.Uses{}
 	steps, reused, err := loadSteps(source.Steps(ctx, query), uses)
 	if err == nil && reused { // the steps that came before that was known may be in the wrong job
@@ -80,6 +97,11 @@ func (r *Report) load(ctx context.Context, source Source, ids []string) ([]*job,
 	}
 	var jobs []*job
 	for _, id := range ids {
+		if leader, isPart := leaderOf(id); isPart {
+			for _, part := range byID[id] {
+				part.endWith(byID[leader])
+			}
+		}
 		jobs = append(jobs, r.choose(byID[id])...)
 	}
 	if len(jobs) == 0 || r.allocations || !slices.ContainsFunc(r.fields, func(f field) bool { return f.needsTasks }) {

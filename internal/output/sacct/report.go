@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/acctd/acctd/internal/base/users"
 	"github.com/acctd/acctd/internal/output/listing"
 )
 
@@ -34,7 +35,7 @@ func New(o *Options, env Environment) (*Report, error) {
 	if err := o.checkSupported(); err != nil {
 		return nil, err
 	}
-	r := &Report{Options: o, style: style{now: env.Now, userNames: map[uint32]string{}}}
+	r := &Report{Options: o, style: style{now: env.Now, userNames: new(users.Names)}}
 	var err error
 	r.fields, err = parseFormat(o.chosenFormat(env))
 	if err != nil {

@@ -119,18 +119,27 @@ func (j *job) decideOutcome() {
 		j.derived = record.Outcome{ExitCode: record.Known(0)}
 	}
 	if j.State.Final() {
-		j.End = cmp.Or(j.JobEnd, j.End)
+		j.End = cmp.Or(verdict.End(), j.End)
 	}
 	j.Start = cmp.Or(j.JobStart, j.Start)
 	for _, step := range j.steps {
-		if step.State.Final() {
-			step.End = step.End.Max(step.Released)
-		}
 		if step.step == record.ExternStep { // it lasts as long as the job, and has all its nodes
 			step.JobAllocation = j.JobAllocation
 		}
 		if step.step == record.ExternStep || step.step == record.BatchStep { // sacct gives both the job's start
 			step.Start = j.Start
+		}
+	}
+}
+
+// endWith gives a part of a heterogeneous job the outcome of the first part, which has the script, unless
+// Slurm has told its own.
+func (j *job) endWith(leaders []*job) {
+	for _, leader := range leaders {
+		together := leader.UID == j.UID && leader.Cluster == j.Cluster && leader.JobStart == j.JobStart
+		if together && j.JobStart.Known() && j.JobState == "" && j.State.Final() {
+			j.State, j.ExitCode, j.Signal, j.End = leader.State, leader.ExitCode, leader.Signal, leader.End
+			j.JobState = leader.JobState
 		}
 	}
 }
