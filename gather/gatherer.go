@@ -13,6 +13,7 @@ import (
 
 	"github.com/acctd/acctd/gather/internal/commit"
 	"github.com/acctd/acctd/gather/internal/journal"
+	"github.com/acctd/acctd/internal/base/pidfd"
 	"github.com/acctd/acctd/internal/base/statedir"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler"
@@ -54,6 +55,9 @@ type Gatherer struct {
 // Open starts a gatherer. It uses the best way to measure that the host allows; see [Gatherer.Level].
 func Open(ctx context.Context, options Options) (*Gatherer, error) {
 	if err := options.complete(); err != nil {
+		return nil, err
+	}
+	if err := pidfd.CheckKernel(); err != nil {
 		return nil, err
 	}
 	g := &Gatherer{

@@ -22,6 +22,8 @@ type childPlan struct {
 	shellArgs           **byte
 	ballast             uintptr // bytes to hold, instead of running a program
 
+	pidfd int32 // the kernel writes the child's here, in the parent
+
 	// Scratch space, which would not fit on a stack that cannot grow.
 	allSignals, mask uint64
 	action, reset    [4]uint64 // struct sigaction, whose first word is the handler
@@ -31,7 +33,8 @@ type childPlan struct {
 // cloneArgs is the kernel's struct clone_args.
 type cloneArgs struct {
 	flags      uint64
-	_          [3]uint64
+	pidfd      uint64 // an address
+	_          [2]uint64
 	exitSignal uint64
 	_          [5]uint64
 	cgroup     uint64
@@ -52,11 +55,14 @@ func fork(p *childPlan) (int, syscall.Errno) {
 	p.allSignals = ^uint64(0)
 	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK,
 		uintptr(unsafe.Pointer(&p.allSignals)), uintptr(unsafe.Pointer(&p.mask)), sigsetBytes, 0, 0)
-	call, first, second := uintptr(unix.SYS_CLONE), uintptr(unix.SIGCHLD), uintptr(0)
+	p.pidfd = -1
+	p.clone.pidfd = uint64(uintptr(unsafe.Pointer(&p.pidfd)))
+	call, first, second := uintptr(unix.SYS_CLONE), unix.CLONE_PIDFD|uintptr(unix.SIGCHLD), uintptr(0)
 	if p.clone.flags != 0 {
 		call, first, second = unix.SYS_CLONE3, uintptr(unsafe.Pointer(&p.clone)), unsafe.Sizeof(p.clone)
 	}
-	pid, _, errno := syscall.RawSyscall6(call, first, second, 0, 0, 0, 0)
+	// Clone takes the place for the pidfd as its third argument, which clone3 ignores.
+	pid, _, errno := syscall.RawSyscall6(call, first, second, uintptr(p.clone.pidfd), 0, 0, 0)
 	if errno == 0 && pid == 0 {
 		runChild(p)
 	}

@@ -14,6 +14,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/internal/base/pidfd"
 )
 
 // Gated is a child that waits before its exec, so that it can be moved to a cgroup first. It is a
@@ -30,13 +32,16 @@ func StartGated(c Command) (*Gated, error) { return startGatedIn(c, nil) }
 
 // startGatedIn forks from the calling thread, into the given v2 cgroup unless that is nil.
 func startGatedIn(c Command, cgroup *os.File) (*Gated, error) {
+	if err := pidfd.CheckKernel(); err != nil {
+		return nil, err
+	}
 	plan := childPlan{ownGroup: c.OwnGroup, fileLimit: startingFileLimit(), dieWithParent: c.DieWithParent}
 	for _, signal := range c.Ignore {
 		plan.ignored |= 1 << (signal - 1)
 	}
 	if cgroup != nil {
 		plan.clone = cloneArgs{
-			flags: unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(cgroup.Fd()),
+			flags: unix.CLONE_INTO_CGROUP | unix.CLONE_PIDFD, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(cgroup.Fd()),
 		}
 	}
 	err := plan.setProgram(c)
@@ -108,10 +113,9 @@ func startChild(plan *childPlan) (*Gated, error) {
 	if plan.ownGroup {
 		_ = unix.Setpgid(pid, pid)
 	}
-	p, err := open(pid)
+	p, err := holdChild(pid, int(plan.pidfd))
 	if err != nil {
 		_ = gate.Close()
-		discard(pid)
 		return nil, err
 	}
 	p.Born = born

@@ -1,11 +1,9 @@
 // Package launch starts, signals and reaps processes. It waits on pidfds through the runtime's
-// poller, so a process costs no thread.
+// poller, so a process costs no thread. Without pidfd_open, it watches in /proc those that it did not start.
 package launch
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"sync"
 	"time"
@@ -13,6 +11,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"github.com/acctd/acctd/internal/base/pidfd"
 	"github.com/acctd/acctd/internal/base/procfile"
 )
 
@@ -29,9 +28,9 @@ func Ticks() uint64 {
 
 // Process is a handle that cannot come to name another process.
 type Process struct {
-	PID   int
-	Born  time.Time // just before the fork, for a process that this package started
-	pidfd *os.File
+	PID    int
+	Born   time.Time // just before the fork, for a process that this package started
+	handle handle
 
 	mu        sync.Mutex // orders signals to the process group against the reap that frees its id
 	reaped    bool
@@ -50,57 +49,35 @@ func Find(pid int, ticks uint64) (*Process, error) {
 		return p, nil
 	}
 	p.Close()
-	if err == nil || errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ESRCH) {
+	if err == nil || isGone(err) {
 		return nil, os.ErrProcessDone
 	}
 	return nil, err
 }
 
 func open(pid int) (*Process, error) {
-	fd, err := unix.PidfdOpen(pid, 0)
-	switch {
-	// The id of a thread gives EINVAL or ENOENT, depending on the kernel.
-	case errors.Is(err, unix.ESRCH), errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT):
-		return nil, os.ErrProcessDone
-	case err != nil:
-		return nil, fmt.Errorf("opening a pidfd for process %d (needs Linux 5.3 and a free descriptor): %w", pid, err)
+	h, err := openHandle(pid)
+	if err != nil {
+		return nil, err
 	}
-	return hold(pid, fd), nil
+	return &Process{PID: pid, handle: h}, nil
 }
 
-func hold(pid, pidfd int) *Process {
-	_, _ = unix.FcntlInt(uintptr(pidfd), unix.F_SETFL, unix.O_NONBLOCK)
-	return &Process{PID: pid, pidfd: os.NewFile(uintptr(pidfd), "pidfd")}
+// holdChild returns a new child, given the pidfd that its fork returned. An old kernel ignores the
+// request for one, and the child is then ended.
+func holdChild(pid, fd int) (*Process, error) {
+	if fd < 0 {
+		discard(pid)
+		return nil, pidfd.Unsupported()
+	}
+	return &Process{PID: pid, handle: newPidfdHandle(fd)}, nil
 }
 
 // Await returns nil when the process has exited, or an error when ctx ends first. It does not reap.
-func (p *Process) Await(ctx context.Context) error {
-	conn, err := p.pidfd.SyscallConn()
-	if err != nil {
-		return err
-	}
-	_ = p.pidfd.SetReadDeadline(time.Time{})
-	defer context.AfterFunc(ctx, func() { _ = p.pidfd.SetReadDeadline(time.Now()) })()
-	return conn.Read(exited)
-}
+func (p *Process) Await(ctx context.Context) error { return p.handle.await(ctx) }
 
 // Exited reports whether the process has exited.
-func (p *Process) Exited() bool {
-	done := true
-	if conn, err := p.pidfd.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) { done = exited(fd) })
-	}
-	return done
-}
-
-func exited(pidfd uintptr) bool {
-	fds := [1]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}
-	for {
-		if n, err := unix.Poll(fds[:], 0); !errors.Is(err, unix.EINTR) {
-			return n > 0
-		}
-	}
-}
+func (p *Process) Exited() bool { return p.handle.exited() }
 
 // Signal signals the process, with its process group if it was started in one of its own.
 func (p *Process) Signal(signal unix.Signal) {
@@ -115,9 +92,7 @@ func (p *Process) Signal(signal unix.Signal) {
 			return
 		}
 	}
-	if conn, err := p.pidfd.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
-	}
+	p.handle.signal(signal)
 }
 
 // InOurGroup reports whether the process is in the process group of this one.
@@ -150,4 +125,4 @@ func belongsTo(uid uint32, pid int) bool {
 }
 
 // Close frees the handle and leaves the process alone.
-func (p *Process) Close() { _ = p.pidfd.Close() }
+func (p *Process) Close() { _ = p.handle.Close() }

@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/internal/base/pidfd"
 )
 
 // Command is a program to start. It inherits every descriptor that is not close-on-exec.
@@ -82,11 +84,14 @@ func Start(c Command, cgroup *os.File) (*Process, error) {
 	if len(c.Ignore) > 0 {
 		return startIgnoring(c, cgroup)
 	}
+	if err := pidfd.CheckKernel(); err != nil {
+		return nil, err
+	}
 	born := time.Now()
-	pidfd := -1
+	childFD := -1
 	attr := syscall.ProcAttr{
 		Dir: c.Dir, Env: c.Env, Files: []uintptr{0, 1, 2},
-		Sys: &syscall.SysProcAttr{Setpgid: c.OwnGroup, PidFD: &pidfd},
+		Sys: &syscall.SysProcAttr{Setpgid: c.OwnGroup, PidFD: &childFD},
 	}
 	for i, file := range c.Stdio {
 		if file != nil {
@@ -105,11 +110,10 @@ func Start(c Command, cgroup *os.File) (*Process, error) {
 	if err != nil {
 		return nil, startError(c.Path, err)
 	}
-	if pidfd < 0 {
-		discard(pid)
-		return nil, errors.New("the kernel has no pidfds; acctd needs Linux 5.3")
+	p, err := holdChild(pid, childFD)
+	if err != nil {
+		return nil, err
 	}
-	p := hold(pid, pidfd)
 	p.Born, p.ownGroup, p.inherited = born, c.OwnGroup, ownPeakRSS
 	return p, nil
 }

@@ -13,16 +13,19 @@ import (
 )
 
 // Read returns a file below /proc whose text the kernel makes in one piece.
-func Read(path string) ([]byte, error) {
-	fd, err := unix.Open("/proc/"+path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func Read(path string) ([]byte, error) { return ReadIn(unix.AT_FDCWD, "/proc/"+path) }
+
+// ReadIn is [Read] for a file in a directory of /proc that is held open.
+func ReadIn(dir int, path string) ([]byte, error) {
+	fd, err := unix.Openat(dir, path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: "/proc/" + path, Err: err}
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	defer unix.Close(fd)
 	for text := make([]byte, 0, 2048); ; text = slices.Grow(text, len(text)) {
 		n, err := unix.Read(fd, text[len(text):cap(text)])
 		if err != nil {
-			return nil, &fs.PathError{Op: "read", Path: "/proc/" + path, Err: err}
+			return nil, &fs.PathError{Op: "read", Path: path, Err: err}
 		}
 		text = text[:len(text)+n]
 		if len(text) < cap(text) {

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/pidfd"
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 )
@@ -44,6 +45,9 @@ func (s *remoteStep) enter(ctx context.Context, request wire.Enter, process gath
 		return nil, ErrSilent
 	}
 	request.StepID = s.info.ID
+	if !pidfd.CanOpen() {
+		request.PID = max(process.PID, 0)
+	}
 	err = s.retryWhileDown(ctx, func() (err error) {
 		task, err = s.sendProcesses(ctx, wire.OpEnter, request, process.PID)
 		return err

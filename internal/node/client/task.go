@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/pidfd"
 	"github.com/acctd/acctd/internal/node/wire"
 )
 
@@ -25,14 +26,18 @@ type Task struct {
 // Adopt hands over a child that waits before exec. If it fails, the daemon keeps nothing of the
 // task, but may still be about to move the child: kill that, and start the program anew.
 func (c Client) Adopt(ctx context.Context, request wire.Adopt, child, launcher int) (*Task, error) {
+	if !pidfd.CanOpen() {
+		request.PID, request.LauncherPID = child, launcher
+	}
 	return c.sendProcesses(ctx, wire.OpAdopt, request, child, launcher)
 }
 
 // sendProcesses sends a request with a pidfd for each process, up to the first one that no longer exists.
+// On a kernel without pidfd_open it sends none, and the request must hold the pids.
 func (c Client) sendProcesses(ctx context.Context, op wire.Op, request any, pids ...int) (*Task, error) {
 	var pidfds []int
 	for _, pid := range pids {
-		fd, err := unix.PidfdOpen(pid, 0)
+		fd, err := pidfd.Open(pid)
 		if err != nil {
 			break
 		}

@@ -54,7 +54,7 @@ func (c *call) callerProcess() (gather.Process, error) {
 // waitingProcess returns the process that the caller hands over, which must be the caller's own
 // child or the caller itself. It is named by the call's first descriptor, or else by givenPID.
 func (c *call) waitingProcess(givenPID int) (gather.Process, error) {
-	pid, err := c.pidOfDescriptor(0, givenPID)
+	pid, err := c.namedPID(0, givenPID, children)
 	if err != nil {
 		return gather.Process{}, err
 	}
@@ -72,12 +72,12 @@ func (c *call) waitingProcess(givenPID int) (gather.Process, error) {
 	return process, nil
 }
 
-// pidOfDescriptor returns the pid behind the call's pidfd number n, or givenPID if the call has no such
-// descriptor. Unlike a pid, a pidfd means the same process in every PID namespace. The result is -1
+// namedPID returns our pid for the process behind the call's pidfd number n, or for givenPID if the call has
+// no such descriptor. Unlike a pid, a pidfd means the same process in every PID namespace. The result is -1
 // if that process has been reaped, or is in a namespace that we cannot see.
-func (c *call) pidOfDescriptor(n int, givenPID int) (int, error) {
+func (c *call) namedPID(n int, givenPID int, among relatives) (int, error) {
 	if n >= len(c.fds) {
-		return givenPID, nil
+		return translatePID(c.peer.PID, givenPID, among), nil
 	}
 	info, err := procfile.Read("self/fdinfo/" + strconv.Itoa(c.fds[n]))
 	if err != nil {

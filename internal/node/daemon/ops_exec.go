@@ -67,7 +67,7 @@ func adoptedTask(c *call, request *wire.Adopt) (gather.TaskSpec, error) {
 // launcherOf returns the launcher that a request names, or else the caller. The launcher may be
 // anybody's process, as slurmstepd is root's. That is safe, because the daemon only waits for its exit.
 func launcherOf(c *call, givenPID int, caller gather.Process) (gather.Process, error) {
-	pid, err := c.pidOfDescriptor(1, givenPID)
+	pid, err := c.namedPID(1, givenPID, ancestors)
 	if err != nil {
 		return gather.Process{}, err
 	}

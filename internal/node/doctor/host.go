@@ -9,12 +9,16 @@ import (
 	"strings"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/pidfd"
 	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/record"
 )
 
 // checkHost opens a store and a gatherer as acctd run would, and so reports what a job would get.
 func checkHost(ctx context.Context, locator *locate.Locator) []Result {
+	if err := pidfd.CheckKernel(); err != nil {
+		return []Result{{Subject: "kernel", Detail: err.Error(), Broken: true}}
+	}
 	options := gather.Options{Dedicated: true, Logger: slog.New(slog.DiscardHandler)}
 	records, gatherer, closeStore, err := locator.OpenGatherer(ctx, options)
 	if err != nil {
