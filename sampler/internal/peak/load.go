@@ -46,8 +46,8 @@ func loadTested(o Options, name string) (*Tracker, error) {
 		reason, _, _ := strings.Cut(err.Error(), "\n")
 		reasons = append(reasons, fmt.Sprintf("%s: %s", h, reason))
 	}
-	return nil, fmt.Errorf("no eBPF hook works on this kernel; exact peaks need Linux 5.10 or later with "+
-		"CONFIG_BPF_EVENTS, CAP_PERFMON and no lockdown (%s)", strings.Join(reasons, "; "))
+	return nil, fmt.Errorf("no eBPF hook works on this kernel; exact peaks need the eBPF of Linux 5.10 or later, "+
+		"CONFIG_BPF_EVENTS and CAP_PERFMON, and do not work with lockdown=confidentiality (%s)", strings.Join(reasons, "; "))
 }
 
 // ErrSelfTest is what Options.SelfTest wraps when the tracker's figures were wrong, and the next hook
