@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +15,7 @@ const maxSearchDepth = 16
 
 // StepDirs searches all hierarchies for the steps that were made with the given [Plan.StoreName].
 func (l Layout) StepDirs(storeName string) (steps []Dir) {
-	for _, m := range l.mounts {
+	for _, m := range l.distinctMounts() {
 		_ = filepath.WalkDir(m.point, func(path string, entry fs.DirEntry, err error) error {
 			switch {
 			case err != nil || !entry.IsDir():
@@ -24,7 +25,12 @@ func (l Layout) StepDirs(storeName string) (steps []Dir) {
 			case !strings.HasPrefix(entry.Name(), "job_"):
 				return nil
 			}
-			steps = append(steps, stepsOfJob(path, m.roles, storeName)...)
+			for _, step := range stepsOfJob(path, m.roles, storeName) {
+				// Two mounts can overlap, if the better one shows only a part of the other.
+				if !slices.ContainsFunc(steps, func(d Dir) bool { return d.Roles == step.Roles && d.Inode == step.Inode }) {
+					steps = append(steps, step)
+				}
+			}
 			return fs.SkipDir
 		})
 	}

@@ -54,6 +54,20 @@ func TestLayouts(t *testing.T) {
 	}
 }
 
+func TestEachHierarchyIsSearchedOnce(t *testing.T) {
+	layout := layoutOf([]*procfs.MountInfo{
+		mounted("cgroup", "/", "/cg/m", "memory"), mounted("cgroup2", "/", "/cg/u"),
+		mounted("cgroup", "/", "/copy/m", "memory"), mounted("cgroup2", "/part", "/copy/u"),
+	})
+	if got, want := layout.distinctMounts(), layout.mounts[:2]; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	// Slurm may name its cgroups by any mount.
+	if m, ok := layout.mountOf("/copy/m/slurm"); !ok || m.roles != memory {
+		t.Errorf("got %v, %v", m, ok)
+	}
+}
+
 func TestSlurmsTreeIsRecognised(t *testing.T) {
 	for path, want := range map[string]bool{
 		"/cg/memory/slurm/uid_0/job_1/step_0/task_0":                     true,

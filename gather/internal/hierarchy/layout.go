@@ -6,12 +6,13 @@ package hierarchy
 
 import (
 	"cmp"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/acctd/acctd/internal/base/cgroupfs"
 )
 
 // roles is the set of things that acctd gets from one hierarchy. Journals store these values.
@@ -49,14 +50,14 @@ type mount struct {
 
 // Layout is the mounted hierarchies that acctd has a use for.
 type Layout struct {
-	mounts []mount
+	mounts []mount // the best first; a hierarchy may have several
 }
 
 // Detect reads the layout from the mount table.
 func Detect() (Layout, error) {
-	table, err := procfs.GetMounts()
+	table, err := cgroupfs.Mounts()
 	if err != nil {
-		return Layout{}, fmt.Errorf("reading the mount table: %w", err)
+		return Layout{}, err
 	}
 	return layoutOf(table), nil
 }
@@ -64,8 +65,7 @@ func Detect() (Layout, error) {
 func layoutOf(table []*procfs.MountInfo) Layout {
 	var layout Layout
 	var found roles
-	// A later mount may cover an earlier one, so the last comes first.
-	for _, entry := range slices.Backward(table) {
+	for _, entry := range table {
 		m := mount{point: entry.MountPoint, root: entry.Root}
 		switch entry.FSType {
 		case "cgroup2":
@@ -101,6 +101,30 @@ func (l Layout) String() string {
 		return "v2"
 	}
 	return "none"
+}
+
+// mountOf returns the innermost mount that holds a path.
+func (l Layout) mountOf(path string) (found mount, ok bool) {
+	for _, m := range l.mounts {
+		if _, holds := below(path, m.point); holds && len(m.point) > len(found.point) {
+			found, ok = m, true
+		}
+	}
+	return found, ok
+}
+
+// distinctMounts leaves out each mount that shows only cgroups which a better one shows too.
+func (l Layout) distinctMounts() (distinct []mount) {
+	for _, m := range l.mounts {
+		showsAll := func(better mount) bool {
+			_, inside := below(m.root, better.root)
+			return better.roles == m.roles && inside
+		}
+		if !slices.ContainsFunc(distinct, showsAll) {
+			distinct = append(distinct, m)
+		}
+	}
+	return distinct
 }
 
 // cgroupsOf returns the directories that hold a process, the unified one first.

@@ -8,7 +8,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -26,7 +25,8 @@ func (l Layout) enterScope(ctx context.Context, home Dir) error {
 			return fmt.Errorf("it would leave the scheduler's job in %s", name)
 		}
 	}
-	top := l.mounts[slices.IndexFunc(l.mounts, func(m mount) bool { return m.roles.has(unified) })].point
+	homeMount, _ := l.mountOf(home.Path)
+	top := homeMount.point
 	uid := os.Geteuid()
 	socket := fmt.Sprintf("/run/user/%d/systemd/private", uid)
 	destination := filepath.Join(top, fmt.Sprintf("user.slice/user-%d.slice/user@%d.service/app.slice", uid, uid))

@@ -33,11 +33,8 @@ func (s *Step) findWatched(l Layout, paths []string) (group, error) {
 	var g group
 	for _, path := range paths {
 		path = filepath.Clean(path)
-		at := slices.IndexFunc(l.mounts, func(m mount) bool {
-			rest, ok := below(path, m.point)
-			return ok && rest != ""
-		})
-		if at < 0 {
+		m, ok := l.mountOf(path)
+		if !ok || path == m.point {
 			return nil, fmt.Errorf(
 				"%q is not a cgroup below the root of the unified, memory, cpuacct or freezer hierarchy", path)
 		}
@@ -45,7 +42,7 @@ func (s *Step) findWatched(l Layout, paths []string) (group, error) {
 		if err != nil {
 			return nil, err
 		}
-		d, err := child(parent, l.mounts[at].roles, filepath.Base(path))
+		d, err := child(parent, m.roles, filepath.Base(path))
 		if err != nil {
 			return nil, err
 		}

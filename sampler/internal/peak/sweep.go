@@ -10,8 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/acctd/acctd/internal/base/cgroupfs"
 )
 
 // Sweep drops the entries of cgroups that no longer exist, and returns their number. It also removes
@@ -92,21 +93,17 @@ func (t *Tracker) keys() []uint64 {
 // openMemoryHierarchy opens the mount that has the memory controller. No other will do, since each
 // hierarchy numbers its cgroups by itself.
 func openMemoryHierarchy() (*os.File, error) {
-	mounts, err := procfs.GetMounts()
+	mounts, err := cgroupfs.Mounts()
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range slices.Backward(mounts) { // a later mount may cover an earlier one
+	for _, m := range mounts {
 		_, hasMemory := m.SuperOptions["memory"]
 		if m.FSType == "cgroup2" {
 			controllers, _ := os.ReadFile(filepath.Join(m.MountPoint, "cgroup.controllers"))
 			hasMemory = slices.Contains(strings.Fields(string(controllers)), "memory")
-		} else if m.FSType != "cgroup" {
-			continue
 		}
-		var stat unix.Stat_t
-		if hasMemory && unix.Stat(m.MountPoint, &stat) == nil &&
-			fmt.Sprintf("%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev)) == m.MajorMinorVer {
+		if hasMemory {
 			return os.Open(m.MountPoint)
 		}
 	}
