@@ -47,9 +47,12 @@ func newHost(procRoot string) *host {
 	}
 }
 
+// chargeBatchBytes is how much a CPU charges to a cgroup at once.
+func (h *host) chargeBatchBytes() int64 { return 64 * h.pageBytes }
+
 // lagBytes is how far a memory counter can be from the truth. The kernel lets each CPU keep 64 pages
 // to itself, and flushes for a reader only once as many again have been announced.
-func (h *host) lagBytes() int64 { return 2 * 64 * h.pageBytes * h.cpus() }
+func (h *host) lagBytes() int64 { return 2 * h.chargeBatchBytes() * h.cpus() }
 
 // processLagBytes is the same for a process's counters, whose batch grows with the number of CPUs.
 func (h *host) processLagBytes() int64 { return max(h.lagBytes(), 2*h.cpus()*h.cpus()*h.pageBytes) }

@@ -48,7 +48,7 @@ func (s *cgroupMemory) unused(into *buffer) bool {
 }
 
 // readStart bounds what the cgroup held before it was registered by the kernel's own high-water mark.
-// Before Linux 5.19, v2 has none, and only a cgroup in which nothing has run yet has a known past.
+// Before Linux 5.19, v2 has no file for it. Unless nothing has run in the cgroup yet, the hook must then read it.
 func (s *cgroupMemory) readStart(resumed bool, into *buffer) (start peak.Start, ok bool) {
 	// The source's own files stay unread, since its first window must see the mark rise from nothing.
 	files := memoryFiles{dir: s.files.dir, v1: s.files.v1}
@@ -58,10 +58,10 @@ func (s *cgroupMemory) readStart(resumed bool, into *buffer) (start peak.Start, 
 	current := readCurrent(files.dir, files.v1, into)
 	if marked, _ := files.readCharged(into); !marked {
 		files.charged = current
-		start.Gap = valueOf(files.dir.readOnce("cpu.stat", into), "usage_usec") != record.Known(0)
+		start.NoMark = valueOf(files.dir.readOnce("cpu.stat", into), "usage_usec") != record.Known(0)
 	}
 	start.Most, ok = files.charged.Get()
-	start.Gap = start.Gap || (resumed && start.Most > 0)
+	start.Gap = resumed && (start.Most > 0 || start.NoMark)
 	start.Total = min(files.stat.resident().Or(0), start.Most)
 	start.Shared = min(files.stat.shmem.Or(0), start.Total)
 	start.Error = min(s.host.lagBytes(), max(start.Total, current.Or(maxNumber)-start.Total))
@@ -90,18 +90,18 @@ func (s *cgroupMemory) bestPeak(estimate record.Peak, p *poll) record.Peak {
 		return estimate.Ordered()
 	}
 	exact := s.accept(tracked, p.usage)
-	if startedTooLate(tracked) {
-		return withEstimatedPast(exact, estimate, tracked.Before)
+	if startedTooLate(tracked, s.host) {
+		return withEstimatedPast(exact, estimate, tracked.Before, tracked.MarkFromHook)
 	}
 	return exact
 }
 
 // withEstimatedPast allows for a peak before the tracking began, where only the estimate can see. Until
-// then the cgroup had been charged at most mostBefore.
-func withEstimatedPast(tracked, estimate record.Peak, mostBefore int64) record.Peak {
+// then the cgroup had been charged at most mostBefore, if the kernel's mark was read from a file or by the hook.
+func withEstimatedPast(tracked, estimate record.Peak, mostBefore int64, markFromHook bool) record.Peak {
 	both := record.Peak{MaxRSSSource: record.Estimate}
 	past := estimate.MaxRSSBytes
-	if estimate.MaxRSSHighBytes.Known() {
+	if estimate.MaxRSSHighBytes.Known() || markFromHook {
 		past = past.Min(record.Known(mostBefore))
 		both.MaxRSSHighBytes = tracked.MaxRSSHighBytes.Min(estimate.MaxRSSHighBytes)
 	}
@@ -110,14 +110,16 @@ func withEstimatedPast(tracked, estimate record.Peak, mostBefore int64) record.P
 	return both.Ordered()
 }
 
-func startedTooLate(tracked peak.Snapshot) bool {
-	return tracked.Gap || tracked.Unseen > negligible(tracked.Peak)
+// startedTooLate reports whether the cgroup's past leaves its peak in doubt. The kernel charges a whole batch for
+// a process's first page, which is 4 MiB where pages have 64 KiB. Two such batches are no reason for doubt.
+func startedTooLate(tracked peak.Snapshot, h *host) bool {
+	return tracked.Gap || tracked.Unseen > max(negligible(tracked.Peak), 2*h.chargeBatchBytes())
 }
 
 // peakFromTrackerAlone returns an exact peak without opening a file, if there is one.
 func (s *cgroupMemory) peakFromTrackerAlone(usage *record.Usage) (record.Peak, bool) {
 	tracked, ok := s.readTracker(true)
-	if !ok || !tracked.Updated || s.tracking.wrong.Load() || startedTooLate(tracked) {
+	if !ok || !tracked.Updated || s.tracking.wrong.Load() || startedTooLate(tracked, s.host) {
 		return record.Peak{}, false
 	}
 	return s.accept(tracked, usage), true

@@ -98,6 +98,27 @@ func wantEstimate(t *testing.T, m *Meter) {
 	}
 }
 
+// wantBoundedEstimate wants an upper bound that covers a peak, and is less than 4 MiB above it.
+func wantBoundedEstimate(t *testing.T, m *Meter, mib int64) {
+	t.Helper()
+	wantEstimate(t, m)
+	if high := m.usage.MaxRSSHighBytes.Or(0); high < mib*mebibyte || high > (mib+4)*mebibyte {
+		t.Errorf("want an upper bound just over %d MiB, got %+v", mib, m.usage.Peak)
+	}
+}
+
+func TestOneChargeBeforeTheStartLeavesAPeakExact(t *testing.T) {
+	for _, c := range []struct {
+		pageBytes, unseen int64
+		tooLate           bool
+	}{{4 << 10, 2 << 20, false}, {4 << 10, 4 << 20, true}, {64 << 10, 4 << 20, false}, {64 << 10, 12 << 20, true}} {
+		tracked := peak.Snapshot{Peak: 50 * mebibyte, Unseen: c.unseen}
+		if got := startedTooLate(tracked, &host{pageBytes: c.pageBytes}); got != c.tooLate {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
 func TestTrackerIsTestedOnceAndMustPass(t *testing.T) {
 	options, returns := ownNamespace(t), 0
 	_, err := openTracker(t.Context(), lendFor(t, true, &returns), options)
@@ -159,14 +180,10 @@ func TestTrackedMeters(t *testing.T) {
 			endHolder(holdIn(t, paths, 16*mebibyte))
 			task := newTask(t, s, paths, target)
 			endHolder(holdIn(t, paths, 4*mebibyte))
-			wantEstimate(t, task.Meter)
-			if !task.usage.MaxChargedBytes.Known() {
-				if task.usage.MaxRSSHighBytes.Known() {
-					t.Errorf("this kernel keeps no mark, yet the past is bounded: %+v", task.usage.Peak)
-				}
-				continue
+			wantBoundedEstimate(t, task.Meter, 16)
+			if task.usage.MaxChargedBytes.Known() {
+				wantTracked(t, task.Meter, record.Estimate, 16)
 			}
-			wantTracked(t, task.Meter, record.Estimate, 16)
 			// Once the peak is above the kernel's mark at the start, the past no longer matters.
 			endHolder(holdIn(t, paths, 24*mebibyte))
 			wantTracked(t, task.Meter, record.Exact, 24)
@@ -182,8 +199,7 @@ func TestTrackedMeters(t *testing.T) {
 		task.Final(time.Now())
 		usage, _ := task.Usage()
 		within(t, "the peak", usage.MaxRSSBytes, 16*mebibyte, mebibyte+s.host.lagBytes())
-		high := usage.MaxRSSHighBytes
-		if high.Known() != usage.MaxChargedBytes.Known() || high.Or(maxNumber) < 16*mebibyte {
+		if high := usage.MaxRSSHighBytes; high.Or(0) < 16*mebibyte {
 			t.Errorf("the upper bound is %q", high)
 		}
 	})

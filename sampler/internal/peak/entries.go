@@ -52,6 +52,7 @@ type Start struct {
 	Error         int64 // how far off those two may be
 	Most          int64 // it had never held more
 	Gap           bool  // its past counts as unknown, whatever Most says
+	NoMark        bool  // no file has its high-water mark, so Most is too low until the hook has read that mark
 }
 
 // SetStart completes the registration of a late cgroup.
@@ -86,7 +87,8 @@ type Snapshot struct {
 	Peak, SharedPeak int64
 	Low, High        int64 // the true peak lies between
 	Unseen           int64 // how much of the way from Peak to High is owed to a late start
-	Before           int64 // Start.Most
+	Before           int64 // Start.Most, or the mark that the hook read
+	MarkFromHook     bool  // the hook read the mark, so Before and High hold though no file bounds the past
 	Gap              bool  // see Start
 	Swapped          bool  // some of it has gone to swap; Linux 5.10 does not tell
 	Updated          bool  // the hook has reported at least one change
@@ -134,21 +136,26 @@ func snapshot(published, e *entry, withSlots bool, start Start) Snapshot {
 		low, high = max(e.Total.Seen, low), e.Total.Peak
 	}
 	page := int64(os.Getpagesize())
+	if start.NoMark {
+		start.Most = max(start.Most, int64(e.Mark)*page)
+		start.Gap = start.Gap || e.Mark == 0
+	}
 	startLow, startHigh := max(start.Total-start.Error, 0), min(start.Total+start.Error, start.Most)
 	upper := max(high*page+startHigh, start.Most)
 	return Snapshot{
-		Total:      e.Total.Now*page + start.Total,
-		Shared:     e.Shared.Now*page + start.Shared,
-		Error:      slack*page + min(start.Error, start.Most),
-		Peak:       e.Total.Peak*page + start.Total,
-		SharedPeak: e.Shared.Peak*page + start.Shared,
-		Low:        max(low, 0)*page + startLow,
-		High:       upper,
-		Unseen:     upper - high*page - start.Total,
-		Before:     start.Most,
-		Gap:        start.Gap,
-		Swapped:    e.Swapped != 0,
-		Updated:    slack > 0,
+		Total:        e.Total.Now*page + start.Total,
+		Shared:       e.Shared.Now*page + start.Shared,
+		Error:        slack*page + min(start.Error, start.Most),
+		Peak:         e.Total.Peak*page + start.Total,
+		SharedPeak:   e.Shared.Peak*page + start.Shared,
+		Low:          max(low, 0)*page + startLow,
+		High:         upper,
+		Unseen:       upper - high*page - start.Total,
+		Before:       start.Most,
+		MarkFromHook: start.NoMark && e.Mark != 0,
+		Gap:          start.Gap,
+		Swapped:      e.Swapped != 0,
+		Updated:      slack > 0,
 	}
 }
 

@@ -54,6 +54,34 @@ func TestLateEntryNeedsItsStart(t *testing.T) {
 	}
 }
 
+// The changes come from a cgroup below the late one, as in Slurm's job, whose own mark is the one that counts.
+func TestHookReadsTheMarkOfALateCgroup(t *testing.T) {
+	tracker, job := open(t, private(t)), testenv.NewCgroup(t)
+	run(t, job.Child(t, "earlier"), "anon=16")
+	id := idOf(t, job)
+	if _, err := tracker.Register(id, true); err != nil {
+		t.Fatal(err)
+	}
+	if err := tracker.SetStart(id, Start{NoMark: true}); err != nil {
+		t.Fatal(err)
+	}
+	if r := read(t, tracker, id); !r.Gap || r.MarkFromHook {
+		t.Errorf("before any change, got %+v", r)
+	}
+	step := job.Child(t, "later")
+	for _, want := range []struct {
+		args         string
+		peak, unseen int64
+	}{{"anon=4", 4, 12}, {"anon=24", 24, 0}} {
+		run(t, step, want.args)
+		r := read(t, tracker, id)
+		if r.Gap || !r.MarkFromHook || r.Before < 16*mib || r.Before > 20*mib ||
+			!testenv.NearPeak(r.Peak, want.peak*mib) || !testenv.NearPeak(r.Unseen, want.unseen*mib) {
+			t.Errorf("want %+v, got %+v", want, r)
+		}
+	}
+}
+
 func TestFullMapSweepsThenRefusesOne(t *testing.T) {
 	o := private(t)
 	o.Capacity = 2

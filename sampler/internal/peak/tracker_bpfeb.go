@@ -34,6 +34,7 @@ type bpfEntry struct {
 	Registered uint64
 	Late       uint64
 	Swapped    uint64
+	Mark       uint64
 }
 
 type bpfHeader struct {

@@ -46,6 +46,7 @@ struct cgroup___ids {
 
 struct cgroup_subsys_state {
 	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
 	u64 serial_nr;
 };
 
@@ -53,8 +54,13 @@ struct css_set {
 	struct cgroup_subsys_state *subsys[1];
 };
 
+struct page_counter {
+	unsigned long watermark;
+};
+
 struct mem_cgroup {
 	struct cgroup_subsys_state css;
+	struct page_counter memory;
 };
 
 struct lruvec {

@@ -6,6 +6,25 @@
 
 enum kind { OTHER_KIND, ANONYMOUS, SHARED, SWAP_CACHE };
 
+// note_mark copies the kernel's high-water mark into the entry of a late cgroup, where it bounds what the cgroup
+// held before it was registered. Every kernel keeps that mark, but cgroup v2 has a file for it only from Linux 5.19.
+// The late cgroup is the one at the given level on the path to a memory cgroup.
+VERIFIED_ONCE int note_mark(u64 id, u64 memcg_address, u32 level)
+{
+	struct entry *entry = find_entry(id);
+	if (!entry)
+		return 0;
+	struct mem_cgroup *memcg = (void *)memcg_address;
+	for (u32 steps = 0; steps < MAX_DEPTH; steps++) {
+		if (BPF_CORE_READ(memcg, css.cgroup, level) == level) {
+			entry->mark = BPF_CORE_READ(memcg, memory.watermark);
+			break;
+		}
+		memcg = (void *)BPF_CORE_READ(memcg, css.parent) - bpf_core_field_offset(memcg->css);
+	}
+	return 0;
+}
+
 // claim_for_cgroup gives a slot to a memory cgroup, and lists the registered cgroups on the way down to it.
 // The slot has no allowance then, so the next change is published at once, which grants one.
 VERIFIED_ONCE int claim_for_cgroup(u32 cpu, u64 memcg_address, u64 serial)
@@ -26,8 +45,11 @@ VERIFIED_ONCE int claim_for_cgroup(u32 cpu, u64 memcg_address, u64 serial)
 	u32 depth = BPF_CORE_READ(cgroup, level);
 	for (u32 level = 1; level <= MAX_DEPTH && level <= depth; level++) {
 		u64 id = ancestor_id(cgroup, level);
-		if (!find_entry(id))
+		struct entry *entry = find_entry(id);
+		if (!entry)
 			continue;
+		if (entry->late && !entry->mark)
+			note_mark(id, memcg_address, level);
 		// The count stays in the slot and not in a register, which spares the verifier a state for each value.
 		u32 levels = READ_ONCE(slot->levels);
 		if (levels >= MAX_LEVELS)

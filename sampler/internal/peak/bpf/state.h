@@ -50,6 +50,7 @@ struct entry {
 	u64 registered;       // the epoch of registration; slots claimed before it belong to an earlier entry
 	u64 late;             // nonzero if the cgroup may have held memory at registration
 	u64 swapped;          // nonzero once a page has entered the swap cache
+	u64 mark;             // of a late cgroup: the most that it had been charged by its first change; 0 until then
 };
 
 // What a CPU has not published yet.
