@@ -16,6 +16,7 @@ contents:
   - {src: acctd, dst: /usr/bin/acctd}
   - {src: packaging/acctd-build-slurm-plugin, dst: /usr/sbin/acctd-build-slurm-plugin}
   - {src: packaging/acctd.service, dst: /usr/lib/systemd/system/acctd.service}
+  - {dst: /etc/acctd, type: dir, packager: rpm}
   - {src: packaging/acctd.toml, dst: /etc/acctd/acctd.toml, type: config|noreplace}
   - {src: share, dst: /usr/share/acctd, type: tree}
   - {src: doc, dst: /usr/share/doc/acctd, type: tree}
@@ -24,6 +25,9 @@ contents:
   - {src: completion/fish, dst: /usr/share/fish/vendor_completions.d/acctd.fish}
   - {src: completion/zsh, dst: /usr/share/zsh/vendor-completions/_acctd, packager: deb}
   - {src: completion/zsh, dst: /usr/share/zsh/site-functions/_acctd, packager: rpm}
+overrides:
+  rpm:
+    depends: [/bin/sh] # for the scripts; Debian's shell is always there
 scripts:
   postinstall: packaging/scripts/postinstall
   preremove: packaging/scripts/preremove
