@@ -15,6 +15,7 @@ import (
 )
 
 // refuseCalls makes system calls answer ENOSYS in all the processes that this test's goroutine starts from now on.
+// The test must not be parallel: its thread ends with it, which would kill the daemons that other tests forked there.
 func refuseCalls(t *testing.T, calls ...uint32) {
 	t.Helper()
 	testenv.Acctd(t)
@@ -27,7 +28,6 @@ func refuseCalls(t *testing.T, calls ...uint32) {
 }
 
 func TestRHEL8RunsAndAdoptsTasks(t *testing.T) {
-	t.Parallel()
 	refuseCalls(t, syscallfilter.MissingOnRHEL8()...)
 	n := newExactNode(t)
 	for job, command := range map[string]string{"run": "run -q", "exec": "exec"} {
@@ -43,7 +43,6 @@ func TestRHEL8RunsAndAdoptsTasks(t *testing.T) {
 }
 
 func TestRHEL8EndsWhatAUsersTaskLeavesBehind(t *testing.T) {
-	t.Parallel()
 	refuseCalls(t, syscallfilter.MissingOnRHEL8()...)
 	n := newNode(t)
 	user := as(t, ann)
@@ -55,24 +54,24 @@ func TestRHEL8EndsWhatAUsersTaskLeavesBehind(t *testing.T) {
 }
 
 func TestRHEL8NoticesTheDeathOfAnOwner(t *testing.T) {
-	t.Parallel()
 	refuseCalls(t, syscallfilter.MissingOnRHEL8()...)
 	n := newNode(t).start()
 	for job, command := range map[string]string{"run": "run -q", "exec": "exec"} {
-		owner := n.hold("exec acctd " + command + " --job " + job + " -- sh -c 'echo; exec sleep 1000'")
+		owner := n.hold("exec acctd " + command + " --job " + job + " -- sh -c 'echo; exec cat'")
 		must(t, owner.Process.Signal(syscall.SIGKILL)) // it is not reaped yet, and a zombie must count as dead
+		must(t, owner.stdin.Close())                   // the tasks of acctd run outlive it
 		testenv.Await(t, "the end of the task of "+job, func() bool {
 			tasks := n.tasks("-j " + job)
 			return len(tasks) == 1 && tasks[0].State.Final()
 		})
 		want(t, job+": the state", n.tasks("-j " + job)[0].State, record.Unknown)
+		n.idle() // a step ends only after its owner
 	}
 	n.wantNothingLeft()
 }
 
 // The rank's pids mean other processes on the host. Both ranks are in one step only if their launcher was found.
 func TestRHEL8AdoptsRanksFromAPIDNamespace(t *testing.T) {
-	t.Parallel()
 	refuseCalls(t, syscallfilter.MissingOnRHEL8()...)
 	n := newExactNode(t)
 	unshare := testenv.NeedProgram(t, "unshare") + " --pid --fork --mount-proc "
@@ -87,7 +86,6 @@ func TestRHEL8AdoptsRanksFromAPIDNamespace(t *testing.T) {
 }
 
 func TestKernelWithoutPidfdsIsRefused(t *testing.T) {
-	t.Parallel()
 	refuseCalls(t, append(syscallfilter.MissingOnRHEL8(), unix.SYS_PIDFD_SEND_SIGNAL)...)
 	n := newNode(t)
 	const message = "acctd needs Linux 5.3 or RHEL 8.6"
