@@ -320,6 +320,9 @@ func (r *taskRanks) begin(id string, found *sampler.FoundRank) *runningRank {
 
 // raiseTo keeps a rank that is found in /proc from falling below its earlier row. The tracker forgets nothing.
 func raiseTo(usage, prior *record.Usage) {
+	if usage.MaxRSSSource == "" { // it has exited between being found and being read
+		usage.Peak = prior.Peak
+	}
 	if usage.MaxRSSSource != record.Procfs {
 		return
 	}

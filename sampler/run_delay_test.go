@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"syscall"
+	"slices"
 	"testing"
 	"time"
 
@@ -113,7 +114,7 @@ func TestRunDelayOfShortTasksOnOneCPU(t *testing.T) {
 			for _, task := range tasks {
 				task.resume()
 			}
-			for c.interval > 0 && !tasks[3].ended() {
+			for c.interval > 0 && slices.ContainsFunc(tasks, func(t *task) bool { return !t.ended() }) {
 				for _, task := range tasks {
 					task.Poll(time.Now())
 				}

@@ -8,7 +8,7 @@
 #include "description.h"
 
 // slurmctld is asked each of these at most once for a job, and only from the job's first node.
-enum question { AT_START, AT_STEP_KILL, AT_SCRIPT_END, AT_JOB_END, QUESTIONS };
+enum question { AT_START, AT_FIRST_END, AT_SCRIPT_END, AT_JOB_END, QUESTIONS };
 
 enum progress { OPEN, CLAIMED, WRITTEN, COMPLETE };
 

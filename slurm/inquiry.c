@@ -30,7 +30,8 @@ static void ask(void *state) {
 
 	// This request takes the place of the one at the job's end.
 	bool job_goes_on = answer->description.has_job && !answer->description.ending.state[0];
-	if (request->question == AT_STEP_KILL && job_goes_on && is_old(identity) && board_claim(&answers[AT_JOB_END].progress))
+	if (identity_is_numbered(identity) && request->question == AT_FIRST_END && job_goes_on && is_old(identity) &&
+		board_claim(&answers[AT_JOB_END].progress))
 		answer->step_timed_out = controller_step_timed_out(identity->job_number, (uint32_t)parse_figure(identity->step));
 }
 
@@ -145,18 +146,23 @@ static enum question last_question(const struct inquiry *inquiry, bool killed) {
 	if (identity_is_script(identity)) return killed || !notices->has_extern ? AT_SCRIPT_END : QUESTIONS;
 	// Without a script or an extern step, nobody else would learn that the job has run out of time.
 	bool alone = !inquiry->board.shared && !identity->facts.under_script && identity->facts.on_first_node;
-	return killed && (notices->may_ask || (alone && is_old(identity))) ? AT_STEP_KILL : QUESTIONS;
+	return killed && (notices->may_ask || (alone && is_old(identity))) ? AT_FIRST_END : QUESTIONS;
 }
 
-// Steps that are killed together share one request. A step that failed to get its answer has given up on it.
-static void await_answer(struct inquiry *inquiry, struct answer *answer, bool ours) {
+// Steps that end together share one request. Returns whether this step made it.
+static bool ask_or_await(struct inquiry *inquiry, enum question question) {
+	struct answer *answer = &inquiry->board.notices->answers[question];
+	bool ours = start_asking(inquiry, question);
 	if (ours) {
 		errand_finish(&inquiry->errand, timeout_ms(inquiry));
 		answer->given_up = true;
-		return;
 	}
 	int64_t deadline = monotonic_ms() + timeout_ms(inquiry);
-	while (board_progress(&answer->progress) == CLAIMED && !answer->given_up && monotonic_ms() < deadline) usleep(2000);
+	while (question == AT_FIRST_END && board_progress(&answer->progress) == CLAIMED && !answer->given_up &&
+		monotonic_ms() < deadline)
+		usleep(2000);
+	inquiry_update(inquiry);
+	return ours;
 }
 
 const char *inquiry_conclude(struct inquiry *inquiry, bool killed) {
@@ -167,11 +173,10 @@ const char *inquiry_conclude(struct inquiry *inquiry, bool killed) {
 	enum question question = last_question(inquiry, killed);
 	if (question == QUESTIONS || ending->state[0] || !controller_answers) return ending_cause(ending);
 
-	struct answer *answer = &inquiry->board.notices->answers[question];
-	bool ours = start_asking(inquiry, question);
-	if (ours || question == AT_STEP_KILL) await_answer(inquiry, answer, ours);
-	inquiry_update(inquiry);
-	return ours && answer->step_timed_out ? "TIMEOUT" : ending_cause(ending);
+	bool ours = ask_or_await(inquiry, AT_FIRST_END);
+	if (ours && inquiry->board.notices->answers[AT_FIRST_END].step_timed_out) return "TIMEOUT";
+	if (!ours && !ending->state[0] && question != AT_FIRST_END) ask_or_await(inquiry, question);
+	return ending_cause(ending);
 }
 
 void inquiry_close(struct inquiry *inquiry) {

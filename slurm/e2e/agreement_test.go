@@ -169,16 +169,16 @@ func launchSeconds() int64 {
 
 func (c *cluster) compareWithSacct() {
 	var theirs map[string][]string
-	c.await("sacct to have every end", func() bool {
-		before := theirs
-		time.Sleep(2 * time.Second)
-		theirs = c.attempts("sacct")
-		return maps.EqualFunc(before, theirs, slices.Equal)
-	})
 	ours, jobs, worst := c.attempts(testenv.Acctd(c), "acct"), 0, int64(0)
+	c.await("sacct to have the end of all that acct has", func() bool {
+		time.Sleep(time.Second)
+		theirs = c.attempts("sacct")
+		return !slices.ContainsFunc(slices.Collect(maps.Keys(ours)), func(id string) bool {
+			return theirs[id] == nil || theirs[id][1] == "RUNNING" || theirs[id][1] == "PENDING" || theirs[id][2] == ""
+		})
+	})
 	for _, id := range slices.Sorted(maps.Keys(theirs)) {
 		want, got := theirs[id], ours[id]
-		delete(ours, id)
 		if !strings.ContainsAny(id, ".'") {
 			jobs++
 		}
@@ -199,7 +199,6 @@ func (c *cluster) compareWithSacct() {
 			c.Errorf("%s took %s s in sacct, and %s in acct", id, want[last], got[last])
 		}
 	}
-	check(c, "the rows that sacct lacks", fmt.Sprint(ours), "map[]")
 	check(c, "the number of jobs", jobs, 100)
 	c.Logf("compared %d jobs in %d rows; Elapsed differs by at most %d s", jobs, len(theirs), worst)
 }

@@ -106,7 +106,7 @@ func requeue(c *cluster) {
 	for i, task := range tasks {
 		what, want := fmt.Sprintf("step %s on %s", task.Step, task.Node), record.Completed
 		if i < 5 && task.Step != "extern" {
-			want = record.Requeued
+			want = killedAs(record.Requeued, task.Node)
 		}
 		check(c, "the run of "+what, task.Run, tasks[0].Run)
 		check(c, "the attempt of "+what, task.Attempt, 1+i/5)

@@ -108,6 +108,14 @@ func TestMixedSteps(t *testing.T) {
 	})
 }
 
+// killedAs returns the state of a task on a node, given that on the job's first, which alone hears why Slurm kills it.
+func killedAs(state record.State, node string) record.State {
+	if node != "node1" && (state == record.Timeout || state == record.Requeued) {
+		return record.Cancelled
+	}
+	return state
+}
+
 // checkMixedRecords returns the number of steps that it expected.
 func checkMixedRecords(c *cluster, jobs map[string]ending) (steps int) {
 	got, runs := map[string][]record.State{}, map[string]string{}
@@ -143,8 +151,9 @@ func checkMixedRecords(c *cluster, jobs map[string]ending) (steps int) {
 		for i, state := range ending.states {
 			expect(name(job, i+1, "batch", 0), "")
 			for step := range ending.steps {
-				for _, place := range []string{"0", "1", "node1", "node2"} {
-					expect(name(job, i+1, fmt.Sprint(step), place), state)
+				for rank, node := range []string{"node1", "node2"} {
+					expect(name(job, i+1, fmt.Sprint(step), rank), killedAs(state, node))
+					expect(name(job, i+1, fmt.Sprint(step), node), killedAs(state, node))
 				}
 				steps++
 			}

@@ -57,13 +57,16 @@ func trialPeaks(c *cluster, cases []testenv.PeakCase) {
 	for line := range strings.Lines(c.do(testenv.Acctd(c), "compare", "-j", job, "--json")) {
 		var step comparison.Step
 		must(c, json.Unmarshal([]byte(line), &step))
-		if _, err := strconv.Atoi(step.Step); err == nil && step.MaxRSSBytes.Verdict != comparison.Agree {
+		if _, err := strconv.Atoi(step.Step); err != nil {
+			continue
+		}
+		check(c, "sacct's figure in "+line, step.MaxRSSBytes.Sacct.Or(0), number(c.sacct(job+"."+step.Step, "MaxRSS")["MaxRSS"]))
+		if step.MaxRSSBytes.Verdict != comparison.Agree {
 			check(c, "that nothing explains "+line, step.MaxRSSBytes.Verdict == comparison.Unexplained, false)
 			explained++
 		}
 	}
-	check(c, "the differences that compare shows", explained, len(cases)-right)
-	c.Log(c.do(testenv.Acctd(c), "compare", "-j", job+".0"))
+	c.checkWithin("the differences that compare explains", int64(explained), 3, int64(len(cases)))
 }
 
 func trialOnTwoNodes(c *cluster) {

@@ -20,7 +20,7 @@ const scopeTimeout = 10 * time.Second
 
 // enterScope asks systemd to move this process into a new, delegated scope.
 func (l Layout) enterScope(ctx context.Context, home Dir) error {
-	for _, name := range []string{"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"} {
+	for _, name := range []string{"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "FLUX_ENCLOSING_ID"} {
 		if os.Getenv(name) != "" {
 			return fmt.Errorf("it would leave the scheduler's job in %s", name)
 		}

@@ -104,7 +104,7 @@ func requestCells(r *record.Request) []cell {
 }
 
 // allocationSince is the version in which steps first have the columns of [record.Allocation].
-const allocationSince = 2
+const allocationSince = 3
 
 func allocationCells(a *record.Allocation) []cell {
 	cells := []cell{

@@ -16,9 +16,9 @@ var recordsV2 string
 // RanksSince is the version that first has the tables of ranks and programs.
 const RanksSince = 2
 
-// Version returns the newest version that a figure asks for in its [record.Figure.Since].
+// Version returns the newest version that a column needs. A figure asks for one in its [record.Figure.Since].
 func Version() int {
-	newest := 1
+	newest := allocationSince
 	for _, f := range record.Figures() {
 		newest = max(newest, f.Since)
 	}
@@ -54,15 +54,22 @@ func (d Dialect) Migration(version int) []string {
 	return statements
 }
 
-// VersionWith returns the newest version whose figures are all among the columns of a table.
-func VersionWith(columns []string) int {
+// VersionWith returns the newest version whose columns of tasks and steps are all among those that the
+// function gives for each table.
+func VersionWith(columnsOf func(table string) ([]string, error)) (int, error) {
 	version := Version()
-	for _, f := range recordedFigures {
-		if !slices.Contains(columns, f.Key) {
-			version = min(version, max(f.Since-1, 1))
+	for table, cells := range map[string][]cell{"tasks": Tasks().cells, "steps": Steps().cells} {
+		columns, err := columnsOf(table)
+		if err != nil {
+			return 0, err
+		}
+		for _, c := range cells {
+			if !slices.Contains(columns, c.name) {
+				version = min(version, max(c.since-1, 1))
+			}
 		}
 	}
-	return version
+	return version, nil
 }
 
 // recordedFigures are those that task and step records have.

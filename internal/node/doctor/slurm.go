@@ -18,7 +18,7 @@ const (
 	cgroupPlugin = "jobacct_gather_cgroup.so"
 )
 
-// checkSlurm checks that acctd's plugins are installed, selected and built for the installed Slurm. It
+// checkSlurm checks that acctd's plugins are installed, if they are selected, and built for the installed Slurm. It
 // only reads files, because Slurm's commands wait for the controller, and may themselves refuse to run
 // with a plugin that does not match.
 func checkSlurm(context.Context, *locate.Locator) []Result {
@@ -43,17 +43,17 @@ func checkSlurm(context.Context, *locate.Locator) []Result {
 	}
 	version, err := commonVersion(stock, ours, findPlugin(dirs, spankPlugin))
 	if err != nil {
-		return needsInstall(err.Error())
+		return needsInstall(err.Error() + "; until it is rebuilt, sacct has Slurm's own figures")
 	}
 	result := Result{Subject: "slurm", Detail: fmt.Sprintf("%s matches Slurm %s", ours, version)}
 	if !selected {
-		result.Fix = "set JobAcctGatherType=jobacct_gather/acctd in slurm.conf"
+		result.Detail += "; sacct keeps its own figures, and 'optional spank_acctd.so' in plugstack.conf makes a trial"
 	}
 	return []Result{result}
 }
 
 func needsInstall(detail string) []Result {
-	const fix = "run 'make -C slurm install' in acctd's source, against this Slurm's headers"
+	const fix = "run acctd-build-slurm-plugin, or 'make -C slurm install' in acctd's source, with this Slurm's headers"
 	return []Result{{Subject: "slurm", Detail: detail, Fix: fix, Broken: true}}
 }
 

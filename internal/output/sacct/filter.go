@@ -65,12 +65,6 @@ func newFilter(o *Options, env Environment) (*filter, error) {
 	f.addOneOf(splitList(o.names...), func(j *job) string { return j.Name })
 	f.addOneOf(splitList(o.accounts...), func(j *job) string { return j.Account })
 	f.addOneOf(splitList(o.partitions...), func(j *job) string { return j.Partition })
-	f.addOneOf(splitList(o.qos...), func(j *job) string { return j.QOS })
-	if groups := splitList(o.groups...); len(groups) > 0 {
-		f.tests = append(f.tests, func(j *job) bool {
-			return slices.Contains(groups, j.Group) || slices.Contains(groups, j.GID.String())
-		})
-	}
 	clusters := splitList(o.clusters...)
 	if !o.allClusters && !slices.Contains(clusters, "all") && !slices.Contains(clusters, "-1") {
 		f.addOneOf(clusters, func(j *job) string { return j.Cluster })

@@ -12,7 +12,7 @@ type Options struct {
 	// HelpFormat and Version ask for something other than a report.
 	HelpFormat, Version bool
 
-	jobs, states, users, names, accounts, partitions, clusters, nodes, groups, qos []string
+	jobs, states, users, names, accounts, partitions, clusters, nodes []string
 
 	start, end, nodeCount, cpuCount, minLimit, maxLimit, wholeHetJob string
 	allUsers, allClusters, allocations, duplicates, truncate         bool
@@ -36,8 +36,6 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&o.names, "name", nil, "`list` of job names")
 	flags.StringArrayVarP(&o.accounts, "accounts", "A", nil, "`list` of accounts")
 	flags.StringArrayVarP(&o.partitions, "partition", "r", nil, "`list` of partitions")
-	flags.StringArrayVarP(&o.groups, "gid", "g", nil, "`list` of group names or gids")
-	flags.StringArrayVarP(&o.qos, "qos", "q", nil, "`list` of qualities of service")
 	flags.StringArrayVarP(&o.clusters, "clusters", "M", nil, "`list` of clusters (default all)")
 	flags.BoolVarP(&o.allClusters, "allclusters", "L", false, "jobs of all clusters")
 	flags.StringArrayVarP(&o.nodes, "nodelist", "N", nil, "jobs that ran on any of these `nodes`, such as n[01-04]")
@@ -87,7 +85,7 @@ func (o *Options) addHiddenFlags(flags *pflag.FlagSet) {
 	}
 	for _, spec := range []string{
 		"associations x", "batch-script B", "completion c", "constraints C", "env-vars", "file f", "flags F",
-		"json", "reason R", "wckeys W", "yaml",
+		"gid g", "json", "qos q", "reason R", "wckeys W", "yaml",
 	} {
 		name, short, _ := strings.Cut(spec, " ")
 		flags.BoolFuncP(name, short, "", func(string) error {
@@ -104,6 +102,8 @@ func (o *Options) checkSupported() error {
 		return nil
 	case "json", "yaml":
 		return fmt.Errorf("sacct's --%s is not supported; use -P, or 'acctd jobs --json'", o.unsupportedFlag)
+	case "gid", "qos":
+		return fmt.Errorf("sacct's --%s is not supported; print the fields Group and QOS, and select by them", o.unsupportedFlag)
 	default:
 		return fmt.Errorf("sacct's --%s is not supported: acctd does not record what it needs", o.unsupportedFlag)
 	}
