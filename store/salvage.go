@@ -58,12 +58,14 @@ func stepIsValid(s *record.Step) bool { return s.ID != "" && s.State.Valid() && 
 
 // formerVersion tells the version of the former database, which an older release may have written, by its columns.
 func (s *salvage) formerVersion() int {
-	var columns []string
-	_ = s.from.each("SELECT name FROM pragma_table_info('tasks')", nil, func(rows *sql.Rows) error {
-		columns = append(columns, "")
-		return rows.Scan(&columns[len(columns)-1])
+	version, _ := schema.VersionWith(func(table string) (columns []string, err error) {
+		_ = s.from.each("SELECT name FROM pragma_table_info(?)", []any{table}, func(rows *sql.Rows) error {
+			columns = append(columns, "")
+			return rows.Scan(&columns[len(columns)-1])
+		})
+		return columns, nil
 	})
-	return schema.VersionWith(columns)
+	return version
 }
 
 func (s *salvage) copyRanksAndPrograms() error {

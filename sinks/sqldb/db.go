@@ -58,15 +58,9 @@ func (db *DB) readVersion(ctx context.Context) error {
 	}
 	// The columns decide what can be read, and not acctd_schema. On MariaDB users read through views,
 	// which gain new columns only when the admin runs the script of roles again.
-	db.source.Version = have
-	for _, table := range []string{"tasks", "steps"} {
-		columns, err := columnsOf(ctx, conn, table)
-		if err != nil {
-			return err
-		}
-		db.source.Version = min(db.source.Version, schema.VersionWith(columns))
-	}
-	return nil
+	readable, err := schema.VersionWith(func(table string) ([]string, error) { return columnsOf(ctx, conn, table) })
+	db.source.Version = min(have, readable)
+	return err
 }
 
 func columnsOf(ctx context.Context, conn *sql.Conn, table string) ([]string, error) {

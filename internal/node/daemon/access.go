@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/pidspace"
 	"github.com/acctd/acctd/internal/base/procfile"
 	"github.com/acctd/acctd/internal/node/view"
 	"github.com/acctd/acctd/internal/node/wire"
@@ -54,7 +55,7 @@ func (c *call) callerProcess() (gather.Process, error) {
 // waitingProcess returns the process that the caller hands over, which must be the caller's own
 // child or the caller itself. It is named by the call's first descriptor, or else by givenPID.
 func (c *call) waitingProcess(givenPID int) (gather.Process, error) {
-	pid, err := c.namedPID(0, givenPID, children)
+	pid, err := c.namedPID(0, givenPID, pidspace.Children)
 	if err != nil {
 		return gather.Process{}, err
 	}
@@ -75,9 +76,9 @@ func (c *call) waitingProcess(givenPID int) (gather.Process, error) {
 // namedPID returns our pid for the process behind the call's pidfd number n, or for givenPID if the call has
 // no such descriptor. Unlike a pid, a pidfd means the same process in every PID namespace. The result is -1
 // if that process has been reaped, or is in a namespace that we cannot see.
-func (c *call) namedPID(n int, givenPID int, among relatives) (int, error) {
+func (c *call) namedPID(n int, givenPID int, among pidspace.Relatives) (int, error) {
 	if n >= len(c.fds) {
-		return translatePID(c.peer.PID, givenPID, among), nil
+		return pidspace.Translator(c.peer.PID, among)(givenPID), nil
 	}
 	info, err := procfile.Read("self/fdinfo/" + strconv.Itoa(c.fds[n]))
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/pidspace"
 	"github.com/acctd/acctd/internal/base/procfile"
 	"github.com/acctd/acctd/internal/node/intake"
 	"github.com/acctd/acctd/internal/node/launches"
@@ -67,7 +68,7 @@ func adoptedTask(c *call, request *wire.Adopt) (gather.TaskSpec, error) {
 // launcherOf returns the launcher that a request names, or else the caller. The launcher may be
 // anybody's process, as slurmstepd is root's. That is safe, because the daemon only waits for its exit.
 func launcherOf(c *call, givenPID int, caller gather.Process) (gather.Process, error) {
-	pid, err := c.namedPID(1, givenPID, ancestors)
+	pid, err := c.namedPID(1, givenPID, pidspace.Ancestors)
 	if err != nil {
 		return gather.Process{}, err
 	}

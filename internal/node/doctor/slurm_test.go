@@ -35,7 +35,7 @@ func TestCheckComparesSlurmVersions(t *testing.T) {
 		broken                    bool
 	}{
 		{"22.05.9", "22.05.9", selected, "matches Slurm 22.05.9", false},
-		{"22.05.9", "", "#" + selected, "set JobAcctGatherType", false},
+		{"22.05.9", "", "#" + selected, "makes a trial", false},
 		{"22.05.8", "", selected,
 			"jobacct_gather_acctd.so was built for Slurm 22.05.8, but this is Slurm 22.05.9", true},
 		{"22.05.9", "22.05.8", selected, "spank_acctd.so was built for Slurm 22.05.8", true},

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather"
+	"github.com/acctd/acctd/internal/base/pidspace"
 	"github.com/acctd/acctd/internal/node/wire"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
@@ -85,10 +86,10 @@ func (b *Backend) Watch(ctx context.Context, report *Report, sender Sender) (Wat
 		}
 	}
 	step.Revise(report.Request, report.Allocation)
-	processOf := sender.taskProcesses()
+	ourPID := pidspace.Translator(sender.PID, pidspace.Children) // a job can have a namespace of its own
 	for i := range report.Tasks {
 		task := &report.Tasks[i]
-		spec := gather.TaskSpec{Rank: task.Rank, Start: report.Start, Process: processOf(task.PID)}
+		spec := gather.TaskSpec{Rank: task.Rank, Start: report.Start, Process: sender.process(ourPID(task.PID))}
 		dirs := report.taskDirs(task)
 		if len(dirs) == 0 && spec.Process.PID == 0 || step.Task(report.taskID(task)) != nil {
 			continue

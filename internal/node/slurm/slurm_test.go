@@ -273,7 +273,7 @@ func FuzzStepReport(f *testing.F) {
 		for i := range report.Tasks {
 			task := report.record(&report.Tasks[i])
 			report.MemoryDir = "/m"
-			dir := report.dirs(report.Tasks[i].Dir)[0]
+			dir := report.dirs(report.Tasks[i].Dir, "")[0]
 			if !task.State.Valid() || !task.State.Final() || task.Origin != record.OriginSlurm ||
 				task.ExitCode.Known() && task.Signal.Known() ||
 				!strings.HasPrefix(dir, "/m") {

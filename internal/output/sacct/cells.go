@@ -18,7 +18,7 @@ type style struct {
 	now        time.Time // in the zone of the output
 	timeFormat string
 	units      scale
-	truncate   *window           // if set, times are cut to this window
+	truncate   *window // if set, times are cut to this window
 	userNames  *users.Names
 }
 

@@ -163,8 +163,8 @@ func explained(id string, f field, got, want string) bool {
 	case id == "5" && f.name == "State":
 		return got == "CANCELLED" // by whom is not recorded
 	case id == "5" && slices.Contains(strings.Fields("End Elapsed ElapsedRaw CPUTime CPUTimeRAW"), f.name):
-		// A job ends with its last step, not at scancel.
-		return got == "2026-12-25T05:20:52" || got == "00:00:05" || got == "5"
+		// Without Slurm's word on it, a job ends with its script, not at scancel.
+		return got == "2026-12-25T05:20:51" || got == "00:00:04" || got == "4"
 	case strings.HasPrefix(id, "11") && strings.HasSuffix(f.name, "ExitCode"):
 		return got == "7:0" // the highest of the tasks; Slurm kept whichever came last
 	case (id == "3" || id == "5") && f.name == "DerivedExitCode":

@@ -1,7 +1,6 @@
-package daemon
-
-// A client on a kernel without pidfd_open names processes by their pids. If it runs in a container with a
-// PID namespace of its own, the daemon knows those processes by other numbers. This file finds them.
+// Package pidspace finds the processes that a caller names by pid. If the caller runs in a PID namespace of
+// its own, as in a container, the daemon knows those processes by other numbers.
+package pidspace
 
 import (
 	"iter"
@@ -14,27 +13,36 @@ import (
 	"github.com/acctd/acctd/internal/base/procfile"
 )
 
-// relatives yields the processes among which one that the caller has named may be.
-type relatives func(caller int) iter.Seq[int]
+// Relatives yields the processes among which one that the caller has named may be.
+type Relatives func(caller int) iter.Seq[int]
 
-// translatePID returns our pid for the process that the caller knows as givenPID. If the caller has a namespace
+// Translator returns a function that gives our pid for one that the caller knows. If the caller has a namespace
 // of its own, that must be the caller or one of the given relatives, and the result is -1 if it is neither.
-func translatePID(caller, givenPID int, among relatives) int {
+func Translator(caller int, among Relatives) func(givenPID int) int {
 	own := pidsByNamespace(caller)
 	level := len(own) - 1
-	if level <= 0 || givenPID <= 0 {
-		return givenPID
+	if level <= 0 {
+		return func(givenPID int) int { return givenPID }
 	}
-	given := strconv.Itoa(givenPID)
-	if own[level] == given {
-		return caller
-	}
-	for pid := range among(caller) {
-		if pids := pidsByNamespace(pid); len(pids) > level && pids[level] == given {
+	ours := map[string]int{own[level]: caller}
+	return func(givenPID int) int {
+		if givenPID <= 0 {
+			return givenPID
+		}
+		given := strconv.Itoa(givenPID)
+		if pid, seen := ours[given]; seen {
 			return pid
 		}
+		for pid := range among(caller) {
+			if pids := pidsByNamespace(pid); len(pids) > level {
+				ours[pids[level]] = pid
+				if pids[level] == given {
+					return pid
+				}
+			}
+		}
+		return -1
 	}
-	return -1
 }
 
 // pidsByNamespace returns a process's pid in each namespace, from ours down to its own.
@@ -43,8 +51,8 @@ func pidsByNamespace(pid int) []string {
 	return strings.Fields(procfile.Value(status, "NSpid"))
 }
 
-// children yields the children of each thread, the youngest first, since a caller names one that it has just forked.
-func children(parent int) iter.Seq[int] {
+// Children yields the children of each thread, the youngest first, since a caller often names one that it has just forked.
+func Children(parent int) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		lists, _ := filepath.Glob("/proc/" + strconv.Itoa(parent) + "/task/*/children")
 		for _, list := range lists {
@@ -61,8 +69,8 @@ func children(parent int) iter.Seq[int] {
 // maxAncestors ends the walk up from a process even if reused pids have made it circular.
 const maxAncestors = 64
 
-// ancestors yields a process's parent, that one's parent, and so on.
-func ancestors(pid int) iter.Seq[int] {
+// Ancestors yields a process's parent, that one's parent, and so on.
+func Ancestors(pid int) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for range maxAncestors {
 			status, _ := procfile.Read(strconv.Itoa(pid) + "/status")
