@@ -222,10 +222,18 @@ void exits_after_epilog(struct exits *exits, struct task *task) {
 	if (unexplained > SLACK_US) exits->reaped = count_reaped();
 }
 
-void exits_recount(struct exits *exits) {
+static bool any_uncollected(const struct exits *exits, const struct task *tasks, size_t count) {
+	struct epoll_event event;
+	siginfo_t info;
+	if (!exits->scan) return epoll_wait(exits->epoll, &event, 1, 0) != 0;
+	for (size_t i = 0; i < count; i++)
+		if (!tasks[i].ended && state_of(tasks[i].pid, &info, NULL) != ALIVE) return true;
+	return false;
+}
+
+void exits_recount(struct exits *exits, const struct task *tasks, size_t count) {
 	count_reaped_zombies(exits);
 	// The new count is dropped if a task has ended meanwhile, because it might include that task's usage.
 	struct reaped_usage reaped = count_reaped();
-	struct epoll_event event;
-	if (!exits->zombies && !exits->scan && epoll_wait(exits->epoll, &event, 1, 0) == 0) exits->reaped = reaped;
+	if (!exits->zombies && !any_uncollected(exits, tasks, count)) exits->reaped = reaped;
 }

@@ -28,7 +28,7 @@ struct task *exits_collect(struct exits *, struct task *tasks, size_t count);
 // These two count the totals again, so that the next task is not charged with what belongs to no task:
 // an epilog, or a thread of slurmstepd that has ended. Any thread may call exits_recount.
 void exits_after_epilog(struct exits *, struct task *);
-void exits_recount(struct exits *);
+void exits_recount(struct exits *, const struct task *tasks, size_t count);
 
 // Adds the I/O of a live process to the struct reaped_usage at context.
 void exits_add_io(void *context, pid_t pid);

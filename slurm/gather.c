@@ -108,7 +108,7 @@ static void poll_all(struct step *step, struct xlist *list, bool profile) {
 	update(step, list, due, profile);
 	enforce_limits(due);
 	if (identity_is_extern(&step->identity)) shared_cpu_assign(&step->shared_cpu, list, &step->tasks[0].usage);
-	else exits_recount(&step->exits);
+	else exits_recount(&step->exits, step->tasks, step->count);
 }
 
 void gather_poll(struct step *step, struct xlist *list, bool profile) {

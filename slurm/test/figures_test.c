@@ -82,7 +82,7 @@ static void check_reaped_usage(bool scan) {
 	CHECK(waitpid(children[1].pid, NULL, 0) > 0 && exits_collect(&exits, tasks, 3) == NULL);
 	finish(fork_writer(4096, 0), 0); // This stands for an epilog.
 	if (scan) exits_after_epilog(&exits, &tasks[1]);
-	else exits_recount(&exits);
+	else exits_recount(&exits, tasks, 3);
 	finish(children[2], 0);
 	CHECK(exits_collect(&exits, tasks, 3) == &tasks[2]);
 	CHECK(tasks[2].reaped_usage.write_bytes == 3000);
