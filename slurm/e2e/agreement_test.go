@@ -146,7 +146,7 @@ func (c *cluster) attempts(command ...string) map[string][]string {
 	for line := range strings.Lines(c.do(command[0], append(command[1:], "-nPD", "-S", "now-1hour", "-o", agreedFields)...)) {
 		fields := strings.Split(strings.TrimSpace(line), "|")
 		fields[1], _, _ = strings.Cut(fields[1], " by ") // only Slurm's database knows who cancelled
-		if fields[6] == "Partition_Limit" { // a requeue resets the limit in sacct's row of the attempt that it ends
+		if fields[6] == "Partition_Limit" {              // a requeue resets the limit in sacct's row of the attempt that it ends
 			fields[6] = "UNLIMITED"
 		}
 		job, _, isStep := strings.Cut(fields[0], ".")

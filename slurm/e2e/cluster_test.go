@@ -31,7 +31,7 @@ type site struct {
 	trial      bool   // load spank_acctd.so beside another gatherer
 	params     string // more JobAcctGatherParams
 	noSPANK    bool
-	plugins string // the directory of acctd's plugins, if not the suite's own
+	plugins    string   // the directory of acctd's plugins, if not the suite's own
 	counters   bool     // load the mock energy, filesystem and GPU plugins
 	options    []string // more options for scripts/slurm-up
 }
