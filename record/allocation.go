@@ -13,7 +13,7 @@ const (
 type Allocation struct {
 	GPUs           Int  `json:"gpus"`            // of the step on this node
 	SuspendedMS    Int  `json:"suspended_ms"`    // the sum of the suspensions that are over
-	SuspendedSince Time `json:"suspended_since"` // known only during one
+	SuspendedSince Time `json:"suspended_since"` // known during one, and if the step was lost in it
 	JobAllocation
 	JobEnding
 }

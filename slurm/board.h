@@ -21,6 +21,7 @@ struct answer {
 
 struct posting {
 	int progress;
+	bool from_script; // A step that was started from outside the job knows no array id and no attempt.
 	struct job job;
 	char memory_path[PATH_MAX], cpu_path[PATH_MAX]; // These are the job's cgroups.
 };

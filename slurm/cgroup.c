@@ -40,10 +40,11 @@ static bool cut_last(char *path) {
 	return slash != NULL;
 }
 
-// Splits a process's cgroup into the path of its parent and its own name, if it is a task's.
+// Splits a process's cgroup into the path of its parent and its own name, if it is a task's. On v2, tasks that
+// nobody has placed share task_special.
 static bool find_task(const char *membership, const char *controller, char path[PATH_MAX], char *name, size_t size) {
 	const char *slash = find_membership(membership, controller, path) ? strrchr(path, '/') : NULL;
-	if (!slash || strncmp(slash, "/task_", 6) != 0 || strlen(slash) > size) return false;
+	if (!slash || strncmp(slash, "/task_", 6) != 0 || parse_figure(slash + 6) < 0 || strlen(slash) > size) return false;
 	copy_text(name, size, slash + 1);
 	return cut_last(path);
 }

@@ -100,6 +100,7 @@ static void take_description(struct description *description, const slurm_job_in
 		return;
 	}
 	description->has_job = true;
+	description->being_preempted = info->preempt_time != 0;
 	take_allocation(&description->allocation, info);
 	if (!final_state(info)) return;
 	COPY_TEXT(ending->state, final_state(info));

@@ -19,6 +19,7 @@ struct ending {
 
 struct description {
 	bool has_job; // A job that was requeued has no allocation any more, and then only its ending is told.
+	bool being_preempted; // Its steps have been signalled, and it runs on until its grace time is over.
 	struct job job;
 	struct allocation allocation;
 	struct ending ending;

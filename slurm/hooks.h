@@ -16,7 +16,7 @@ struct step_facts {
 	char command[256];
 	int64_t memory_bytes, cpus, gpus, tasks; // These are the step's on this node.
 	bool on_first_node;                      // The node is the first of the step's.
-	bool under_script;                       // The job has a batch script.
+	bool under_script;                       // srun ran in the job's script or shell, and not outside.
 };
 
 // The number in the name changes with the layout of these structures. Two plugins from builds with

@@ -29,7 +29,8 @@ static void ask(void *state) {
 	controller_describe(answer, identity->job_number, request->inquiry->identified ? identity->facts.job.attempt : UNKNOWN);
 
 	// This request takes the place of the one at the job's end.
-	bool job_goes_on = answer->description.has_job && !answer->description.ending.state[0];
+	bool job_goes_on = answer->description.has_job && !answer->description.ending.state[0] &&
+		!answer->description.being_preempted;
 	if (identity_is_numbered(identity) && request->question == AT_FIRST_END && job_goes_on && is_old(identity) &&
 		board_claim(&answers[AT_JOB_END].progress))
 		answer->step_timed_out = controller_step_timed_out(identity->job_number, (uint32_t)parse_figure(identity->step));
@@ -48,6 +49,7 @@ static void post_identity(struct inquiry *inquiry, const struct tree *tree) {
 	struct posting *posting = &inquiry->board.notices->posting;
 	if (!board_claim(&posting->progress)) return;
 	posting->job = inquiry->identity->facts.job;
+	posting->from_script = identity_is_script(inquiry->identity) || inquiry->identity->facts.under_script;
 	if (tree->memory >= 0) {
 		COPY_TEXT(posting->memory_path, tree->job_path);
 		tree_job_cpu_path(tree, posting->cpu_path);
@@ -79,6 +81,9 @@ void inquiry_begin(struct inquiry *inquiry, const struct settings *settings, str
 
 	bool knows_job = have_facts && !identity_is_extern(identity) && identity->facts.job.attempt != UNKNOWN;
 	if (knows_job) post_identity(inquiry, tree);
+	bool knows_better = knows_job && identity->facts.under_script &&
+		board_progress(&notices->posting.progress) >= WRITTEN && !notices->posting.from_script;
+	inquiry->identified = knows_better;
 	inquiry_update(inquiry);
 	inquiry->identified = inquiry->identified || knows_job;
 	if (!have_facts || speaks_for_job(inquiry)) {

@@ -44,7 +44,15 @@ static bool send_report(struct link *link, const char *op, const struct report *
 
 bool link_is_watched(const struct link *link) { return link->id[0] != '\0'; }
 void link_watch(struct link *link, const struct report *report) { send_report(link, "watch", report, 1); }
-void link_revise(struct link *link, const struct report *report) { send_report(link, "watch_revise", report, 1); }
+
+// The daemon of acctd 1.0.0 refuses this op, and goes on watching the step. The next poll finds out if it is gone.
+void link_revise(struct link *link, const struct report *report) {
+	struct link attempt = *link;
+	attempt.has_failed = true; // This keeps it from logging.
+	send_report(&attempt, "watch_revise", report, 1);
+	link->skip_until_ms = attempt.skip_until_ms;
+}
+
 bool link_end(struct link *link, const struct report *report) {
 	return send_report(link, "watch_end", report, COMMIT_TIMEOUTS);
 }

@@ -72,6 +72,12 @@ static void mark(spank_t spank, const char *marker) {
 	spank_setenv(spank, marker, text, 1);
 }
 
+// Slurm counts in 16 bits, so a user has made up anything larger.
+static int64_t restart_count(spank_t spank) {
+	int64_t count = or_zero(env_figure(spank, RESTART_COUNT));
+	return count <= UINT16_MAX ? count : 0;
+}
+
 static bool is_batch_step(spank_t spank) {
 	uint32_t step = 0;
 	return spank_get_item(spank, S_JOB_STEPID, &step) == ESPANK_SUCCESS && step == BATCH_STEP;
@@ -90,7 +96,7 @@ static void take_id_and_attempt(spank_t spank, uint32_t number, struct job *job)
 		job->attempt = UNKNOWN;
 	} else {
 		in_array = in_array && env_figure(spank, NO_ARRAY) != number;
-		job->attempt = 1 + (env_figure(spank, NO_RESTART) == number ? 0 : or_zero(env_figure(spank, RESTART_COUNT)));
+		job->attempt = 1 + (env_figure(spank, NO_RESTART) == number ? 0 : restart_count(spank));
 	}
 	if (in_array) snprintf(job->id, sizeof job->id, "%" PRIu32 "_%" PRIu32, array, index);
 }
@@ -146,9 +152,8 @@ EXPORT int slurm_spank_init(spank_t spank, int argc, char *argv[]) {
 	struct step_facts facts = {.job = job_from_environment(spank)};
 	take_allocation(spank, &facts);
 
-	char environment[8];
-	env_text(spank, "ENVIRONMENT", environment, sizeof environment);
-	facts.under_script = strcmp(environment, "BATCH") == 0;
+	// slurmstepd has yet to set this, so it is there only if srun itself ran in a step. --export=NONE keeps it.
+	facts.under_script = env_figure(spank, "SLURM_GTIDS") >= 0;
 
 	int words = 0;
 	char **command = NULL;
@@ -174,7 +179,7 @@ EXPORT int slurm_spank_task_post_fork(spank_t spank, int argc, char *argv[]) {
 EXPORT int slurm_spank_task_init(spank_t spank, int argc, char *argv[]) {
 	(void)argc, (void)argv;
 	if (!hooks || !is_batch_step(spank)) return 0;
-	int64_t restarts = or_zero(env_figure(spank, RESTART_COUNT));
+	int64_t restarts = restart_count(spank);
 	if (restarts == 0 && inherited_restarts[0]) {
 		spank_setenv(spank, RESTART_COUNT, inherited_restarts, 1);
 		mark(spank, NO_RESTART);

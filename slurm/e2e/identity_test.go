@@ -209,3 +209,16 @@ func TestNamespaceOfItsOwn(t *testing.T) {
 		}
 	})
 }
+
+func TestStepsOnAnotherNode(t *testing.T) {
+	site{params: longTimeout, options: []string{"--nodes", "2"}}.run(t, func(c *cluster) {
+		c.serve()
+		const srun = `$(command -v srun) -N1 -n1 -w node2 /bin/sleep 0.5`
+		job := c.finish(srun+"\nSLURM_RESTART_COUNT=9223372036854775807 "+srun, "-N2", "--export=NONE")
+		c.tasks(job, 3)
+		for _, step := range list[record.Step](c, "steps", "-j", job) {
+			check(c, "that step "+step.Step+" asked the controller", step.JobNodes.Known(), step.Step == record.BatchStep)
+			check(c, "its attempt", step.Attempt, 1)
+		}
+	})
+}

@@ -60,6 +60,7 @@ TEST(trees_are_found_in_each_layout) {
 	CHECK(tree_locate(&tree, "0::/scope/s8FG2/step_0/user/task_2\n", mounts, &dir) && tree.unified);
 	CHECK_TEXT(tree.memory_path, "/sys/fs/cgroup/unified/scope/s8FG2/step_0/user");
 	CHECK_TEXT(tree.job_path, "/sys/fs/cgroup/unified/scope/s8FG2");
+	CHECK(!tree_locate(&tree, "0::/scope/s8FG2/step_0/user/task_special\n", mounts, &dir));
 	CHECK(tree_locate(&tree, "4:memory:/box/job_1/step_0/task_2\n2:cpuacct:/\n", mounts, &dir) && !tree.cpu_path[0]);
 	CHECK(!tree_locate(&tree, "4:memory:/box/job_1/step_0\n", mounts, &dir));
 }

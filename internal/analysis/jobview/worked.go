@@ -48,7 +48,7 @@ func (j *Job) findSuspensions() {
 	for _, step := range j.Last.Steps {
 		var longest int64
 		for i := range step.Rows {
-			longest = max(longest, step.Rows[i].SuspendedUntil(j.Now))
+			longest = max(longest, step.Rows[i].SuspendedUntil(step.Rows[i].End.Min(j.Now)))
 		}
 		if longest > 0 {
 			start := step.Outcome.Start.UnixMilli().Or(0)

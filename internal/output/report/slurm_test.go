@@ -42,3 +42,9 @@ func TestAJobEndsAsSlurmSays(t *testing.T) {
 	script.JobState = "PREEMPTED"
 	wantInReport(t, []record.Step{script}, "Job 42: CANCELLED", "PREEMPTED in Slurm")
 }
+
+func TestASuspensionEndsWithItsStep(t *testing.T) {
+	script := analysistest.SlurmStep("batch", "n1", 0, 100)
+	script.State, script.SuspendedSince, script.CPUUserUS = record.Unknown, analysistest.Second(50), record.Known(25e6)
+	wantInReport(t, []record.Step{script}, "50% of 1 CPU", " 50.00s of that suspended")
+}

@@ -74,7 +74,7 @@ func (j *Job) facts() []string {
 	last := &j.view.Last
 	user := nameText(cmp.Or(last.Nodes[0].User, fmt.Sprint(last.UID)))
 	facts := j.elapsedFact(last.Outcome)
-	if ms := last.SuspendedUntil(j.view.Now); ms > 0 {
+	if ms := last.SuspendedUntil(last.End.Min(j.view.Now)); ms > 0 {
 		facts = append(facts, listing.SpanOfMS(ms)+" of that suspended")
 	}
 	if state := last.JobState; last.State.Final() && state != "" && state != string(last.State) {
