@@ -36,7 +36,7 @@ static bool send_report(struct link *link, const char *op, const struct report *
 	json_raw(&request, "}\n");
 	struct exchange exchange = {.request = &request, .attachment = &document};
 	bool answered = call(link, &exchange, timeouts + report->count / TASKS_PER_TIMEOUT);
-	COPY_TEXT(link->id, exchange.id); // After a failure the id is empty, so a later poll tries again.
+	if (answered) COPY_TEXT(link->id, exchange.id); // While the id is empty, a later poll tries again.
 	json_free(&request);
 	json_free(&document);
 	return answered;
@@ -45,12 +45,12 @@ static bool send_report(struct link *link, const char *op, const struct report *
 bool link_is_watched(const struct link *link) { return link->id[0] != '\0'; }
 void link_watch(struct link *link, const struct report *report) { send_report(link, "watch", report, 1); }
 
-// The daemon of acctd 1.0.0 refuses this op, and goes on watching the step. The next poll finds out if it is gone.
+// A failure costs no figure, and so does not count. The daemon of acctd 1.0.0 refuses this op.
 void link_revise(struct link *link, const struct report *report) {
-	struct link attempt = *link;
-	attempt.has_failed = true; // This keeps it from logging.
-	send_report(&attempt, "watch_revise", report, 1);
-	link->skip_until_ms = attempt.skip_until_ms;
+	bool has_failed = link->has_failed;
+	link->has_failed = true; // This keeps it from logging.
+	send_report(link, "watch_revise", report, 1);
+	link->has_failed = has_failed;
 }
 
 bool link_end(struct link *link, const struct report *report) {
