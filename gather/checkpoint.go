@@ -87,10 +87,11 @@ func (r *stepRecords) storeRows(now time.Time, refresh bool, tooYoung func(*Task
 		return
 	}
 	s.workers.spawn(s.journal.SyncOnce)
+	// A commit can begin at any point here. Stale RUNNING tasks are found through their step, so that goes first.
+	s.g.commits.AddStep(r.runningRecord(), commit.RecordDelay)
 	s.g.commits.ExpectTasks(len(due))
 	for _, t := range due {
 		t.published.row = rowCurrent
 		s.g.commits.AddTask(t.runningRecord(t.meter.latestReading()))
 	}
-	s.g.commits.AddStep(r.runningRecord(), commit.RecordDelay)
 }

@@ -19,7 +19,7 @@ func TestStepThatLeavesSharedMemoryIsFlagged(t *testing.T) {
 	if !left.Flags.Has(record.SharedLeft) || left.MaxSharedBytes.Or(0) < 79*oneMiB {
 		t.Errorf("got the flags %v and %v bytes of shared memory", left.Flags, left.MaxSharedBytes)
 	}
-	if freed := n.run(Job{Command: []string{testenv.Workload(t), "shm=80"}}).Steps[0]; freed.Flags.Has(record.SharedLeft) {
+	if freed := n.run(Job{Command: []string{testenv.Workload(t), "shm=80"}}).Steps[0]; len(freed.Flags) != 0 {
 		t.Errorf("a step that freed its shared memory has the flags %v", freed.Flags)
 	}
 }

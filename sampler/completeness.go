@@ -22,6 +22,9 @@ func (s *processSource) appendFlags(flags record.Flags) record.Flags {
 	return flags
 }
 
+// longestForkUS allows for a fork on a slow machine, such as an emulated one.
+const longestForkUS = 50_000
+
 // checkCompleteness compares, at the final poll, what the processes account for with the figures so far.
 func (s *processSource) checkCompleteness(usage *record.Usage, total processCounters) {
 	measuredUS := usage.CPUUS().Or(0)
@@ -31,6 +34,9 @@ func (s *processSource) checkCompleteness(usage *record.Usage, total processCoun
 	// If more was measured than all known processes add up to, some process's counters are lost.
 	knownUS := total.userUS.Add(total.systemUS).Or(0)
 	slackUS := 5000 + knownUS/100 + int64(len(s.task.members))*4*tickUS
+	if s.forkedInside {
+		slackUS += longestForkUS
+	}
 	unseen := s.task.exit.CPUUserUS.Known() && measuredUS > knownUS+slackUS
 	s.missed.cpu = s.cpu.dir == nil && usage.CPUUS().Known() && (unseen || s.task.missedCPU())
 

@@ -29,6 +29,9 @@ type processSource struct {
 	// unknown if that could not be read.
 	cpuBeforeUS record.Int
 	launcher    bool // see [Meter.MarkLauncher]
+	// forkedInside says that the cgroup's CPU time includes the fork of the main process. On v1 a process is
+	// born in a cgroup only if the thread that forks is in there.
+	forkedInside bool
 }
 
 func openProcesses(m *Meter, target Target) source {
@@ -38,6 +41,7 @@ func openProcesses(m *Meter, target Target) source {
 	s.hasMemoryCgroup = m.dirs.memory != nil
 	if target.Newborn {
 		s.cpuBeforeUS = record.Known(0)
+		s.forkedInside = m.cpu.v1
 	}
 	if m.parent != nil {
 		s.storage.parent = &m.parent.processes.storage

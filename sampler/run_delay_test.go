@@ -122,11 +122,14 @@ func TestRunDelayOfShortTasksOnOneCPU(t *testing.T) {
 			}
 			// An emulated guest counts its host's pauses as CPU time, so there one task can get all of its
 			// share in a turn. Even if they run one after another, they wait for 1.8 s in all.
-			leastUS, totalUS := int64(300_001), int64(0)
+			leastUS, leastTotalUS, totalUS := int64(300_001), int64(1_500_000), int64(0)
 			if testing.Short() {
 				leastUS = 0
 			}
-			defer func() { wantBetween(t, "the sum of the delays", record.Known(totalUS), 1_500_000, math.MaxInt64) }()
+			if testing.Short() && c.interval > 0 { // polls are far apart there, and miss what follows the last one
+				leastTotalUS = 300_001
+			}
+			defer func() { wantBetween(t, "the sum of the delays", record.Known(totalUS), leastTotalUS, math.MaxInt64) }()
 			for _, task := range tasks {
 				usage, _ := task.finish(0)
 				totalUS += usage.RunDelayUS.Or(0)
