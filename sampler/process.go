@@ -38,6 +38,16 @@ func (h *host) proc(pid int) (procfs.Proc, error) {
 	return fs.Proc(pid)
 }
 
+// statOf reads /proc/PID/stat. For a moment after a process is reaped the file can still be read, and shows
+// no thread, no parent and no times. Such a process has vanished.
+func statOf(proc procfs.Proc) (procfs.ProcStat, error) {
+	stat, err := proc.Stat()
+	if err == nil && stat.NumThreads == 0 {
+		err = unix.ESRCH
+	}
+	return stat, err
+}
+
 func (h *host) procPath(pid int, name string) string {
 	return filepath.Join(h.procRoot, strconv.Itoa(pid), name)
 }
@@ -49,7 +59,7 @@ func (p *process) readStat(h *host) (procfs.Proc, error) {
 	if err != nil {
 		return proc, err
 	}
-	stat, err := proc.Stat()
+	stat, err := statOf(proc)
 	if err != nil {
 		return proc, err
 	}

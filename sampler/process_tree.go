@@ -84,7 +84,7 @@ func (t *processTree) update(h *host) {
 	for _, proc := range all {
 		origin, ok := t.byPID[proc.PID]
 		if !ok || handedOut(proc.PID, t.lastPid, last) {
-			stat, err := proc.Stat()
+			stat, err := statOf(proc)
 			if err != nil {
 				continue
 			}

@@ -87,7 +87,7 @@ func (r *procfsRanks) scan(pids []int) {
 	var stats []procfs.ProcStat
 	for _, pid := range pids[:min(len(pids), maxFollowed)] {
 		if proc, err := h.proc(pid); err == nil {
-			if stat, err := proc.Stat(); err == nil {
+			if stat, err := statOf(proc); err == nil {
 				stats = append(stats, stat)
 			}
 		}
