@@ -48,11 +48,16 @@ func (c *cluster) serve() {
 		}
 		log := c.read("acctd.log")
 		if c.Failed() || strings.Contains(log, "level=ERROR") {
-			lines := c.logged()
-			tail := strings.Join(lines[max(len(lines)-20, 0):], "")
-			c.Errorf("the daemon's log:\n%s\nthe end of Slurm's:\n%s", log, tail)
+			c.Errorf("the daemon's log:\n%s\n%s", log, c.slurmState())
 		}
 	})
+}
+
+// slurmState returns what may explain a job that did not start or end.
+func (c *cluster) slurmState() string {
+	state, _ := c.command("sh", "-c", `sinfo -N -o '%N %t %E'; squeue -o '%i %t %r %N'
+		cd "$0" && tail -n 40 slurmctld.log slurmstepd.log`, slurmDir()).CombinedOutput()
+	return string(state)
 }
 
 func (c *cluster) stopDaemon(signal syscall.Signal) {
