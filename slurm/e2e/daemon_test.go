@@ -56,6 +56,7 @@ func (c *cluster) serve() {
 // slurmState returns what may explain a job that did not start or end.
 func (c *cluster) slurmState() string {
 	state, _ := c.command("sh", "-c", `sinfo -N -o '%N %t %E'; squeue -o '%i %t %r %N'
+		tail -n 3 $(ls -t slurm-*.out | head -n 12) /dev/null
 		cd "$0" && tail -n 40 slurmctld.log slurmstepd.log`, slurmDir()).CombinedOutput()
 	return string(state)
 }
