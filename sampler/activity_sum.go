@@ -125,7 +125,8 @@ func (s waitSum) plus(t waitSum) waitSum {
 	}
 }
 
-// carryOver adds what an earlier collector measured. The CPU time that nobody sampled is divided like the time before.
+// carryOver adds what an earlier collector measured. The CPU time that nobody sampled is divided like the time
+// before. That is a guess, so it counts in the error as unseen.
 func (s *waitSum) carryOver(prior *record.Usage, cpuUS int64) {
 	before := prior.CPUUS().Or(0)
 	if !prior.OpenMPUS.Known() || before == 0 {
@@ -135,7 +136,8 @@ func (s *waitSum) carryOver(prior *record.Usage, cpuUS int64) {
 		return time.Duration(float64(us.Or(0)) * float64(max(cpuUS, before)) / float64(before) * 1e3)
 	}
 	deviation := scaled(prior.SamplingErrorUS).Seconds()
-	*s = s.plus(waitSum{true, prior.MPIUS.Known(), scaled(prior.MPIUS), scaled(prior.OpenMPUS), 0, deviation * deviation})
+	unseen := time.Duration(max(cpuUS-before, 0)) * time.Microsecond
+	*s = s.plus(waitSum{true, prior.MPIUS.Known(), scaled(prior.MPIUS), scaled(prior.OpenMPUS), unseen, deviation * deviation})
 }
 
 // writeTo leaves the time in MPI unknown without a library for it, since the program itself may contain one.

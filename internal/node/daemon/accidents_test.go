@@ -1,6 +1,7 @@
 package daemon_test
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -223,11 +224,15 @@ func (a *accidents) check() {
 func (a *accidents) checkCounts() {
 	a.check()
 	whole := map[record.Int]bool{}
+	var partial []record.Task
 	for _, task := range a.inDatabase() {
 		if whole[task.Rank] {
 			a.fail("rank %v has two records", task.Rank)
 		}
 		whole[task.Rank] = task.Signal == record.Known(int64(syscall.SIGTERM)) && task.MaxRSSBytes.Or(0) >= 2<<20
+		if !whole[task.Rank] {
+			partial = append(partial, task)
+		}
 	}
 	var counted []store.Loss
 	for _, kind := range []store.LossKind{store.LostRecords, store.LostJournal, store.LostInSink} {
@@ -235,14 +240,15 @@ func (a *accidents) checkCounts() {
 			counted = append(counted, loss)
 		}
 	}
-	harmed := 0
+	var harmed []int
 	for rank := range a.started {
 		if !whole[record.Known(int64(rank))] {
-			harmed++
+			harmed = append(harmed, rank)
 		}
 	}
-	a.Logf("%d tasks, of which %d have no whole record; losses: %+v", a.started, harmed, counted)
-	if (harmed > 0 && len(counted) == 0) || harmed > a.started/2 {
-		a.fail("%d of %d tasks have no whole record, and the losses are %+v", harmed, a.started, counted)
+	a.Logf("%d tasks, of which %v have no whole record; losses: %+v", a.started, harmed, counted)
+	if (len(harmed) > 0 && len(counted) == 0) || len(harmed) > a.started/2 {
+		text, _ := json.Marshal(partial)
+		a.fail("too many tasks have no whole record for these losses; the partial records: %s", text)
 	}
 }

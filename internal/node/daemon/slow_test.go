@@ -107,10 +107,10 @@ func TestTimeInsideMPISurvivesAKilledDaemon(t *testing.T) {
 	t.Parallel()
 	keepTracker(t)
 	n := newMPINode(t, "mpicc.mpich")
-	job := n.hold("exec acctd run -q --job j -- sh -c 'echo; " + hydra(t, 2) + " ./uneven 30 40 1 3 >printed'")
-	testenv.Await(t, "rows with the time in MPI", func() bool {
+	job := n.hold("exec acctd run -q --job j -- sh -c 'echo; " + hydra(t, 2) + " ./uneven 50 40 1 3 >printed'")
+	testenv.Await(t, "rows with half a second in MPI", func() bool {
 		ranks := n.ranks("-j j")
-		return len(ranks) == 2 && ranks[0].MPIUS.Known() && ranks[1].MPIUS.Known()
+		return len(ranks) == 2 && ranks[0].MPIUS.Or(0) > 500_000 && ranks[1].MPIUS.Known()
 	})
 	n.stop(syscall.SIGKILL)
 	n.start()
