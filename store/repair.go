@@ -51,11 +51,18 @@ func (w *writer) repair(ctx context.Context) error {
 			w.salvageAll(ctx)
 		}
 		w.connected(err)
+		if err == nil && w.leftFile {
+			// Until now, readers may have taken positions from the old file.
+			w.leftFile = false
+			w.generation.Add(1)
+		}
 		return err
 	}
 	if !w.unsalvaged.retryAt.IsZero() && time.Now().After(w.unsalvaged.retryAt) {
 		w.salvageAll(ctx)
-		w.connected(nil)
+		if w.unsalvaged.retryAt.IsZero() {
+			w.connected(nil)
+		}
 	}
 	return nil
 }
@@ -68,7 +75,7 @@ func (w *writer) leaveUnsoundFile(ctx context.Context) error {
 	if inPlace && damage == nil {
 		return nil
 	}
-	w.connection = nil
+	w.connection, w.leftFile = nil, true
 	w.generation.Add(1)
 	switch {
 	case inPlace:
@@ -183,7 +190,10 @@ func (w *writer) salvageAll(ctx context.Context) {
 		q.deleted = q.deleted[1:]
 	}
 	for len(q.setAside) > 0 {
-		if w.salvageSetAside(ctx, q.setAside[0]) != nil {
+		if err := w.salvageSetAside(ctx, q.setAside[0]); err != nil {
+			if errors.Is(err, filelock.ErrTaken) { // another process is at it, and each write looks whether it is done
+				q.retryAt = time.Now()
+			}
 			return
 		}
 		q.setAside = q.setAside[1:]

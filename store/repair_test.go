@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/acctd/acctd/internal/base/filelock"
 	"github.com/acctd/acctd/record"
 )
 
@@ -225,4 +227,56 @@ func TestBacklogIsDeliveredFromAFullStore(t *testing.T) {
 	}
 	same(t, "the stored cursor", number(t, s, "SELECT COALESCE(MAX(seq),0) FROM feeds"), 0)
 	same(t, "the backlog", status(t, feed).Backlog, 0)
+}
+
+// repairElsewhere sets the file aside as another process would, which then is busy copying until finish is called.
+func repairElsewhere(t *testing.T, dir string) (finish func()) {
+	other := openIn(t, dir, "wal")
+	found, err := os.Stat(other.w.path)
+	must(t, err)
+	must(t, other.w.connection.close())
+	must(t, other.w.setAside(t.Context(), found, errBadRow))
+	must(t, other.w.connect(t.Context()))
+	other.w.unsalvaged.look(other.dir)
+	lock, err := filelock.Open(other.w.unsalvaged.setAside[0], os.O_RDONLY, filelock.Exclusive)
+	must(t, err)
+	return func() {
+		must(t, filelock.Close(lock))
+		other.w.salvageAll(t.Context())
+	}
+}
+
+func TestPositionsOfTheOldFileSkipNothingWhileAnotherProcessCopies(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	s := openIn(t, dir, "wal")
+	feed := newFeed(t, s, "db", Records)
+	commit(t, s, Batch{Tasks: job("1", 3)})
+	same(t, "tasks", len(allTasks(t, s)), 3) // this leaves a reader connected to the old file
+	finish := repairElsewhere(t, dir)
+	var old Changes
+	s.w.connected = func(err error) { // the last moment at which the readers have the old file
+		old, _ = feed.Next(t.Context(), 10)
+		s.followWriter(err)
+	}
+	commit(t, s, Batch{Tasks: job("2", 1)})
+	same(t, "tasks read from the old file", len(old.Tasks), 3)
+	must(t, feed.Advance(t.Context(), old.To, nil, nil))
+	finish()
+	same(t, "tasks sent", len(drain(t, feed, 10).Tasks), 4)
+}
+
+func TestNoRecordSeemsMissingDuringARepair(t *testing.T) {
+	t.Parallel()
+	dir, tasks := t.TempDir(), job("1", 1)
+	s := openIn(t, dir, "wal")
+	commit(t, s, Batch{Tasks: tasks})
+	finish := repairElsewhere(t, dir)
+	if found, err := s.FindAfterRepair(t.Context(), []string{tasks[0].ID}); !errors.Is(err, errUnsalvaged) {
+		t.Errorf("before the rows are copied, it gives %d tasks and %v", len(found.Tasks), err)
+	}
+	finish()
+	found, err := s.FindAfterRepair(t.Context(), []string{tasks[0].ID})
+	must(t, err)
+	same(t, "tasks", found.Tasks, tasks)
 }

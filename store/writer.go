@@ -28,6 +28,7 @@ type writer struct {
 	*connection               // nil while there is none
 	onCommit    []func()
 	unsalvaged  salvageQueue
+	leftFile    bool // it had a file, and has yet to connect to the next
 	closed      bool
 }
 

@@ -99,15 +99,12 @@ func searchAll(ctx context.Context, c *config.Config, records *store.Store) (fin
 
 // search closes the stale records in one database, and returns how many unknown steps may still be running.
 func search(ctx context.Context, db database, c *config.Config, records *store.Store) (left int, err error) {
-	if err := records.Repair(ctx); err != nil { // it waits for a repair in progress, which may bring rows back
-		return 0, err
-	}
 	steps, err := db.RunningSteps(ctx, c.Cluster, c.Node)
 	if err != nil {
 		return 0, err
 	}
 	for _, step := range steps {
-		known, err := records.Find(ctx, []string{step.ID})
+		known, err := records.FindAfterRepair(ctx, []string{step.ID})
 		switch {
 		case err != nil:
 			return 0, err
@@ -133,7 +130,7 @@ func closeStep(ctx context.Context, db database, step record.Step, records *stor
 		return err
 	}
 	// A later step may have the same key.
-	known, err := records.Find(ctx, append(unseen.IDs(tasks, nil), unseen.RankIDs(ranks)...))
+	known, err := records.FindAfterRepair(ctx, append(unseen.IDs(tasks, nil), unseen.RankIDs(ranks)...))
 	if err != nil {
 		return err
 	}
