@@ -8,7 +8,7 @@ import (
 
 // A process that is taken for an orphan counts twice: on its own, and in the parent that reaped it.
 func TestProcessKeepsItsParentWhileItIsReaped(t *testing.T) {
-	h := newHost("/proc")
+	h := New(Options{}).host
 	for range 300 {
 		child := exec.Command("/bin/true")
 		if err := child.Start(); err != nil {

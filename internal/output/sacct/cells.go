@@ -144,7 +144,9 @@ func (c cells) queueTime(ofJob record.Time) string {
 	return ""
 }
 
-func (c cells) suspendedSeconds() int64 { return (c.SuspendedUntil(c.End.Min(record.At(c.now))) + 500) / 1000 }
+func (c cells) suspendedSeconds() int64 {
+	return (c.SuspendedUntil(c.End.Min(record.At(c.now))) + 500) / 1000
+}
 
 func (c cells) suspended() string {
 	if !c.SuspendedMS.Known() {
