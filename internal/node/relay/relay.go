@@ -153,7 +153,7 @@ func merged(batch []gather.RelayedSignal) []gather.RelayedSignal {
 
 func (r *Relay) handOut(ctx context.Context, signals []gather.RelayedSignal) {
 	for i, signal := range signals {
-		signal.ToGroup = r.probe.Load().received(signal.Number)
+		signal.ToGroup = r.probe.Load().received(signal.Number) || isKeyPress(signal)
 		undoes := func(later gather.RelayedSignal) bool { return areOpposites(signal.Number, later.Number) }
 		if slices.ContainsFunc(signals[i+1:], undoes) {
 			continue
@@ -172,6 +172,12 @@ func (r *Relay) handOut(ctx context.Context, signals []gather.RelayedSignal) {
 			return
 		}
 	}
+}
+
+// isKeyPress reports whether the terminal sent a signal for a key, which always goes to the whole group. The probe
+// alone would not do: it holds only one of two presses that come before it is asked.
+func isKeyPress(signal gather.RelayedSignal) bool {
+	return signal.FromTerminal && slices.Contains([]syscall.Signal{unix.SIGINT, unix.SIGQUIT, unix.SIGTSTP}, signal.Number)
 }
 
 func isStop(number syscall.Signal) bool {
