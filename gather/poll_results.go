@@ -35,19 +35,26 @@ func (r *stepRecords) noteChanges(canSave bool) (peaks []*journal.Peak, changed 
 		published.unsaved = false
 		// A successor finds samples through the RUNNING row, so until there is one every change is saved.
 		usage := t.meter.latestReading().usage
-		if published.row == noRow || hasGrown(usage.MaxRSSBytes, published.savedPeak) {
-			published.savedPeak = usage.MaxRSSBytes
+		if published.row == noRow || published.savedPeak.isBelow(&usage) {
+			published.savedPeak = savedPeak{usage.MaxRSSBytes, usage.MaxNeededBytes}
 			peaks = append(peaks, &journal.Peak{ID: t.id, Usage: usage})
 		}
 	}
 	if c := &r.step.cgroups; canSave && c.kind == memoryCgroup {
 		usage := c.stepMeter.latestReading().usage
-		if hasGrown(usage.MaxRSSBytes, r.savedPeak) {
-			r.savedPeak = usage.MaxRSSBytes
+		if r.savedPeak.isBelow(&usage) {
+			r.savedPeak = savedPeak{usage.MaxRSSBytes, usage.MaxNeededBytes}
 			peaks = append(peaks, &journal.Peak{ID: r.step.id, Usage: usage})
 		}
 	}
 	return peaks, changed
+}
+
+// savedPeak is what the journal has of the peaks that advice rests on.
+type savedPeak struct{ rss, needed record.Int }
+
+func (s savedPeak) isBelow(usage *record.Usage) bool {
+	return hasGrown(usage.MaxRSSBytes, s.rss) || hasGrown(usage.MaxNeededBytes, s.needed)
 }
 
 // noteWaiting has the rows refreshed at once if a task has begun or ceased to wait, since a hang is found from

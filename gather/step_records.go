@@ -26,7 +26,7 @@ type stepRecords struct {
 	finished    sums.Finished
 	total       record.Sample // of the last poll
 	sampledPeak record.Int    // the most memory that one poll saw in all tasks
-	savedPeak   record.Int    // the step's last peak in the journal
+	savedPeak   savedPeak     // the step's last peak in the journal
 	schedule    checkpointSchedule
 	polled      []*Task // scratch space for polledTasks
 }
@@ -34,7 +34,7 @@ type stepRecords struct {
 // taskPublished is what the store and the journal have been told of a running task.
 type taskPublished struct {
 	row       rowState
-	savedPeak record.Int     // its last peak in the journal
+	savedPeak savedPeak      // its last peak in the journal
 	waiting   record.Waiting // as of its last poll
 	unsaved   bool           // its usage has changed since that was last compared with savedPeak
 }
@@ -194,6 +194,8 @@ func takeCgroupPeaks(step *record.Step, s *Step) {
 	heldOthers := s.cgroups.dirs.HasAux() || len(s.life.innerSteps()) > 0 || s.way == wayWatch || s.history != begunHere
 	step.Peak = sums.NarrowPeak(whole.usage.Peak, step.Peak, heldOthers)
 	step.MaxSharedBytes = cmp.Or(whole.usage.MaxSharedBytes, step.MaxSharedBytes)
+	step.MaxNeededBytes = cmp.Or(whole.usage.MaxNeededBytes, step.MaxNeededBytes)
+	step.MaxMappedBytes = cmp.Or(whole.usage.MaxMappedBytes, step.MaxMappedBytes)
 	step.MaxChargedBytes = cmp.Or(whole.usage.MaxChargedBytes, step.MaxChargedBytes)
 	step.Flags = step.Flags.With(whole.flags...)
 }
@@ -203,7 +205,8 @@ func jobPeak(c *stepCgroups, step record.Peak) record.JobPeak {
 	if c.jobMeter == nil {
 		return record.JobPeak{}
 	}
-	job := c.jobMeter.latestReading().usage.Peak
+	usage := c.jobMeter.latestReading().usage
+	job := usage.Peak
 	if job.MaxRSSSource != record.Exact || step.MaxRSSSource != record.Exact {
 		return record.JobPeak{}
 	}
@@ -211,5 +214,6 @@ func jobPeak(c *stepCgroups, step record.Peak) record.JobPeak {
 	return record.JobPeak{
 		JobCgroup: c.dirs.JobIdentity(), JobMaxRSSBytes: job.MaxRSSBytes, JobMaxRSSSource: job.MaxRSSSource,
 		JobMaxRSSLowBytes: job.MaxRSSLowBytes, JobMaxRSSHighBytes: job.MaxRSSHighBytes,
+		JobMaxNeededBytes: usage.MaxNeededBytes,
 	}
 }

@@ -32,6 +32,9 @@ type JobAllocation struct {
 	JobMemBytes    Int    `json:"job_mem_bytes"`
 	JobReqMemBytes Int    `json:"job_req_mem_bytes"`
 	JobGPUs        Int    `json:"job_gpus"`
+	JobTasks       Int    `json:"job_tasks"`
+	// JobMemPerCPUBytes is known if the job's memory was requested for each CPU, and not for each node.
+	JobMemPerCPUBytes Int `json:"job_mem_per_cpu_bytes"`
 }
 
 // JobEnding is how Slurm says that the job ended. Only steps on its first node that were still there know that.

@@ -3,7 +3,7 @@ package record
 import "testing"
 
 func TestAnExternStepSpoilsTheJobsPeakOnlyIfItCanBeLarger(t *testing.T) {
-	script := Step{JobPeak: JobPeak{"job", Known(100), Known(100), Known(100), Exact}}
+	script := Step{JobPeak: JobPeak{"job", Known(100), Known(100), Known(100), Exact, Known(120)}}
 	script.Step = BatchStep
 	for high, want := range map[int64]Source{0: Exact, 100: Exact, 101: Estimate} {
 		extern := Step{}

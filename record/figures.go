@@ -23,6 +23,9 @@ type Usage struct {
 	OpenMPUS        Int  `json:"openmp_us"`
 	SamplingErrorUS Int  `json:"sampling_error_us"`
 	MaxThreads      Int  `json:"max_threads"`
+	MaxNeededBytes  Int  `json:"max_needed_bytes"`
+	MaxMappedBytes  Int  `json:"max_mapped_bytes"`
+	NeededCPUs      Int  `json:"needed_cpus"`
 
 	CPUList CPUList `json:"cpu_list"` // on which its busy threads were last allowed to run
 	// Waiting is as of the last poll before its end. Steps and jobs have none.
@@ -57,6 +60,7 @@ type Sample struct {
 	OpenMPUS        Int `json:"openmp_us"`
 	SamplingErrorUS Int `json:"sampling_error_us"`
 	MaxThreads      Int `json:"max_threads"`
+	MaxNeededBytes  Int `json:"max_needed_bytes"`
 }
 
 // figures declares every figure once. A row belongs to the fields of Usage and Sample that have its
@@ -156,5 +160,18 @@ var figures = withFields([]Figure{
 	{
 		Key: "max_threads", Unit: UnitCount, Kind: KindPeak, Optional: true, Slot: 19, Since: 2,
 		Help: "The most threads that a poll saw, in all processes together.",
+	},
+	{
+		Key: "max_needed_bytes", Unit: UnitBytes, Kind: KindPeak, Slot: 20, Since: 4,
+		Help: "The peak of all that a memory limit must cover at full speed: resident memory, mapped and locked files, " +
+			"charged huge pages, and kernel memory that cannot be reclaimed.",
+	},
+	{
+		Key: "max_mapped_bytes", Unit: UnitBytes, Kind: KindPeak, Optional: true, Since: 4,
+		Help: "The peak of mapped and locked files, programs included, whoever has brought them into the cache.",
+	},
+	{
+		Key: "needed_cpus", Unit: UnitCount, Kind: KindPeak, Optional: true, Since: 4,
+		Help: "The fewest CPUs on which its threads would have taken at most 5% longer. It is known once it has ended.",
 	},
 })

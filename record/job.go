@@ -42,6 +42,7 @@ func SumSteps(steps []Step) Job {
 			parts[i].Peak = Peak{
 				step.JobMaxRSSBytes, step.JobMaxRSSLowBytes, step.JobMaxRSSHighBytes, step.JobMaxRSSSource,
 			}
+			parts[i].MaxNeededBytes = step.MaxNeededBytes.Max(step.JobMaxNeededBytes)
 		}
 	}
 	job.Request = first.Request
@@ -69,7 +70,7 @@ func coverByJobCgroup(extern *part, parts []part) {
 	most, known := cmp.Or(extern.MaxRSSHighBytes, extern.MaxRSSBytes).Get()
 	for i := range parts {
 		if p := &parts[i]; known && p.cgroup != "" && most <= p.MaxRSSBytes.Or(0) {
-			extern.cgroup, extern.Peak = p.cgroup, p.Peak
+			extern.cgroup, extern.Peak, extern.MaxNeededBytes = p.cgroup, p.Peak, p.MaxNeededBytes
 			return
 		}
 	}

@@ -22,6 +22,7 @@ type JobPeak struct {
 	JobMaxRSSLowBytes  Int    `json:"job_max_rss_low_bytes"`
 	JobMaxRSSHighBytes Int    `json:"job_max_rss_high_bytes"`
 	JobMaxRSSSource    Source `json:"job_max_rss_source"`
+	JobMaxNeededBytes  Int    `json:"job_max_needed_bytes"`
 }
 
 // Compare orders steps as every listing does: by [JobKey.Compare], step, node and id.

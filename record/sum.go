@@ -64,7 +64,38 @@ func sum(figures []Figure, parts []part) (Outcome, Usage) {
 		left.add(waves[i])
 		total.Peak = total.then(left.widen(peakTogether(wave), wave))
 	}
+	total.MaxNeededBytes = neededTogether(waves)
+	if total.MaxMappedBytes.Known() { // parts often map the same files
+		total.MaxMappedBytes = total.MaxMappedBytes.Min(total.MaxNeededBytes)
+	}
 	return outcome, total
+}
+
+// neededTogether returns the most that one wave needed. A part that lacks the figure counts with its MaxRSS, as
+// a small helper may. If such a part is the largest, the figure is unknown.
+func neededTogether(waves [][]part) Int {
+	var most, largestKnown, largestLacking Int
+	for _, wave := range waves {
+		var all int64
+		byCgroup := map[string]int64{}
+		for i := range wave {
+			p := &wave[i]
+			largestKnown = largestKnown.Max(p.MaxNeededBytes)
+			if !p.MaxNeededBytes.Known() {
+				largestLacking = largestLacking.Max(p.MaxRSSBytes)
+			}
+			needed, counted := p.MaxNeededBytes.Max(p.MaxRSSBytes).Or(0), byCgroup[p.cgroup]
+			all += max(needed-counted, 0)
+			if p.cgroup != "" {
+				byCgroup[p.cgroup] = max(needed, counted)
+			}
+		}
+		most = most.Max(Known(all))
+	}
+	if !largestKnown.Known() || largestLacking.Or(0) > largestKnown.Or(0) {
+		return Int{}
+	}
+	return most
 }
 
 // sharedLeft is the most shared memory that earlier parts can have left behind. Such memory stays charged

@@ -19,6 +19,7 @@ type processFacts struct {
 	threads int64
 	cpus    record.CPUList // on which its busy threads may run
 	busy    bool           // it had such threads at the last survey
+	loads   []threadLoad   // of those
 	ended   bool
 }
 
@@ -60,6 +61,11 @@ func openActivity(m *Meter, target Target) source {
 		sampler: m.sampler, processes: &m.processes, resumed: target.Prior.OpenMPUS.Known(),
 		sum: activitySum{prior: target.Prior},
 	}
+	var cpuUS record.Int
+	if !target.Prior.CPUUS().Known() {
+		cpuUS = record.Known(0)
+	}
+	m.activity.sum.need.begin(time.Now(), cpuUS)
 	return m.activity
 }
 
@@ -79,6 +85,7 @@ func (a *activity) read(p poll) bool {
 	a.resumed = false
 	a.dropEnded(a.round)
 	a.sum.update(a, a.pids, p.usage)
+	a.sum.updateNeed(p.now, interval, p.usage, p.final)
 	return true
 }
 
@@ -151,7 +158,12 @@ func (a *activity) begin(pid int, now time.Time) *watchedProcess {
 func (a *activity) survey(process *watchedProcess, facts *processFacts, now time.Time, interval time.Duration) {
 	age := now.Sub(process.firstSeen)
 	threads := &process.threads
-	threads.take(a.sampler.host.procRoot, process.pid)
+	since := now.Sub(process.lastSurvey)
+	if process.lastSurvey.IsZero() {
+		since = min(interval, now.Sub(a.sum.need.began))
+	}
+	threads.take(a.sampler.host.procRoot, process.pid, since)
+	facts.loads = threads.loads
 	process.lastSurvey = now
 	process.nextSurvey = now.Add(max(min(age, detailInterval), threads.cost()))
 	facts.threads = max(int64(len(threads.ranNS)), 1)

@@ -18,6 +18,7 @@ type activitySum struct {
 	threads record.Int
 	cpus    record.CPUList
 	waits   waitSum
+	need    cpuNeed
 
 	busy, quiet cpuUnion
 }
@@ -61,6 +62,15 @@ func (s *activitySum) update(from *activity, pids []int, usage *record.Usage) {
 	s.waits.writeTo(usage)
 }
 
+// updateNeed follows update. The need can fall as a task goes on, so it is written only at the end.
+func (s *activitySum) updateNeed(now time.Time, interval time.Duration, usage *record.Usage, final bool) {
+	s.need.add(now, 2*interval, usage.CPUUS())
+	// Of a task that was taken over just before its end, next to nothing has been seen.
+	if final && (len(s.need.seconds) > 0 || !s.prior.CPUUS().Known()) {
+		usage.NeededCPUs = s.need.cpus(usage)
+	}
+}
+
 func (s *activitySum) addUp(from *activity, pids []int) {
 	from.mu.Lock()
 	defer from.mu.Unlock()
@@ -82,6 +92,7 @@ func (s *activitySum) addUp(from *activity, pids []int) {
 		}
 		return false
 	})
+	s.need.setLoads(s.processes)
 	s.waits = s.ended.plus(running)
 	if threads > 0 {
 		s.threads = s.threads.Max(record.Known(threads))

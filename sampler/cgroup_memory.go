@@ -15,7 +15,10 @@ type cgroupMemory struct {
 	estimator  estimator
 	tracking   tracking
 	hugeFaults hugeFaults
-	sharedLeft bool // a group still held shared memory at its final poll
+	lazyFree   bool // a poll saw much memory that was freed lazily
+	// unreclaimable is the least that the last window's mark had of other things than cache. It is known only on v2.
+	unreclaimable int64
+	sharedLeft    bool // a group still held shared memory at its final poll
 }
 
 func openCgroupMemory(m *Meter, target Target) source {
@@ -59,6 +62,10 @@ func (s *cgroupMemory) read(p poll) bool {
 		p.usage.MajorFaults = files.stat.majorFaults
 	}
 	window.storage = s.processes.storageBytes()
+	s.lazyFree = s.lazyFree || files.stat.lazilyFreed() > max(8<<20, p.usage.MaxRSSBytes.Or(0)/10)
+	if !files.v1 && !s.group {
+		s.unreclaimable = s.estimator.leastUnreclaimable(window, &files.stat, s.host)
+	}
 	s.estimator.add(window, &files.stat, s.host)
 	if p.final && (files.v1 && s.estimator.windows == 1 || !files.charged.Known()) {
 		s.estimator.addHugePages(files.charged, s.processes.task.exit, s.hugeFaults, s.host)
@@ -94,6 +101,9 @@ func (s *cgroupMemory) releaseFiles()            { s.files.release() }
 func (s *cgroupMemory) appendFlags(flags record.Flags) record.Flags {
 	if s.sharedLeft {
 		flags = append(flags, record.SharedLeft)
+	}
+	if s.lazyFree {
+		flags = append(flags, record.LazyFree)
 	}
 	if s.files.swapped {
 		flags = append(flags, record.Swapped)

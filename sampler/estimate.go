@@ -86,6 +86,17 @@ func (e *estimator) hiddenCache(w window, now *memoryStat, slack int64) (int64, 
 	return maxNumber, now.charges.Known() && unfaulted > spareCharges
 }
 
+// leastUnreclaimable takes off the window's mark the most that can have been cached: all file data that was moved,
+// and the kernel's structures for that. What is left shows a short use of kernel memory or of reserved huge pages.
+// Call it before add.
+func (e *estimator) leastUnreclaimable(w window, now *memoryStat, h *host) int64 {
+	if !w.charged.Known() || !w.storage.Known() {
+		return 0
+	}
+	cache := max(now.cache().Or(0), e.before.cache().Or(0)+w.storage.Or(0)-e.storage)
+	return w.charged.Or(0) - cache - cache/16 - e.before.reclaimable.Max(now.reclaimable).Or(0) - h.lagBytes()
+}
+
 // faultedBytes is the most anonymous memory that a cgroup's page faults can have brought in. On v1,
 // which does not count huge faults, it can be too low.
 func faultedBytes(stat *memoryStat, h *host) int64 {

@@ -24,7 +24,8 @@ type Meter struct {
 	processes processSource
 	oomKills  *oomKills     // nil for a group, and without a memory cgroup
 	memory    *cgroupMemory // nil without a memory cgroup
-	activity  *activity     // nil for a group, and for a rank inside a task
+	needed    *neededMemory
+	activity  *activity // nil for a group, and for a rank inside a task
 
 	waiting     waitTimer
 	waitChanged bool // at the last poll
@@ -127,6 +128,9 @@ func (m *Meter) PollPeak() bool {
 	}
 	peak, ok := m.memory.peakFromTrackerAlone(&m.usage)
 	m.setPeak(peak)
+	if ok {
+		m.needed.takeTracked(&m.usage)
+	}
 	return ok
 }
 
@@ -162,6 +166,7 @@ func (m *Meter) Close() {
 	m.closed = true
 	m.releaseFiles()
 	m.cpu.close(&m.sampler.budget)
+	m.needed.close()
 	if m.activity != nil {
 		m.activity.close()
 	}

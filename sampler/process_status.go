@@ -16,6 +16,7 @@ import (
 type processStatus struct {
 	addressSpace
 	anon, shmem, file, swap int64
+	tables, hugeTLB         int64
 	threads                 int64
 	ignoresSIGCHLD          bool
 	namespaceInit           bool // it has pid 1 in a PID namespace below ours
@@ -53,6 +54,10 @@ func parseStatus(text []byte) (status processStatus) {
 			status.file = kibibytes(value).Or(0)
 		case "VmSwap":
 			status.swap = kibibytes(value).Or(0)
+		case "VmPTE":
+			status.tables = kibibytes(value).Or(0)
+		case "HugetlbPages":
+			status.hugeTLB = kibibytes(value).Or(0)
 		case "Threads":
 			status.threads = number(value).Or(0)
 		case "NSpid":

@@ -39,6 +39,11 @@ func (f *RankFinder) beginActivity(p *RankPoll, rank *FoundRank) *rankActivity {
 	}
 	begun := &rankActivity{sum: activitySum{prior: prior}, throttling: throttling{priorUS: prior.ThrottledUS.Or(0)}, usage: prior}
 	begun.waiting.resume(&prior)
+	if prior.CPUUS().Known() {
+		begun.sum.need.begin(p.Now, record.Int{})
+	} else {
+		begun.sum.need.begin(rank.Start.Time(), record.Known(0))
+	}
 	if f.activities == nil {
 		f.activities = map[string]*rankActivity{}
 	}
@@ -51,6 +56,7 @@ func (a *rankActivity) update(task *activity, rank *FoundRank, now time.Time) {
 	usage.MPIUS, usage.OpenMPUS, usage.SamplingErrorUS = before.MPIUS, before.OpenMPUS, before.SamplingErrorUS
 	usage.Waiting, usage.WaitingSince = before.Waiting, before.WaitingSince
 	a.sum.update(task, rank.pids, usage)
+	a.sum.updateNeed(now, now.Sub(a.sum.need.last), usage, rank.State.Final())
 	usage.ThrottledUS = a.throttling.update(now, rank.pids).Max(before.ThrottledUS)
 	if !rank.State.Final() {
 		a.waiting.observe(now, usage, task.sampler.host, rank.pids)

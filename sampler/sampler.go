@@ -55,13 +55,14 @@ type Options struct {
 
 // Sampler gives out meters. It is safe for concurrent use.
 type Sampler struct {
-	host     *host
-	tracker  *Tracker
-	budget   descriptorBudget
-	tree     processTree
-	oomKills hostOOMKills
-	buffers  sync.Pool
-	threads  threadSums
+	host       *host
+	tracker    *Tracker
+	budget     descriptorBudget
+	tree       processTree
+	oomKills   hostOOMKills
+	buffers    sync.Pool
+	threads    threadSums
+	groupNeeds groupNeeds
 
 	noSampling bool
 	timers     waits.Budget

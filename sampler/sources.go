@@ -12,5 +12,6 @@ func sourceTypes() []sourceType {
 		{open: openOOMKills},
 		{open: openCgroupMemory},
 		{open: openProcfsMemory},
+		{open: openNeededMemory},
 	}
 }

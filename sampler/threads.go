@@ -81,18 +81,21 @@ func readSchedstat(procRoot string, pid, tid int) (ran, waited record.Int, _ err
 type threadSurvey struct {
 	ranNS map[int]threadTime // of all its threads, by id
 	round int
-	busy  []int // those that had a share in its work since the survey before
+	busy  []int        // those that had a share in its work since the survey before
+	loads []threadLoad // of those
 
 	maskSum uint64 // of the affinity that cpus was made from
 	cpus    record.CPUList
 }
 
 type threadTime struct {
-	total, recent int64
-	round         int
+	total, recent      int64
+	waited, recentWait int64
+	round              int
 }
 
-func (s *threadSurvey) take(procRoot string, pid int) {
+// take is given the time since the survey before, or for the first the longest that the process can have lived.
+func (s *threadSurvey) take(procRoot string, pid int, since time.Duration) {
 	if s.ranNS == nil {
 		s.ranNS = map[int]threadTime{}
 	}
@@ -100,16 +103,20 @@ func (s *threadSurvey) take(procRoot string, pid int) {
 	var most int64
 	counted := false // some kernels keep no such times
 	eachThread(procRoot, pid, func(tid int) {
-		ran, _, _ := readSchedstat(procRoot, pid, tid)
-		recent := ran.Or(0) - s.ranNS[tid].total
-		s.ranNS[tid] = threadTime{ran.Or(0), recent, s.round}
+		ran, waited, _ := readSchedstat(procRoot, pid, tid)
+		before := s.ranNS[tid]
+		recent := ran.Or(0) - before.total
+		s.ranNS[tid] = threadTime{ran.Or(0), recent, waited.Or(0), waited.Or(0) - before.waited, s.round}
 		most, counted = max(most, recent), counted || ran.Or(0) > 0
 	})
 	maps.DeleteFunc(s.ranNS, func(_ int, thread threadTime) bool { return thread.round != s.round })
-	s.busy = s.busy[:0]
+	s.busy, s.loads = s.busy[:0], nil // ranks may still be reading the old loads
 	for tid, thread := range s.ranNS {
 		if !counted || thread.recent >= max(most/50, (5*time.Millisecond).Nanoseconds()) {
 			s.busy = append(s.busy, tid)
+			ready := float64(thread.recent + thread.recentWait)
+			whole := max(float64(since.Nanoseconds()), ready, 1)
+			s.loads = append(s.loads, threadLoad{float64(thread.recent) / whole, ready / whole})
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 type tracking struct {
 	kernel  *peak.Tracker // nil if the cgroup is not tracked
 	low     int64         // the last lower bound, which still holds once the entry is gone
+	needed  int64         // as the tracker last gave it
 	wrong   atomic.Bool   // the counters of this cgroup, or of one below it, differed from the kernel's
 	members atomic.Int64  // the meters below this one
 }
@@ -155,7 +156,7 @@ func (s *cgroupMemory) readTracker(all bool) (peak.Snapshot, bool) {
 
 // accept returns the tracker's peak as an exact one, and takes in its other figures.
 func (s *cgroupMemory) accept(tracked peak.Snapshot, usage *record.Usage) record.Peak {
-	s.tracking.low = tracked.Low
+	s.tracking.low, s.tracking.needed = tracked.Low, tracked.Needed
 	s.files.swapped = s.files.swapped || tracked.Swapped
 	usage.MaxSharedBytes = usage.MaxSharedBytes.Max(record.Known(tracked.SharedPeak))
 	// A sample of memory.stat can include pages that a CPU has not published to the tracker yet.

@@ -135,6 +135,10 @@ func (t *trackedRanks) update(found *FoundRank, p *RankPoll, boot bootClock) {
 	found.Flags = rankFlags(&rank, p)
 	found.Peak = rankPeak(&rank, p, over)
 	found.MaxSharedBytes = record.Known(max(rank.Memory.SharedPeak, 0)).Min(found.MaxRSSBytes)
+	if found.MaxRSSBytes.Known() {
+		found.MaxNeededBytes = found.MaxRSSBytes.Max(record.Known(rank.Memory.Needed))
+		found.MaxMappedBytes = record.Known(rank.Mapped)
+	}
 	found.Now = rankSample(&found.Usage, &rank, int64(len(running.Processes)))
 	found.State = record.Running
 	if over {

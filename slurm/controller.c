@@ -64,6 +64,9 @@ static void take_allocation(struct allocation *allocation, const slurm_job_info_
 	allocation->memory_bytes = tres_amount(info->tres_alloc_str, "mem");
 	allocation->requested_memory_bytes = tres_amount(info->tres_req_str, "mem");
 	allocation->gpus = larger(tres_amount(info->tres_alloc_str, "gres/gpu"), gres_gpus(info->gres_total));
+	allocation->tasks = info->num_tasks > 0 && info->num_tasks < NO_VAL ? (int64_t)info->num_tasks : UNKNOWN;
+	uint64_t per_cpu_mib = info->pn_min_memory & MEM_PER_CPU ? info->pn_min_memory & ~MEM_PER_CPU : 0;
+	allocation->memory_per_cpu_bytes = per_cpu_mib > 0 && per_cpu_mib <= INT32_MAX ? (int64_t)per_cpu_mib << 20 : UNKNOWN;
 	allocation->gid = info->group_id;
 	allocation->submit_ms = time_ms(info->submit_time);
 	allocation->eligible_ms = time_ms(info->eligible_time);

@@ -7,6 +7,7 @@
 // This is the job on all its nodes.
 struct allocation {
 	int64_t nodes, cpus, memory_bytes, requested_memory_bytes, gpus, gid;
+	int64_t tasks, memory_per_cpu_bytes;
 	int64_t submit_ms, eligible_ms, start_ms;
 	char group[128], qos[128];
 	char node_list[8192]; // This is empty if the list is longer.

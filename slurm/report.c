@@ -47,6 +47,8 @@ static void write_description(struct json *json, const struct description *descr
 		json_figure(json, "job_mem_bytes", allocation->memory_bytes);
 		json_figure(json, "job_req_mem_bytes", allocation->requested_memory_bytes);
 		json_figure(json, "job_gpus", allocation->gpus);
+		json_figure(json, "job_tasks", allocation->tasks);
+		json_figure(json, "job_mem_per_cpu_bytes", allocation->memory_per_cpu_bytes);
 	}
 	if (!description->ending.state[0]) return;
 	json_text(json, "job_state", description->ending.state);

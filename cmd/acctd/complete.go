@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/output/sacct"
@@ -30,7 +31,9 @@ func addCompletions(root *cobra.Command, g *globals) {
 		}
 		if cmd.Name() == "acct" {
 			_ = cmd.RegisterFlagCompletionFunc("format", completeNames(sacct.FieldNames))
-			_ = cmd.RegisterFlagCompletionFunc("state", completeNames(sacct.StateNames))
+		}
+		if cmd.Flags().Lookup("state") != nil {
+			_ = cmd.RegisterFlagCompletionFunc("state", completeNames(selection.StateNames))
 		}
 	}
 }

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/output/listing"
-	"github.com/acctd/acctd/store"
 )
 
 func newJobs(g *globals) *cobra.Command {
@@ -18,5 +18,5 @@ In the table, "-" is unknown and "~" marks an estimate.`,
 		Example: `  acctd jobs
   acctd jobs -j 123                # with the members of an array, such as 123_4
   acctd jobs -j 42 --duplicates    # every run that used this id`,
-	}, store.Jobs, listing.Jobs)
+	}, selection.Jobs, listing.Jobs)
 }

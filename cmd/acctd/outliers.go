@@ -23,18 +23,18 @@ elapsed time and OOM kills. Times count from the start of the step.`,
 		Args:              selectsByFlag,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	read := addReadFlags(cmd)
+	read := addSelectionFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "write one line of JSON per finding")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		query, err := read.query()
+		selected, err := read.selection(cmd)
 		if err != nil {
 			return err
 		}
 		return read.withReader(cmd, g, func(reader store.Reader) error {
 			if *asJSON {
-				return report.OutliersJSON(cmd.Context(), cmd.OutOrStdout(), reader, query, record.At(time.Now()))
+				return report.OutliersJSON(cmd.Context(), cmd.OutOrStdout(), reader, selected, record.At(time.Now()))
 			}
-			steps, err := report.Outliers(cmd.Context(), cmd.OutOrStdout(), reader, query, record.At(time.Now()))
+			steps, err := report.Outliers(cmd.Context(), cmd.OutOrStdout(), reader, selected, record.At(time.Now()))
 			if err == nil && steps == 0 {
 				fmt.Fprintln(cmd.ErrOrStderr(), "acctd: no steps found")
 			}

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/output/listing"
-	"github.com/acctd/acctd/store"
 )
 
 func newPrograms(g *globals) *cobra.Command {
@@ -16,5 +16,5 @@ func newPrograms(g *globals) *cobra.Command {
 MAXRSS is the peak of the program's largest run, and CPU is the time of all its runs.`,
 		Example: `  acctd programs -j 42
   acctd programs -j 42 --json | jq -s 'max_by(.max_rss_bytes).name'`,
-	}, store.Programs, listing.Programs)
+	}, selection.Programs, listing.Programs)
 }

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/output/listing"
-	"github.com/acctd/acctd/store"
 )
 
 func newRanks(g *globals) *cobra.Command {
@@ -18,5 +18,5 @@ In the table, "-" is unknown and "~" marks an estimate. --json and --csv have ev
 		Example: `  acctd ranks -j 42
   acctd ranks -j 42.ompi-3fa1c2d9   # one launch, on all its nodes
   acctd ranks -j 42 --json | jq 'select(.oom_kills > 0).rank'`,
-	}, store.Ranks, listing.Ranks)
+	}, selection.Ranks, listing.Ranks)
 }

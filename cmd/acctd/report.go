@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -15,45 +16,53 @@ import (
 
 func newReport(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "report -j JOB [--html FILE]",
+		Use:   "report [-j JOB] [--json | --html FILE]",
 		Short: "Show how a job went and what to request next time",
 		Long: `Show a job's CPU and memory efficiency, the spread across its ranks, its outliers, OOM kills and
-steady growth, and the --mem and --cpus-per-task to request next time.`,
-		Example: `  acctd report -j 42
+steady growth, and the memory, CPUs and time to request next time.
+
+Without -j it shows your last job. An array gets one report, and so do all your jobs of a --name.`,
+		Example: `  acctd report                           # your last job
+  acctd report -j 900                    # a job, or all members of an array
+  acctd report --name align --json | jq .advice
   acctd report -j 42 --html job42.html   # one page with charts, which works offline`,
 		Args:              selectsByFlag,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	read := addReadFlags(cmd)
+	read := addSelectionFlags(cmd)
 	page := cmd.Flags().String("html", "", "write a self-contained page to `FILE` instead; - is standard output")
+	asJSON := cmd.Flags().Bool("json", false, "write one line of JSON for each job or sweep")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
-		query, err := read.query()
-		if err != nil {
+		selected, err := read.selection(cmd)
+		switch {
+		case err != nil:
 			return err
-		}
-		if len(query.Jobs) == 0 {
-			return errors.New("name a job with -j JOB; 'acctd jobs' lists them")
-		}
-		if *page == "" && cmd.Flags().Changed("html") {
+		case *page == "" && cmd.Flags().Changed("html"):
 			return errors.New("--html needs the name of a file")
+		case *page != "" && *asJSON:
+			return errors.New("give --json or --html, not both")
+		}
+		if len(selected.Jobs) == 0 && !cmd.Flags().Changed("user") {
+			selected.UIDs = []uint32{uint32(os.Getuid())}
 		}
 		return read.withReader(cmd, g, func(reader store.Reader) error {
-			jobs, err := report.Read(ctx, reader, query, record.At(time.Now()))
-			if err != nil {
+			reports, err := report.Read(ctx, reader, selected, record.At(time.Now()))
+			switch {
+			case err != nil:
 				return err
-			}
-			if len(jobs) == 0 {
-				asked := strings.Join(read.jobs, ",")
-				return fmt.Errorf("no records of job %s; 'acctd jobs' lists what there is", asked)
-			}
-			switch *page {
-			case "":
-				return report.Text(cmd.OutOrStdout(), jobs)
-			case "-":
-				return report.HTML(ctx, cmd.OutOrStdout(), reader, jobs)
+			case len(reports) == 0 && len(selected.Jobs) > 0:
+				return fmt.Errorf("no records of job %s; 'acctd jobs' lists what there is", strings.Join(read.jobs, ","))
+			case len(reports) == 0:
+				return errors.New("no job of yours was found; 'acctd jobs' lists what there is, and -j or --user selects others")
+			case *asJSON:
+				return report.JSON(cmd.OutOrStdout(), reports)
+			case *page == "":
+				return report.Text(cmd.OutOrStdout(), reports)
+			case *page == "-":
+				return report.HTML(ctx, cmd.OutOrStdout(), reader, reports)
 			default:
-				return report.HTMLFile(ctx, *page, reader, jobs)
+				return report.HTMLFile(ctx, *page, reader, reports)
 			}
 		})
 	}

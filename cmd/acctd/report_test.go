@@ -91,6 +91,7 @@ func TestEachWorkloadCompletesWithTheAdvisedMemory(t *testing.T) {
 			}
 			advised, err := units.ParseSize(match[1])
 			t.Logf("truth %s, advice %s", units.Size(c.Bytes), match[1])
+			// No limit below the peak can do, so this also bounds the advice by the smallest limit.
 			if err != nil || advised > c.Bytes+c.Bytes/4+16*units.MiB {
 				t.Errorf("too much (%v):\n%s", err, text)
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -8,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/output/listing"
-	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )
 
@@ -24,9 +25,7 @@ In the table, "-" is unknown and "~" marks an estimate. --json and --csv have ev
   acctd tasks -j 42.0                # step 0 of job 42
   acctd tasks -j 42 --csv > 42.csv   # for a spreadsheet, or for acctd import
   acctd tasks -j 42 --json | jq 'select(.oom_kills > 0).rank'`,
-	}, func(ctx context.Context, r store.Reader, q record.Query) iter.Seq2[record.Task, error] {
-		return r.Tasks(ctx, q)
-	}, listing.Tasks)
+	}, selection.Tasks, listing.Tasks)
 }
 
 // selectsByFlag refuses arguments, which are usually a job id that lacks its -j.
@@ -40,31 +39,22 @@ func selectsByFlag(cmd *cobra.Command, args []string) error {
 // asListing gives a command the flags and the work that all listings share.
 func asListing[T any](
 	g *globals, cmd *cobra.Command,
-	read func(context.Context, store.Reader, record.Query) iter.Seq2[T, error],
+	read func(context.Context, store.Reader, *selection.Selection) iter.Seq2[T, error],
 	write func(io.Writer, listing.Format, iter.Seq2[T, error]) error,
 ) *cobra.Command {
-	flags := addReadFlags(cmd)
-	asJSON := cmd.Flags().Bool("json", false, "write JSON Lines")
-	asCSV := cmd.Flags().Bool("csv", false, "write CSV")
+	flags := addSelectionFlags(cmd)
+	chosenFormat := addFormatFlags(cmd)
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cmd.Args = selectsByFlag
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		format := listing.Table
-		switch {
-		case *asJSON && *asCSV:
-			return fmt.Errorf("give --json or --csv, not both; see '%s --help'", cmd.CommandPath())
-		case *asJSON:
-			format = listing.JSON
-		case *asCSV:
-			format = listing.CSV
-		}
-		query, err := flags.query()
-		if err != nil {
+		format, formatErr := chosenFormat()
+		selected, err := flags.selection(cmd)
+		if err := cmp.Or(formatErr, err); err != nil {
 			return err
 		}
 		return flags.withReader(cmd, g, func(reader store.Reader) error {
 			found := false
-			err := write(cmd.OutOrStdout(), format, listing.NoteAny(read(cmd.Context(), reader, query), &found))
+			err := write(cmd.OutOrStdout(), format, listing.NoteAny(read(cmd.Context(), reader, selected), &found))
 			if !found && format == listing.Table {
 				fmt.Fprintf(cmd.ErrOrStderr(), "acctd: no %s found\n", cmd.Name())
 			}
@@ -72,4 +62,21 @@ func asListing[T any](
 		})
 	}
 	return cmd
+}
+
+// addFormatFlags returns a function that tells the format, once the flags have been parsed.
+func addFormatFlags(cmd *cobra.Command) func() (listing.Format, error) {
+	asJSON := cmd.Flags().Bool("json", false, "write JSON Lines")
+	asCSV := cmd.Flags().Bool("csv", false, "write CSV")
+	return func() (listing.Format, error) {
+		switch {
+		case *asJSON && *asCSV:
+			return 0, fmt.Errorf("give --json or --csv, not both; see '%s --help'", cmd.CommandPath())
+		case *asJSON:
+			return listing.JSON, nil
+		case *asCSV:
+			return listing.CSV, nil
+		}
+		return listing.Table, nil
+	}
 }

@@ -5,6 +5,8 @@ package jobview
 import (
 	"slices"
 	"sort"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
@@ -33,7 +35,8 @@ type Attempt struct {
 	Steps []*Step
 	// Launches has the ranks that were found inside the tasks of those steps, which count their usage already.
 	Launches    []*Step
-	PeakProgram *PeakProgram // nil if it is unknown
+	PeakProgram *PeakProgram  // nil if it is unknown
+	Programs    []ProgramPeak // one for each name
 }
 
 // StepsAndLaunches returns all that has ranks to show.
@@ -92,11 +95,19 @@ func (j *Job) RowLag() time.Duration {
 func (s *Step) MemLimitBytes(node string) int64 { return s.request(node).MemLimitBytes.Or(0) }
 
 func (s *Step) request(node string) record.Request {
+	if row := s.RowOn(node); row != nil {
+		return row.Request
+	}
+	return record.Request{}
+}
+
+// RowOn returns the step's record of a node, or nil.
+func (s *Step) RowOn(node string) *record.Step {
 	at := sort.Search(len(s.Rows), func(i int) bool { return s.Rows[i].Node >= node })
 	if at == len(s.Rows) || s.Rows[at].Node != node {
-		return record.Request{}
+		return nil
 	}
-	return s.Rows[at].Request
+	return &s.Rows[at]
 }
 
 // FullestNode returns the node with the highest simultaneous peak, or nil if no peak is known.
@@ -155,3 +166,27 @@ func (rows Rows) outcome() record.Outcome {
 	}
 	return all
 }
+
+// NeededBytes returns what a limit had to cover: max_needed_bytes, or for a record that lacks it MaxRSS.
+func NeededBytes(usage *record.Usage) record.Int { return usage.MaxNeededBytes.Max(usage.MaxRSSBytes) }
+
+// ArrayOf returns 900 for 900_37, and nothing for a job that is no member of an array.
+func ArrayOf(job string) string {
+	at := strings.LastIndexByte(job, '_')
+	if _, err := strconv.ParseUint(job[at+1:], 10, 32); at < 1 || err != nil {
+		return ""
+	}
+	return job[:at]
+}
+
+// Attempts returns all of them, oldest first.
+func (j *Job) Attempts() []*Attempt {
+	all := make([]*Attempt, 0, len(j.Earlier)+1)
+	for i := range j.Earlier {
+		all = append(all, &j.Earlier[i])
+	}
+	return append(all, &j.Last)
+}
+
+// Name returns the scheduler's name for the job, or else that of its first step.
+func (j *Job) Name() string { return j.Last.Nodes[0].Name }

@@ -2,6 +2,8 @@ package jobview
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
@@ -13,7 +15,23 @@ type PeakProgram struct {
 	Bytes int64 // an estimate of what all its runs held then
 }
 
-// readPeakPrograms looks for each attempt's program in the fullest step of its fullest node. If that has several
+// ProgramPeak is the MaxRSS of the largest run of a program.
+type ProgramPeak struct {
+	Name  string
+	Bytes int64
+}
+
+func (a *Attempt) addProgram(program *record.Program) {
+	at, listed := slices.BinarySearchFunc(a.Programs, program.Name, func(p ProgramPeak, name string) int {
+		return strings.Compare(p.Name, name)
+	})
+	if !listed {
+		a.Programs = slices.Insert(a.Programs, at, ProgramPeak{Name: program.Name})
+	}
+	a.Programs[at].Bytes = max(a.Programs[at].Bytes, program.MaxRSSBytes.Or(0))
+}
+
+// readPeakPrograms lists each attempt's programs. It looks for each attempt's program in the fullest step of its fullest node. If that has several
 // tasks, each counts as it was at its own peak.
 func (l lastAttempts) readPeakPrograms(ctx context.Context, query record.Query) error {
 	type programKey struct {
@@ -30,6 +48,9 @@ func (l lastAttempts) readPeakPrograms(ctx context.Context, query record.Query) 
 	for program, err := range store.Programs(ctx, l.reader, query) {
 		if err != nil {
 			return err
+		}
+		if attempt := l.byKey[program.JobKey]; attempt != nil {
+			attempt.addProgram(&program)
 		}
 		row := fullest[program.StepKey]
 		if row == nil || !program.AtPeakBytes.Known() {

@@ -2,6 +2,7 @@ package jobview
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"slices"
 
@@ -12,27 +13,119 @@ import (
 
 // Read returns the jobs that the query selects. Now is the present time.
 func Read(ctx context.Context, reader store.Reader, query record.Query, now record.Time) ([]*Job, error) {
-	attempts, err := readAttempts(ctx, reader, query)
-	if err != nil {
-		return nil, err
+	var jobs []*Job
+	for job, err := range Each(reader.Steps(ctx, query), now) {
+		if err != nil {
+			return nil, err
+		}
+		jobs = append(jobs, job)
 	}
-	jobs := groupAttempts(attempts, now)
-	last := lastAttempts{reader: reader, now: now, byKey: map[record.JobKey]*Attempt{}, steps: map[outlier.Key]*Step{}}
+	return jobs, AddRanks(ctx, reader, query, jobs)
+}
+
+// Each is the first half of [Read]. It holds one job at a time, which has its steps and totals, but no ranks
+// and no programs.
+func Each(steps iter.Seq2[record.Step, error], now record.Time) iter.Seq2[*Job, error] {
+	return func(yield func(*Job, error) bool) {
+		var rows Rows
+		for row, err := range steps {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if len(rows) > 0 && !sameRun(rows[0].JobKey, row.JobKey) {
+				if !yield(Of(rows, now), nil) {
+					return
+				}
+				rows = nil
+			}
+			rows = append(rows, row)
+		}
+		if len(rows) > 0 {
+			yield(Of(rows, now), nil)
+		}
+	}
+}
+
+// Of makes a job of all the rows of one run, which are in order.
+func Of(rows Rows, now record.Time) *Job {
+	job := &Job{Now: now}
+	for len(rows) > 0 {
+		count := 1
+		for count < len(rows) && rows[count].JobKey == rows[0].JobKey {
+			count++
+		}
+		if job.Last.Rows != nil {
+			job.Earlier = append(job.Earlier, job.Last)
+		}
+		job.JobKey, job.Last = rows[0].JobKey, Attempt{JobKey: rows[0].JobKey, Rows: rows[:count:count]}
+		job.Last.sum()
+		rows = rows[count:]
+	}
+	job.findSuspensions()
+	return job
+}
+
+// AddRanks is the second half of [Read], for some of the jobs that the query selects.
+func AddRanks(ctx context.Context, reader store.Reader, query record.Query, jobs []*Job) error {
+	if len(jobs) == 0 {
+		return nil
+	}
+	last := lastAttemptsOf(reader, jobs)
+	holders, err := last.readLaunches(ctx, query)
+	if err != nil {
+		return err
+	}
+	if err := last.readTasks(ctx, query, holders); err != nil {
+		return err
+	}
+	return last.readPeakPrograms(ctx, query)
+}
+
+// AddTasks takes the place of [AddRanks] for many jobs. It gives them only what advice needs: their tasks and programs.
+func AddTasks(ctx context.Context, reader store.Reader, query record.Query, jobs []*Job) error {
+	if len(jobs) == 0 {
+		return nil
+	}
+	last := lastAttemptsOf(reader, jobs)
+	if !last.takeLoneTasks() {
+		for task, err := range reader.Tasks(ctx, query) {
+			if err != nil {
+				return err
+			}
+			if step := last.step(task.JobKey, task.Step); step != nil && !step.hasOneTask() {
+				step.Add(&task)
+			}
+		}
+	}
+	return last.readPeakPrograms(ctx, query)
+}
+
+func (s *Step) hasOneTask() bool { return len(s.Rows) == 1 && s.Rows[0].Tasks == 1 }
+
+// takeLoneTasks makes the task of each step that has only one from the step's own row, and reports whether all do.
+func (l lastAttempts) takeLoneTasks() (all bool) {
+	all = true
+	for _, step := range l.steps {
+		if !step.hasOneTask() {
+			all = false
+			continue
+		}
+		row := &step.Rows[0]
+		step.Add(&record.Task{StepKey: row.StepKey, Rank: record.Known(0), Outcome: row.Outcome, Usage: row.Usage})
+	}
+	return all
+}
+
+func lastAttemptsOf(reader store.Reader, jobs []*Job) lastAttempts {
+	last := lastAttempts{reader: reader, now: jobs[0].Now, byKey: map[record.JobKey]*Attempt{}, steps: map[outlier.Key]*Step{}}
 	for _, job := range jobs {
-		job.findSuspensions()
 		last.byKey[job.JobKey] = &job.Last
 		for _, step := range job.Last.Steps {
 			last.steps[step.Key] = step
 		}
 	}
-	holders, err := last.readLaunches(ctx, query)
-	if err != nil {
-		return nil, err
-	}
-	if err := last.readTasks(ctx, query, holders); err != nil {
-		return nil, err
-	}
-	return jobs, last.readPeakPrograms(ctx, query)
+	return last
 }
 
 // lastAttempts fills in the last attempt of each job that is being read.
@@ -72,24 +165,6 @@ func (l lastAttempts) readTasks(ctx context.Context, query record.Query, holders
 
 func noRanks(func(record.Rank, error) bool) {}
 
-func readAttempts(ctx context.Context, reader store.Reader, query record.Query) ([]Attempt, error) {
-	var attempts []Attempt
-	for row, err := range reader.Steps(ctx, query) {
-		if err != nil {
-			return nil, err
-		}
-		if len(attempts) == 0 || attempts[len(attempts)-1].JobKey != row.JobKey {
-			attempts = append(attempts, Attempt{JobKey: row.JobKey})
-		}
-		last := &attempts[len(attempts)-1]
-		last.Rows = append(last.Rows, row)
-	}
-	for i := range attempts {
-		attempts[i].sum()
-	}
-	return attempts, nil
-}
-
 // sum works out the attempt's nodes, steps and outcome from its rows, which are in order of step.
 func (a *Attempt) sum() {
 	byNode := map[string][]record.Step{}
@@ -120,22 +195,6 @@ func (a *Attempt) sum() {
 			step.Outcome.State = verdict.OfStep(step.Outcome)
 		}
 	}
-}
-
-// groupAttempts makes one job of the attempts of each run, which follow each other.
-func groupAttempts(attempts []Attempt, now record.Time) []*Job {
-	var jobs []*Job
-	var job *Job
-	for _, attempt := range attempts {
-		if job != nil && sameRun(job.JobKey, attempt.JobKey) {
-			job.Earlier = append(job.Earlier, job.Last)
-		} else {
-			job = &Job{Now: now}
-			jobs = append(jobs, job)
-		}
-		job.JobKey, job.Last = attempt.JobKey, attempt
-	}
-	return jobs
 }
 
 func sameRun(a, b record.JobKey) bool {

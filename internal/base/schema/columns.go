@@ -34,7 +34,7 @@ func Steps() *Table[record.Step] {
 			column("job_max_rss_high_bytes", &r.JobMaxRSSHighBytes),
 			column("job_max_rss_source", &r.JobMaxRSSSource),
 		},
-		allocationCells(&r.Allocation),
+		laterStepCells(r),
 		requestCells(&r.Request), usageCells(&r.Usage), outcomeCells(&r.Outcome),
 	)
 	return t
@@ -106,7 +106,9 @@ func requestCells(r *record.Request) []cell {
 // allocationSince is the version in which steps first have the columns of [record.Allocation].
 const allocationSince = 3
 
-func allocationCells(a *record.Allocation) []cell {
+// laterStepCells returns the columns that only steps have, and that came after the first version.
+func laterStepCells(s *record.Step) []cell {
+	a := &s.Allocation
 	cells := []cell{
 		column("gpus", &a.GPUs), column("suspended_ms", &a.SuspendedMS), column("suspended_since", &a.SuspendedSince),
 		column("gid", &a.GID), column("group_name", &a.Group), column("qos", &a.QOS),
@@ -119,7 +121,10 @@ func allocationCells(a *record.Allocation) []cell {
 	for i := range cells {
 		cells[i].since = allocationSince
 	}
-	return cells
+	return append(cells,
+		cell{"job_max_needed_bytes", &s.JobMaxNeededBytes, 4}, cell{"job_tasks", &a.JobTasks, 4},
+		cell{"job_mem_per_cpu_bytes", &a.JobMemPerCPUBytes, 4},
+	)
 }
 
 func usageCells(u *record.Usage) []cell {

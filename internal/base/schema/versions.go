@@ -43,7 +43,7 @@ func (d Dialect) Migration(version int) []string {
 	for _, table := range []string{"tasks", "steps", "ranks"} {
 		cells := usageCells(new(record.Usage))
 		if table == "steps" {
-			cells = append(cells, allocationCells(new(record.Allocation))...)
+			cells = append(cells, laterStepCells(new(record.Step))...)
 		}
 		for _, c := range cells {
 			if c.since == version {

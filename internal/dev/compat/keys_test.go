@@ -22,6 +22,8 @@ var formats = map[string]string{
 	"poll":              "record.Poll",
 	"query":             "record.Query",
 	"outlier":           "internal/output/report.findingLine",
+	"report":            "internal/output/report.reportLine",
+	"sample":            "internal/analysis/selection.Sample",
 	"comparison":        "internal/analysis/comparison.Step",
 	"status":            "internal/node/wire.Status",
 	"journal":           "gather/internal/journal.Entry",

@@ -30,6 +30,9 @@ func (e *jsonEncoder[T]) Encode(row *T) error {
 	return err
 }
 
+// JSONLines writes rows of any type as the listings do.
+func JSONLines[T any](w io.Writer, rows []T) error { return list(w, JSON, Of(rows), layout[T]{}) }
+
 func (*jsonEncoder[T]) Finish() error { return nil }
 
 // escapeControls escapes what JSON allows in a string but a terminal would obey, such as U+009B.

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/record"
 )
@@ -97,6 +98,22 @@ func programLayout() layout[record.Program] {
 		}}
 	}
 	return layout[record.Program]{columns, row, "is an estimate"}
+}
+
+func sampleLayout() layout[selection.Sample] {
+	columns := []Column{
+		{"JOB", false}, {"STEP", false}, {"RANK", true}, {"NODE", false}, {"TIME", false},
+		{"CPU", true}, {"RSS", true}, {"MAXRSS", true}, {"READ", true}, {"WRITE", true},
+	}
+	row := func(s *selection.Sample) tableRow {
+		size := func(bytes record.Int) string { return Figure(bytes, units.Size, Unknown) }
+		return tableRow{cells: []string{
+			Text(s.Job), Text(cmp.Or(string(s.Launch), s.Step)), cmp.Or(s.Rank.String(), Unknown), Text(s.Node), s.At.String(),
+			Figure(s.CPUUserUS.Add(s.CPUSystemUS), units.Span, Unknown), size(s.RSSBytes), size(s.MaxRSSBytes),
+			size(s.ReadBytes), size(s.WriteBytes),
+		}}
+	}
+	return layout[selection.Sample]{columns: columns, row: row}
 }
 
 func name(text string) string { return cmp.Or(Cut(Text(text), nameWidth), Unknown) }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"iter"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/record"
 )
 
@@ -34,6 +35,11 @@ func Ranks(w io.Writer, format Format, ranks iter.Seq2[record.Rank, error]) erro
 // Programs writes one row for each program and task.
 func Programs(w io.Writer, format Format, programs iter.Seq2[record.Program, error]) error {
 	return list(w, format, programs, programLayout())
+}
+
+// Samples writes one row for each sample.
+func Samples(w io.Writer, format Format, samples iter.Seq2[selection.Sample, error]) error {
+	return list(w, format, samples, sampleLayout())
 }
 
 // Steps writes one row for each step and node.

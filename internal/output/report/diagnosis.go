@@ -53,6 +53,9 @@ func (j *Job) memoryHeadline() headline {
 		h.Value = fmt.Sprintf("%s%% of %s", use.Percent, units.Size(node.MemLimitBytes.Or(0)))
 	}
 	h.note("Simultaneous peak: %s on %s.", listing.Peak(node.Peak), node.Node)
+	if needed := node.MaxNeededBytes.Or(0); needed-node.MaxRSSBytes.Or(0) >= max(needed/20, 4*units.MiB) {
+		h.note("With all else that a limit counts: %s.", neededText(&node.Usage))
+	}
 	if j.view.Last.Flags.MissedEnd() {
 		h.note(minimumNote)
 	}
@@ -143,7 +146,7 @@ func growthBeforeKillText(kill *diagnosis.OOMKill, noun string) string {
 	}
 	text := "Growing before the kill: " + strings.Join(parts, ", ") + "."
 	if kill.VictimSteady {
-		text += fmt.Sprintf(" %s %d itself was not growing.", strings.ToUpper(noun[:1])+noun[1:], kill.Victim.Number)
+		text += fmt.Sprintf(" %s %d itself was not growing.", capitalised(noun), kill.Victim.Number)
 	}
 	return text
 }

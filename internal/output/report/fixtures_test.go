@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/internal/dev/analysistest"
 	"github.com/acctd/acctd/record"
@@ -124,9 +125,9 @@ func stored(t *testing.T, steps ...testStep) *store.Store {
 	return s
 }
 
-func jobsIn(t *testing.T, s store.Reader) []*Job {
+func jobsIn(t *testing.T, s store.Reader) []Report {
 	t.Helper()
-	jobs, err := Read(t.Context(), s, record.Query{Jobs: []record.Selector{"42"}}, analysistest.Second(600))
+	jobs, err := Read(t.Context(), s, &selection.Selection{Query: record.Query{Jobs: []record.Selector{"42"}}}, analysistest.Second(600))
 	if err != nil {
 		t.Fatal(err)
 	}

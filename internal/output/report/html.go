@@ -24,14 +24,16 @@ var (
 )
 
 type page struct {
-	Jobs       []jobPage
+	Jobs       []articlePage
 	Style      template.CSS
 	Script     template.JS
 	ScriptHash string // the one script that the page's policy lets run
 }
 
-type jobPage struct {
+// articlePage is the part of the page for one report.
+type articlePage struct {
 	summary
+	Sweep     *sweepPage
 	Headlines []headline
 	Details   []stepPage
 }
@@ -43,10 +45,10 @@ type stepPage struct {
 	Split  *splitChart
 }
 
-// HTML writes the jobs' reports as one page that needs nothing else. It writes nothing if it fails
+// HTML writes the reports as one page that needs nothing else. It writes nothing if it fails
 // to make the page.
-func HTML(ctx context.Context, w io.Writer, histories outlier.Histories, jobs []*Job) error {
-	html, err := renderPage(ctx, histories, jobs)
+func HTML(ctx context.Context, w io.Writer, histories outlier.Histories, reports []Report) error {
+	html, err := renderPage(ctx, histories, reports)
 	if err != nil {
 		return err
 	}
@@ -55,8 +57,8 @@ func HTML(ctx context.Context, w io.Writer, histories outlier.Histories, jobs []
 }
 
 // HTMLFile is [HTML] for a file, which it touches only once the page is whole.
-func HTMLFile(ctx context.Context, path string, histories outlier.Histories, jobs []*Job) error {
-	html, err := renderPage(ctx, histories, jobs)
+func HTMLFile(ctx context.Context, path string, histories outlier.Histories, reports []Report) error {
+	html, err := renderPage(ctx, histories, reports)
 	if err != nil {
 		return err
 	}
@@ -66,7 +68,13 @@ func HTMLFile(ctx context.Context, path string, histories outlier.Histories, job
 	return nil
 }
 
-func renderPage(ctx context.Context, histories outlier.Histories, jobs []*Job) ([]byte, error) {
+func renderPage(ctx context.Context, histories outlier.Histories, reports []Report) ([]byte, error) {
+	var jobs []*Job
+	for _, report := range reports {
+		if job, is := report.(*Job); is {
+			jobs = append(jobs, job)
+		}
+	}
 	columns := rankColumnsOf(jobs)
 	script := columns.script()
 	hash := sha256.Sum256([]byte(script))
@@ -75,21 +83,12 @@ func renderPage(ctx context.Context, histories outlier.Histories, jobs []*Job) (
 		Script:     template.JS(script),
 		ScriptHash: base64.StdEncoding.EncodeToString(hash[:]),
 	}
-	for _, job := range jobs {
-		part := jobPage{summary: job.summarise()}
-		part.Headlines = []headline{part.CPU, part.Memory}
-		for i, s := range job.shown {
-			if s.HoldsRanks { // its launches have the charts
-				part.Details = append(part.Details, stepPage{stepSummary: part.Steps[i]})
-				continue
-			}
-			charts, err := s.charts(ctx, histories)
-			if err != nil {
-				return nil, err
-			}
-			part.Details = append(part.Details, stepPage{part.Steps[i], charts, columns.rows(s), newSplitChart(s.Splits(), s.Findings)})
+	for _, report := range reports {
+		article, err := report.page(ctx, histories, columns)
+		if err != nil {
+			return nil, err
 		}
-		p.Jobs = append(p.Jobs, part)
+		p.Jobs = append(p.Jobs, article)
 	}
 	layout, err := template.New("page").Parse(pageTemplate)
 	if err != nil {
@@ -98,6 +97,23 @@ func renderPage(ctx context.Context, histories outlier.Histories, jobs []*Job) (
 	var html bytes.Buffer
 	err = layout.Execute(&html, p)
 	return html.Bytes(), err
+}
+
+func (j *Job) page(ctx context.Context, histories outlier.Histories, columns rankColumns) (articlePage, error) {
+	part := articlePage{summary: j.summarise()}
+	part.Headlines = []headline{part.CPU, part.Memory}
+	for i, s := range j.shown {
+		if s.HoldsRanks { // its launches have the charts
+			part.Details = append(part.Details, stepPage{stepSummary: part.Steps[i]})
+			continue
+		}
+		charts, err := s.charts(ctx, histories)
+		if err != nil {
+			return part, err
+		}
+		part.Details = append(part.Details, stepPage{part.Steps[i], charts, columns.rows(s), newSplitChart(s.Splits(), s.Findings)})
+	}
+	return part, nil
 }
 
 func (s *step) charts(ctx context.Context, histories outlier.Histories) ([]chart, error) {

@@ -8,6 +8,7 @@ import (
 	"iter"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
@@ -21,10 +22,10 @@ type comparedStep struct {
 
 // compareSteps finds the outliers of the selected steps, and holds only one step in memory at a time.
 func compareSteps(
-	ctx context.Context, reader store.Reader, query record.Query, now record.Time,
+	ctx context.Context, reader store.Reader, selected *selection.Selection, now record.Time,
 ) iter.Seq2[comparedStep, error] {
 	return func(yield func(comparedStep, error) bool) {
-		for step, err := range outlier.Steps(store.JoinRanks(store.FoundRanks(ctx, reader, query), reader.Tasks(ctx, query))) {
+		for step, err := range selection.ComparedSteps(ctx, reader, selected) {
 			var findings []outlier.Finding
 			if err == nil {
 				findings, err = step.Find(ctx, reader, now)
@@ -43,9 +44,9 @@ type findingLine struct {
 }
 
 // OutliersJSON writes one line for each finding in the selected steps.
-func OutliersJSON(ctx context.Context, w io.Writer, reader store.Reader, query record.Query, now record.Time) error {
+func OutliersJSON(ctx context.Context, w io.Writer, reader store.Reader, selected *selection.Selection, now record.Time) error {
 	encoder := json.NewEncoder(w)
-	for step, err := range compareSteps(ctx, reader, query, now) {
+	for step, err := range compareSteps(ctx, reader, selected, now) {
 		if err != nil {
 			return err
 		}
@@ -60,11 +61,11 @@ func OutliersJSON(ctx context.Context, w io.Writer, reader store.Reader, query r
 
 // Outliers writes the findings in the selected steps as sentences, and returns the number of steps.
 // A step without findings is shown only if the query names its job.
-func Outliers(ctx context.Context, w io.Writer, reader store.Reader, query record.Query, now record.Time) (int, error) {
+func Outliers(ctx context.Context, w io.Writer, reader store.Reader, selected *selection.Selection, now record.Time) (int, error) {
 	out := newScreen(w)
-	named := len(query.Jobs) > 0
+	named := len(selected.Jobs) > 0
 	var steps, withFindings int
-	for step, err := range compareSteps(ctx, reader, query, now) {
+	for step, err := range compareSteps(ctx, reader, selected, now) {
 		if err != nil {
 			return steps, err
 		}
@@ -74,7 +75,7 @@ func Outliers(ctx context.Context, w io.Writer, reader store.Reader, query recor
 		} else if !named {
 			continue
 		}
-		out.outliers(stepTitle(step.Step, query.Duplicates || !named), step)
+		out.outliers(stepTitle(step.Step, selected.Duplicates || !named), step)
 		if err := out.Flush(); err != nil {
 			return steps, err
 		}

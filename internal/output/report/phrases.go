@@ -78,3 +78,6 @@ func rateText(bytesPerMS float64) string {
 		return units.Size(int64(3600*perSecond)) + " an hour"
 	}
 }
+
+// capitalised takes one of our own words.
+func capitalised(word string) string { return strings.ToUpper(word[:1]) + word[1:] }

@@ -11,6 +11,8 @@ import (
 	"github.com/acctd/acctd/internal/analysis/diagnosis"
 	"github.com/acctd/acctd/internal/analysis/jobview"
 	"github.com/acctd/acctd/internal/analysis/outlier"
+	"github.com/acctd/acctd/internal/analysis/selection"
+	"github.com/acctd/acctd/internal/analysis/sweep"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )
@@ -23,6 +25,7 @@ type Job struct {
 	view      *jobview.Job
 	diagnosis diagnosis.Job
 	advice    advice.Advice
+	partial   bool    // only some of its steps were selected
 	shown     []*step // in order of start
 }
 
@@ -32,20 +35,50 @@ type step struct {
 	diagnosis diagnosis.Step
 }
 
-// Read returns the jobs that the query selects. Now is the present time.
-func Read(ctx context.Context, reader store.Reader, query record.Query, now record.Time) ([]*Job, error) {
-	views, err := jobview.Read(ctx, reader, query, now)
+// Report is that of one [Job], or of a sweep of them.
+type Report interface {
+	writeText(screen)
+	line() reportLine
+	page(context.Context, outlier.Histories, rankColumns) (articlePage, error)
+}
+
+// Read returns the reports of what is selected. Now is the present time. The members of an array make one sweep,
+// and so do the jobs of one name if they were selected by that. With neither jobs nor names, it takes the last job.
+func Read(ctx context.Context, reader store.Reader, selected *selection.Selection, now record.Time) ([]Report, error) {
+	views, query, err := selection.WholeJobs(ctx, reader, selected, now)
 	if err != nil {
 		return nil, err
 	}
-	jobs := make([]*Job, len(views))
-	for i, view := range views {
-		jobs[i], err = analyse(ctx, reader, view)
+	groups := sweep.Group(views, len(selected.Names) > 0)
+	var single, swept []*jobview.Job
+	for _, group := range groups {
+		if len(group) == 1 {
+			single = append(single, group...)
+		} else {
+			swept = append(swept, group...)
+		}
+	}
+	singleQuery := query
+	if len(query.Jobs) == 0 {
+		singleQuery = selection.QueryFor(single)
+	}
+	if err := cmp.Or(jobview.AddRanks(ctx, reader, singleQuery, single), jobview.AddTasks(ctx, reader, query, swept)); err != nil {
+		return nil, err
+	}
+	reports := make([]Report, len(groups))
+	for i, group := range groups {
+		if len(group) > 1 {
+			reports[i] = newSweepReport(sweep.Of(group), len(selected.Names) > 0)
+			continue
+		}
+		job, err := analyse(ctx, reader, group[0])
 		if err != nil {
 			return nil, err
 		}
+		job.partial = !selected.NamesWhole(group[0])
+		reports[i] = job
 	}
-	return jobs, nil
+	return reports, nil
 }
 
 // analyse diagnoses only the steps that are shown, since that reads the history of all their ranks.

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/internal/dev/analysistest"
 	"github.com/acctd/acctd/record"
@@ -189,7 +190,7 @@ func TestMemFlagReadsBackAsTheAdvice(t *testing.T) {
 
 func TestJSONEndsWithTheSentence(t *testing.T) {
 	var line strings.Builder
-	err := OutliersJSON(t.Context(), &line, stored(t, testStep{memory: leak}), record.Query{}, record.Time{})
+	err := OutliersJSON(t.Context(), &line, stored(t, testStep{memory: leak}), &selection.Selection{}, record.Time{})
 	const want = `"direction":"high","value":419430400,"median":104857600,"cause":null,` +
 		`"text":"rank 3 on n1 held 4.0 times the median memory (400 MiB against 100 MiB), from 00:05:00"}` + "\n"
 	if err != nil || !strings.HasSuffix(line.String(), want) {

@@ -50,7 +50,7 @@ func (j *Job) summarise() summary {
 	last := &j.view.Last
 	sum := summary{
 		Title: "Job " + last.Job, Name: nameText(last.Nodes[0].Name), State: last.State, Facts: j.facts(),
-		CPU: j.cpuHeadline(), Memory: j.memoryHeadline(), Advice: j.adviceHeadline(),
+		CPU: j.cpuHeadline(), Memory: j.memoryHeadline(), Advice: j.adviceHeadline().headline,
 	}
 	if len(j.view.Earlier) > 0 {
 		sum.Notes = append(sum.Notes, j.attemptsNote())

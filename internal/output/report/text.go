@@ -28,16 +28,25 @@ func (s screen) styled(style listing.Style, text string) string {
 	return style.Apply(text)
 }
 
-// Text writes each job's report.
-func Text(w io.Writer, jobs []*Job) error {
+// Text writes the reports for a terminal.
+func Text(w io.Writer, reports []Report) error {
 	out := newScreen(w)
-	for i, job := range jobs {
+	for i, report := range reports {
 		if i > 0 {
 			fmt.Fprintln(out)
 		}
-		out.job(job.summarise())
+		report.writeText(out)
 	}
 	return out.Flush()
+}
+
+func (j *Job) writeText(s screen) { s.job(j.summarise()) }
+
+func (s screen) headline(h headline) {
+	fmt.Fprintf(s, "  %-11s%s\n", h.Label, s.styled(listing.Bold, h.Value))
+	for _, note := range h.Notes {
+		s.wrapped("             ", note)
+	}
 }
 
 func (s screen) job(sum summary) {
@@ -46,12 +55,8 @@ func (s screen) job(sum summary) {
 		s.wrapped("  ", note)
 	}
 	fmt.Fprintln(s)
-	const indent = "             "
 	for _, h := range []headline{sum.CPU, sum.Memory, sum.Advice} {
-		fmt.Fprintf(s, "  %-11s%s\n", h.Label, s.styled(listing.Bold, h.Value))
-		for _, note := range h.Notes {
-			s.wrapped(indent, note)
-		}
+		s.headline(h)
 	}
 	lastVerdict := ""
 	for i, step := range sum.Steps {

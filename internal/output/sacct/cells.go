@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/acctd/acctd/internal/base/hostlist"
 	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/internal/base/users"
 	"github.com/acctd/acctd/internal/output/listing"
@@ -36,7 +37,7 @@ func (c cells) uid() string       { return strconv.FormatUint(uint64(c.UID), 10)
 func (c cells) restarts() string  { return strconv.Itoa(c.Attempt - 1) }
 func (c cells) cpus() string      { return c.allocated().cpus.String() }
 func (c cells) nodeCount() string { return strconv.FormatInt(c.countNodes(), 10) }
-func (c cells) nodeList() string  { return foldHosts(c.hosts()) }
+func (c cells) nodeList() string  { return hostlist.Fold(c.hosts()) }
 func (c cells) jobID() string     { return c.withStep(c.Job) }
 func (c cells) jobIDRaw() string  { return c.withStep(cmp.Or(c.JobRaw, c.Job)) }
 func (c cells) userCPU() string   { return listing.Figure(c.userUS, cpuClock, "") }

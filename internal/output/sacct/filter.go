@@ -9,9 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/acctd/acctd/internal/analysis/selection"
+	"github.com/acctd/acctd/internal/base/hostlist"
 	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/internal/base/users"
+	"github.com/acctd/acctd/internal/base/when"
 	"github.com/acctd/acctd/record"
 )
 
@@ -114,7 +117,7 @@ func (f *filter) addWindow(o *Options, env Environment) error {
 	var err error
 	switch {
 	case o.start != "":
-		since, err = parseTime(o.start, env.Now)
+		since, err = when.Parse(o.start, env.Now)
 		if err != nil {
 			return fmt.Errorf("--starttime: %w", err)
 		}
@@ -122,10 +125,10 @@ func (f *filter) addWindow(o *Options, env Environment) error {
 	case len(o.states) > 0:
 		since = env.Now
 	default:
-		since, _ = parseNamed("MIDNIGHT", env.Now)
+		since, _ = when.Parse("midnight", env.Now)
 	}
 	if o.end != "" {
-		until, err = parseTime(o.end, env.Now)
+		until, err = when.Parse(o.end, env.Now)
 		if err != nil {
 			return fmt.Errorf("--endtime: %w", err)
 		}
@@ -173,38 +176,12 @@ func (f *filter) addUsers(o *Options, env Environment) error {
 	return nil
 }
 
-// stateCodes pairs Slurm's states with their short forms. Only jobs of Slurm have those from BOOT_FAIL on.
-const stateCodes = "CANCELLED:CA COMPLETED:CD FAILED:F NODE_FAIL:NF OUT_OF_MEMORY:OOM " +
-	"REQUEUED:RQ RUNNING:R SPECIAL_EXIT:SE TIMEOUT:TO UNKNOWN:UNKNOWN " +
-	"BOOT_FAIL:BF COMPLETING:CG CONFIGURING:CF DEADLINE:DL " +
-	"PENDING:PD PREEMPTED:PR RESIZING:RS REVOKED:RV SUSPENDED:S"
-
-// StateNames returns the states that --state takes.
-func StateNames() []string {
-	var names []string
-	for pair := range strings.FieldsSeq(stateCodes) {
-		name, _, _ := strings.Cut(pair, ":")
-		names = append(names, name)
-	}
-	return names
-}
-
-func parseState(text string) (record.State, error) {
-	for pair := range strings.FieldsSeq(stateCodes) {
-		name, code, _ := strings.Cut(pair, ":")
-		if strings.EqualFold(text, name) || strings.EqualFold(text, code) {
-			return record.State(name), nil
-		}
-	}
-	return "", fmt.Errorf("%.40q is not a job state such as COMPLETED, CD, FAILED or F", text)
-}
-
 // addStates keeps jobs that were in one of the states during the window: any job was running, and
 // a job is in its final state at the moment when it ends.
 func (f *filter) addStates(o *Options, _ Environment) error {
 	var states []record.State
 	for _, text := range splitList(o.states...) {
-		state, err := parseState(text)
+		state, err := selection.ParseState(text)
 		if err != nil {
 			return err
 		}
@@ -223,7 +200,7 @@ func (f *filter) addStates(o *Options, _ Environment) error {
 }
 
 func (f *filter) addNodes(o *Options, _ Environment) error {
-	hosts, err := expandHosts(strings.Join(o.nodes, ","))
+	hosts, err := hostlist.Expand(strings.Join(o.nodes, ","))
 	if err != nil || len(hosts) == 0 {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/acctd/acctd/internal/base/hostlist"
 	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/record"
 )
@@ -43,7 +44,7 @@ func (r *Report) jobIDs(ctx context.Context, source Source) ([]string, error) {
 			}
 		}
 	}
-	slices.SortFunc(ids, compareNatural)
+	slices.SortFunc(ids, hostlist.CompareNatural)
 	return slices.Compact(ids), nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/acctd/acctd/internal/base/hostlist"
 	"github.com/acctd/acctd/record"
 )
 
@@ -149,7 +150,7 @@ func compareTimes(a, b record.Time) int { return a.Time().Compare(b.Time()) }
 // compareSteps puts Slurm's own steps first.
 func compareSteps(a, b string) int {
 	own := []string{record.InteractiveStep, record.ExternStep, record.BatchStep}
-	return cmp.Or(cmp.Compare(slices.Index(own, b), slices.Index(own, a)), compareNatural(a, b))
+	return cmp.Or(cmp.Compare(slices.Index(own, b), slices.Index(own, a)), hostlist.CompareNatural(a, b))
 }
 
 // hasJobsAllocation reports whether the row has all that Slurm gave the job, and that is known.
@@ -179,7 +180,7 @@ func (r *row) countNodes() int64 {
 // hosts returns the names of the nodes.
 func (r *row) hosts() []string {
 	if r.hasJobsAllocation() {
-		if hosts, _ := expandHosts(r.JobNodeList); len(hosts) > 0 {
+		if hosts, _ := hostlist.Expand(r.JobNodeList); len(hosts) > 0 {
 			return hosts
 		}
 	}

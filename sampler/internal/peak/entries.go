@@ -85,6 +85,7 @@ type Snapshot struct {
 	Total, Shared    int64 // now
 	Error            int64 // how far off those two may be
 	Peak, SharedPeak int64
+	Needed           int64 // the peak of Total plus one process's mapped files and page tables; 0 if that is not followed
 	Low, High        int64 // the true peak lies between
 	Unseen           int64 // how much of the way from Peak to High is owed to a late start
 	Before           int64 // Start.Most, or the mark that the hook read
@@ -142,7 +143,12 @@ func snapshot(published, e *entry, withSlots bool, start Start) Snapshot {
 	}
 	startLow, startHigh := max(start.Total-start.Error, 0), min(start.Total+start.Error, start.Most)
 	upper := max(high*page+startHigh, start.Most)
+	var needed int64
+	if e.Needed > 0 {
+		needed = e.Needed*page + start.Total
+	}
 	return Snapshot{
+		Needed:       needed,
 		Total:        e.Total.Now*page + start.Total,
 		Shared:       e.Shared.Now*page + start.Shared,
 		Error:        slack*page + min(start.Error, start.Most),

@@ -65,6 +65,7 @@ type Rank struct {
 	// and too low, because others freed its shared memory or it freed theirs.
 	Memory                  Snapshot
 	SharedOver, SharedUnder int64
+	Mapped                  int64         // as in [Task]
 	Used                    Used          // by the threads that have exited
 	Counted                 time.Duration // when Used last grew
 	HasIO, HasRunDelay      bool          // the kernel counts those
@@ -114,6 +115,7 @@ func (t *Tracker) Rank(key RankKey) (_ Rank, ok bool) {
 		Counted: time.Duration(r.CountedNs), Missed: r.Missed != 0, Wrapped: r.Wrapped != 0,
 	}
 	page := int64(os.Getpagesize())
+	rank.Mapped = r.Mapper.MostFiles * page
 	rank.SharedOver = max(min(r.FreedByOthers, r.SharedTaken), 0) * page
 	var task bpfTask
 	if r.SharedFreed > 0 && lookUp(t, tasksMap, key.Task, &task) {

@@ -53,6 +53,7 @@ func (t *Tracker) Watch(id uint64, uid uint32, limits Limits) error {
 type Task struct {
 	Ranks   uint64 // how many it has had; they are numbered from 1
 	Threads int64  // whose figures are not final yet
+	Mapped  int64  // the most bytes of files that one of its processes has had mapped
 	Missed  bool   // some process, rank or program did not fit
 }
 
@@ -62,7 +63,8 @@ func (t *Tracker) Task(id uint64) (_ Task, ok bool) {
 	defer t.mu.RUnlock()
 	var task bpfTask
 	ok = lookUp(t, tasksMap, id, &task)
-	return Task{Ranks: uint64(task.Ranks), Threads: task.Threads, Missed: task.Missed != 0}, ok
+	mapped := task.Mapper.MostFiles * int64(os.Getpagesize())
+	return Task{Ranks: uint64(task.Ranks), Threads: task.Threads, Mapped: mapped, Missed: task.Missed != 0}, ok
 }
 
 // Program is what all runs of one name have used in a task.

@@ -35,6 +35,7 @@ type bpfEntry struct {
 	Late       uint64
 	Swapped    uint64
 	Mark       uint64
+	Needed     int64
 }
 
 type bpfHeader struct {
@@ -52,6 +53,13 @@ type bpfHeader struct {
 		Programs int64
 	}
 	Generations [4096]uint32
+}
+
+type bpfMapper struct {
+	_         structs.HostLayout
+	Pages     int64
+	MostFiles int64
+	Tgid      uint64
 }
 
 type bpfNameKey struct {
@@ -76,40 +84,42 @@ type bpfProgram struct {
 }
 
 type bpfRank struct {
-	_             structs.HostLayout
-	Live          int64
-	Threads       int64
-	Memory        bpfEntry
-	Used          bpfUsed
-	SharedTaken   int64
-	SharedFreed   int64
-	FreedBefore   int64
-	FreedByOthers int64
-	PeakIfKept    int64
-	BornNs        uint64
-	EndNs         uint64
-	LastExitNs    uint64
-	FirstOomNs    uint64
-	CountedNs     uint64
-	OomKills      int64
-	Tgid          uint32
-	OwnPid        uint32
-	Status        uint32
-	OomVictim     uint32
-	Missed        uint32
-	Wrapped       uint32
-	HasIo         uint32
-	HasRunDelay   uint32
-	NamePages     int64
-	Name          [16]uint8
-	Launcher      uint64
-	Changed       uint64
-	Present       uint64
-	TextSize      uint32
-	Contact       [80]uint8
-	Text          [640]uint8
-	_             [4]byte
-	StartNs       uint64
+	_              structs.HostLayout
+	Live           int64
+	Threads        int64
+	Memory         bpfEntry
+	Mapper         bpfMapper
+	InheritedPages int64
+	Used           bpfUsed
+	SharedTaken    int64
+	SharedFreed    int64
+	FreedBefore    int64
+	FreedByOthers  int64
+	PeakIfKept     int64
+	BornNs         uint64
+	EndNs          uint64
+	LastExitNs     uint64
+	FirstOomNs     uint64
+	CountedNs      uint64
+	OomKills       int64
+	Tgid           uint32
+	OwnPid         uint32
+	Status         uint32
+	OomVictim      uint32
+	Missed         uint32
+	Wrapped        uint32
+	HasIo          uint32
+	HasRunDelay    uint32
+	NamePages      int64
+	Name           [16]uint8
+	Launcher       uint64
+	Changed        uint64
+	Present        uint64
+	TextSize       uint32
+	Contact        [80]uint8
+	Text           [640]uint8
+	_              [4]byte
+	StartNs        uint64
 }
 
 type bpfReport struct {
@@ -169,22 +179,25 @@ const (
 )
 
 type bpfSlot struct {
-	_         structs.HostLayout
-	Serial    uint64
-	Epoch     uint64
-	Levels    uint32
-	Allowance int32
-	Thread    uint64
-	Total     bpfBatch
-	Shared    bpfBatch
-	Ids       [8]uint64
-	Advance   int64
-	Task      uint64
-	Run       uint64
-	Rank      uint32
-	Program   uint32
-	RunsBegun uint64
-	Padding   [11]uint64
+	_              structs.HostLayout
+	Serial         uint64
+	Epoch          uint64
+	Levels         uint32
+	Allowance      int32
+	Thread         uint64
+	Total          bpfBatch
+	Shared         bpfBatch
+	Ids            [8]uint64
+	Advance        int64
+	Task           uint64
+	Run            uint64
+	Rank           uint32
+	Program        uint32
+	RunsBegun      uint64
+	TaskMapped     int64
+	RankMapped     int64
+	MappingChanges int64
+	Padding        [8]uint64
 }
 
 type bpfTask struct {
@@ -203,6 +216,7 @@ type bpfTask struct {
 	PeakProgram      uint32
 	PeakPages        int64
 	PeakProgramPages int64
+	Mapper           bpfMapper
 }
 
 type bpfThread struct {

@@ -26,11 +26,8 @@ const volatile struct run blank_run;
 // watched_cgroup returns the innermost watched memory cgroup of the current thread, or 0.
 static __always_inline u64 watched_cgroup(struct task_struct *thread)
 {
-	struct css_set *set = BPF_CORE_READ(thread, cgroups);
-	u64 controller = bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id);
-	struct cgroup_subsys_state *state =
-		(void *)read_word((void *)set + bpf_core_field_offset(set->subsys) + 8 * controller);
-	struct cgroup *cgroup = BPF_CORE_READ(state, cgroup);
+	struct mem_cgroup *memcg = memory_cgroup_of(thread);
+	struct cgroup *cgroup = BPF_CORE_READ(memcg, css.cgroup);
 	u32 depth = BPF_CORE_READ(cgroup, level);
 	for (u32 level = MAX_DEPTH; level > 0; level--) {
 		if (level > depth)
@@ -155,6 +152,7 @@ VERIFIED_ONCE int begin_rank(u64 run_id, u64 parent_id, u64 changed)
 	rank->tgid = BPF_CORE_READ(process, tgid);
 	rank->own_pid = pid_as_seen_by(process, process);
 	rank->born_ns = BPF_CORE_READ(process, start_boottime);
+	rank->inherited_pages = BPF_CORE_READ(process, signal, maxrss);
 	rank->has_io = bpf_core_field_exists(process->ioac.rchar);
 	rank->has_run_delay = bpf_core_field_exists(process->sched_info.run_delay);
 	rank->freed_before = task->shared_freed;
@@ -287,6 +285,7 @@ static __always_inline int follow_exec(void)
 		return 0;
 	u64 parent_id = thread ? thread->run : 0;
 	count_thread(address, parent_id);
+	forget_mapper(parent_id);
 
 	u64 run_id = 0;
 	struct task *task = find_task(id);

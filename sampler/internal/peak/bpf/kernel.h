@@ -23,8 +23,9 @@ typedef unsigned long long __u64, u64;
 #define BPF_NOEXIST 1
 #define EEXIST 17
 #define SIGNAL_GROUP_EXIT 4
+#define MM_FILEPAGES 0
 
-enum node_stat_item { NR_ANON_MAPPED, NR_SHMEM, NR_SWAPCACHE };
+enum node_stat_item { NR_ANON_MAPPED, NR_FILE_MAPPED, NR_SHMEM, NR_PAGETABLE, NR_SWAPCACHE };
 enum cgroup_subsys_id { memory_cgrp_id };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -72,9 +73,31 @@ struct mem_cgroup_per_node {
 	struct mem_cgroup *memcg;
 };
 
+struct percpu_counter {
+	s64 count;
+};
+
 struct mm_struct {
 	unsigned long data_vm, stack_vm;
 	unsigned long start_stack, arg_start, env_start, env_end;
+	struct percpu_counter rss_stat[1];
+};
+
+typedef struct {
+	long counter;
+} atomic_long_t;
+
+struct mm_struct___tables {
+	atomic_long_t pgtables_bytes;
+};
+
+// Before Linux 6.2.
+struct mm_rss_stat {
+	atomic_long_t count[1];
+};
+
+struct mm_struct___atomic {
+	struct mm_rss_stat rss_stat;
 };
 
 typedef struct {
@@ -87,6 +110,7 @@ struct signal_struct {
 	int group_exit_code;
 	unsigned int flags;
 	struct mm_struct *oom_mm;
+	unsigned long maxrss;
 };
 
 struct upid {
@@ -165,4 +189,28 @@ static __always_inline u64 ancestor_id(struct cgroup *cgroup, u64 level)
 	void *ancestors = (void *)cgroup + bpf_core_field_offset(cgroup->ancestors);
 	struct cgroup *ancestor = (void *)read_word(ancestors + 8 * level);
 	return BPF_CORE_READ(ancestor, kn, id);
+}
+
+static __always_inline struct mem_cgroup *memory_cgroup_of(struct task_struct *thread)
+{
+	struct css_set *set = BPF_CORE_READ(thread, cgroups);
+	u64 controller = bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id);
+	void *state = (void *)read_word((void *)set + bpf_core_field_offset(set->subsys) + 8 * controller);
+	struct mem_cgroup *memcg = NULL;
+	return state - bpf_core_field_offset(memcg->css);
+}
+
+// file_pages returns how many pages of files an address space has mapped, without those in tmpfs.
+static __always_inline s64 file_pages(struct mm_struct *mm)
+{
+	struct mm_struct___atomic *old = (void *)mm;
+	if (bpf_core_field_exists(old->rss_stat.count))
+		return BPF_CORE_READ(old, rss_stat.count[MM_FILEPAGES].counter);
+	return BPF_CORE_READ(mm, rss_stat[MM_FILEPAGES].count);
+}
+
+static __always_inline s64 page_table_bytes(struct mm_struct *mm)
+{
+	struct mm_struct___tables *tables = (void *)mm;
+	return BPF_CORE_READ(tables, pgtables_bytes.counter);
 }

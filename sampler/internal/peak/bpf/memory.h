@@ -2,9 +2,10 @@
 // makes it. Only task context changes those counters, and with preemption off, so a slot needs no lock.
 #pragma once
 
+#include "mapper.h"
 #include "publish.h"
 
-enum kind { OTHER_KIND, ANONYMOUS, SHARED, SWAP_CACHE };
+enum kind { OTHER_KIND, ANONYMOUS, SHARED, SWAP_CACHE, MAPPING };
 
 // note_mark copies the kernel's high-water mark into the entry of a late cgroup, where it bounds what the cgroup
 // held before it was registered. Every kernel keeps that mark, but cgroup v2 has a file for it only from Linux 5.19.
@@ -118,6 +119,7 @@ VERIFIED_ONCE int publish_full(u32 cpu, s64 pages)
 	s64 advance = 0;
 	if (slot->allowance && pages <= SMALL_BATCH / 4 && pages >= -SMALL_BATCH / 4)
 		advance = pages > 0 ? allowance >> 1 : -(allowance >> 1);
+	look_at_mapper(cpu);
 	return publish(cpu, allowance, advance);
 }
 
@@ -136,6 +138,15 @@ static __always_inline bool belongs_to(struct slot *slot, u64 serial)
 	return slot->serial == serial && slot->epoch == READ_ONCE(host.epoch);
 }
 
+static __always_inline void claim_for_current(u32 cpu, struct slot *slot)
+{
+	if (!slot->thread)
+		return;
+	u64 mark = thread_mark(bpf_get_current_task());
+	if (mark != slot->thread)
+		claim_for_thread(cpu, mark);
+}
+
 // count_change adds a change to a slot that belongs to its cgroup. It is all that most page faults run.
 static __always_inline int count_change(u32 cpu, struct slot *slot, enum kind kind, s64 pages)
 {
@@ -143,23 +154,48 @@ static __always_inline int count_change(u32 cpu, struct slot *slot, enum kind ki
 		return 0;
 	if (kind == SWAP_CACHE)
 		return pages > 0 ? mark_swapped(cpu) : 0;
-	if (slot->thread) {
-		u64 mark = thread_mark(bpf_get_current_task());
-		if (mark != slot->thread)
-			claim_for_thread(cpu, mark);
-	}
+	claim_for_current(cpu, slot);
 	bool full = add_to_batch(&slot->total, pages, slot->allowance);
 	if (kind == SHARED)
 		full |= add_to_batch(&slot->shared, pages, slot->allowance);
 	return full ? publish_full(cpu, pages) : 0;
 }
 
-static __always_inline enum kind kind_of(u32 item)
+// count_mapping hears that pages of a file got their first mapping or lost their last, or that a page table was made.
+// A file may be charged to any cgroup, so after each batch of pages it publishes for that of the current thread.
+VERIFIED_ONCE int count_mapping(s64 pages)
+{
+	u32 cpu = bpf_get_smp_processor_id();
+	struct slot *slot = slot_of(cpu);
+	if (!slot)
+		return 0;
+	slot->mapping_changes += pages < 0 ? -pages : pages;
+	if (slot->mapping_changes < FULL_BATCH)
+		return 0;
+	slot->mapping_changes = 0;
+	struct mem_cgroup *memcg = memory_cgroup_of((void *)bpf_get_current_task());
+	u64 serial = BPF_CORE_READ(memcg, css.serial_nr);
+	if (!belongs_to(slot, serial))
+		claim_for_cgroup(cpu, (u64)memcg, serial);
+	claim_for_current(cpu, slot);
+	if (!slot->run)
+		return 0;
+	look_at_mapper(cpu);
+	return publish(cpu, slot->allowance, slot->advance);
+}
+
+static __always_inline enum kind kind_of(u32 item, s32 pages)
 {
 	if (item == bpf_core_enum_value(enum node_stat_item, NR_ANON_MAPPED))
 		return ANONYMOUS;
 	if (item == bpf_core_enum_value(enum node_stat_item, NR_SHMEM))
 		return SHARED;
+	if (item == bpf_core_enum_value(enum node_stat_item, NR_FILE_MAPPED))
+		return MAPPING;
+	// Page tables are freed in interrupts too, where a slot must not be touched.
+	if (bpf_core_enum_value_exists(enum node_stat_item, NR_PAGETABLE) && // since Linux 5.11
+	    item == bpf_core_enum_value(enum node_stat_item, NR_PAGETABLE) && pages > 0)
+		return MAPPING;
 	if (bpf_core_enum_value_exists(enum node_stat_item, NR_SWAPCACHE) && // since Linux 5.12
 	    item == bpf_core_enum_value(enum node_stat_item, NR_SWAPCACHE))
 		return SWAP_CACHE;
@@ -169,6 +205,8 @@ static __always_inline enum kind kind_of(u32 item)
 // count_call is for the hooks on the function. Its first argument leads to the memory cgroup.
 static __always_inline int count_call(u64 first, enum kind kind, s32 pages)
 {
+	if (kind == MAPPING)
+		return count_mapping(pages);
 	struct mem_cgroup_per_node *node = (void *)first;
 	if (!hook_takes_per_node)
 		node = (void *)node - bpf_core_field_offset(node->lruvec);

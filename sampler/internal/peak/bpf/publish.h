@@ -61,12 +61,22 @@ static __always_inline s64 highest_point(struct entry *entry, struct slot *slot,
 	return READ_ONCE(entry->total.now) - advance - slot->total.pending + slot->total.highest;
 }
 
+// raise_needed makes do with a plain store, since that peak has no bounds. Mapped is 0 if it is not known.
+static __always_inline void raise_needed(struct entry *entry, struct slot *slot, s64 advance, s64 mapped)
+{
+	s64 needed = highest_point(entry, slot, advance) + mapped;
+	if (mapped && needed > entry->needed)
+		entry->needed = needed;
+}
+
 VERIFIED_ONCE int publish_to_cgroup(u32 cpu, u32 level, s64 allowance, s64 advance)
 {
 	struct slot *slot = slot_of(cpu);
 	struct entry *entry = slot ? entry_at(slot, level) : NULL;
-	if (entry)
-		publish_to_entry(entry, slot, allowance, advance);
+	if (!entry)
+		return 0;
+	publish_to_entry(entry, slot, allowance, advance);
+	raise_needed(entry, slot, advance, slot->task_mapped);
 	return 0;
 }
 
@@ -91,6 +101,7 @@ VERIFIED_ONCE int publish_to_rank(u32 cpu, s64 allowance, s64 advance)
 
 	s64 peak_before = READ_ONCE(rank->memory.total.peak);
 	publish_to_entry(&rank->memory, slot, allowance, advance);
+	raise_needed(&rank->memory, slot, advance, slot->rank_mapped);
 	s64 if_kept = highest_point(&rank->memory, slot, advance) + rank->shared_freed;
 	if (if_kept > rank->peak_if_kept)
 		rank->peak_if_kept = if_kept;
@@ -175,5 +186,6 @@ VERIFIED_ONCE int publish(u32 cpu, s64 allowance, s64 advance)
 	slot->advance = advance;
 	slot->allowance = allowance;
 	slot->total = slot->shared = (struct batch){};
+	slot->task_mapped = slot->rank_mapped = 0;
 	return 0;
 }

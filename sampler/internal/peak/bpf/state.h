@@ -51,6 +51,15 @@ struct entry {
 	u64 late;             // nonzero if the cgroup may have held memory at registration
 	u64 swapped;          // nonzero once a page has entered the swap cache
 	u64 mark;             // of a late cgroup: the most that it had been charged by its first change; 0 until then
+	s64 needed;           // the peak of total plus the pages of a mapper; 0 outside watched tasks
+};
+
+// The process of a task or rank that has the most pages in mapped files and page tables. Processes often map
+// the same files, so a sum would count those again for each. The collector looks for the ones that they do not share.
+struct mapper {
+	s64 pages;
+	s64 most_files; // that any mapper has had
+	u64 tgid;
 };
 
 // What a CPU has not published yet.
@@ -77,7 +86,9 @@ struct slot {
 	u64 run;           // of the thread, or 0 if that is none of the task's
 	u32 rank, program; // of that run
 	u64 runs_begun;    // on this CPU
-	u64 padding[11];
+	s64 task_mapped, rank_mapped; // the pages of their mappers, for the next publication alone
+	s64 mapping_changes;          // pages of files that were mapped or unmapped since the last look at a mapper
+	u64 padding[8];
 };
 
 // What happens inside a task.
@@ -99,6 +110,7 @@ struct task {
 	u32 largest_program; // the one that holds the most memory now
 	u32 peak_program;    // and the one that did at the task's peak
 	s64 peak_pages, peak_program_pages;
+	struct mapper mapper;
 };
 
 // Names a rank or a program.
@@ -118,6 +130,8 @@ struct rank {
 	s64 live;    // threads that have not exited
 	s64 threads; // and those whose figures are not final yet
 	struct entry memory;
+	struct mapper mapper;
+	s64 inherited_pages; // the peak that its first process kept from before its exec
 	struct used used; // by the threads that have exited
 
 	// Shared memory can be freed by others than its taker. These bound the error from that.

@@ -1,7 +1,7 @@
 // Follows the threads of watched tasks from fork to exit, and adds what each used to its rank and program.
 #pragma once
 
-#include "state.h"
+#include "mapper.h"
 
 static __always_inline struct share *share_of(u32 user) { return &host.shares[user & (SHARES - 1)]; }
 
@@ -193,6 +193,10 @@ static __always_inline void note_exit(struct rank *rank, struct task_struct *thr
 		rank->end_ns = now;
 	}
 	rank->last_exit_ns = now;
+	// The process's own peak has the files that others had mapped before it, of which the memory hook hears nothing.
+	s64 most = BPF_CORE_READ(signal, maxrss);
+	if (most > rank->inherited_pages && most > rank->memory.needed)
+		rank->memory.needed = most;
 }
 
 static __always_inline int follow_exit(void)
@@ -204,6 +208,9 @@ static __always_inline int follow_exit(void)
 	if (!run)
 		return 0;
 	count_thread(address, run_id);
+	struct task_struct *exiting = (void *)address;
+	if (!BPF_CORE_READ(exiting, signal, live.counter))
+		forget_mapper(run_id);
 	struct rank *rank = find_rank(run->task, run->rank);
 	if (!rank)
 		return 0;

@@ -14,9 +14,13 @@ const struct report *const report_type __attribute__((used));
 SEC("tp_btf/mod_memcg_lruvec_state")
 int on_tracepoint(u64 *arguments)
 {
-	enum kind kind = kind_of(arguments[1]);
+	enum kind kind = kind_of(arguments[1], arguments[2]);
 	if (kind == OTHER_KIND)
 		return 0;
+	if (kind == MAPPING) {
+		count_mapping((s32)arguments[2]);
+		return 0;
+	}
 	// The verifier knows this pointer's type, which saves the call of a helper.
 	struct mem_cgroup *memcg = (void *)arguments[0];
 	u64 serial = memcg->css.serial_nr;
@@ -33,7 +37,7 @@ int on_tracepoint(u64 *arguments)
 SEC("fentry/__mod_memcg_lruvec_state")
 int on_fentry(u64 *arguments)
 {
-	enum kind kind = kind_of(arguments[1]);
+	enum kind kind = kind_of(arguments[1], arguments[2]);
 	if (kind != OTHER_KIND)
 		count_call(read_word(arguments), kind, arguments[2]);
 	return 0;
@@ -42,9 +46,10 @@ int on_fentry(u64 *arguments)
 SEC("kprobe/__mod_memcg_lruvec_state")
 int on_kprobe(void *registers)
 {
-	enum kind kind = kind_of(read_word(registers + register_offsets[1]));
+	s32 pages = read_word(registers + register_offsets[2]);
+	enum kind kind = kind_of(read_word(registers + register_offsets[1]), pages);
 	if (kind != OTHER_KIND)
-		count_call(read_word(registers + register_offsets[0]), kind, read_word(registers + register_offsets[2]));
+		count_call(read_word(registers + register_offsets[0]), kind, pages);
 	return 0;
 }
 

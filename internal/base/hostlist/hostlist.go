@@ -1,4 +1,5 @@
-package sacct
+// Package hostlist reads and writes lists of nodes as Slurm does.
+package hostlist
 
 import (
 	"cmp"
@@ -13,8 +14,8 @@ const (
 	maxHosts = 1 << 17
 )
 
-// compareNatural orders text with its numbers by value: 6_2, 6_10, 9, 10.
-func compareNatural(a, b string) int {
+// CompareNatural orders text with its numbers by value: 6_2, 6_10, 9, 10.
+func CompareNatural(a, b string) int {
 	restA, restB := a, b
 	for restA != "" && restB != "" {
 		tailA, tailB := strings.TrimLeft(restA, digits), strings.TrimLeft(restB, digits)
@@ -35,9 +36,9 @@ func compareNatural(a, b string) int {
 	return cmp.Or(cmp.Compare(len(restA), len(restB)), cmp.Compare(a, b))
 }
 
-// foldHosts writes host names, which it sorts, as Slurm does: login,n[01-03,07].
-func foldHosts(hosts []string) string {
-	slices.SortFunc(hosts, compareNatural)
+// Fold writes host names, which it sorts, as Slurm does: login,n[01-03,07].
+func Fold(hosts []string) string {
+	slices.SortFunc(hosts, CompareNatural)
 	var groups []string
 	for len(hosts) > 0 {
 		prefix := strings.TrimRight(hosts[0], digits)
@@ -75,8 +76,8 @@ func foldNumbers(numbers []string) string {
 
 func padded(n uint64, width int) string { return fmt.Sprintf("%0*d", width, n) }
 
-// expandHosts returns the names in a list such as login,rack[1-2]n[01-03,07].
-func expandHosts(list string) ([]string, error) {
+// Expand returns the names in a list such as login,rack[1-2]n[01-03,07].
+func Expand(list string) ([]string, error) {
 	var hosts []string
 	stems := []string{""}
 	for rest := list + ","; rest != ""; {

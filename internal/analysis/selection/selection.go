@@ -1,0 +1,79 @@
+// Package selection picks the records and jobs that a user has asked for.
+//
+// A reader applies the query, and this package the rest. So a selection means the same whatever the age of the
+// daemon or database that answers.
+package selection
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/acctd/acctd/record"
+)
+
+// Selection selects what matches every field that is set.
+type Selection struct {
+	record.Query
+	Accounts, Names []string
+	States          []record.State
+
+	nodes map[string]bool
+	// If some user is known only by name, the query has no uids, and these stand in for them.
+	userNames []string
+	uids      []uint32
+}
+
+// SelectNodes narrows the selection, unless there are none.
+func (s *Selection) SelectNodes(nodes []string) {
+	s.nodes = map[string]bool{}
+	for _, node := range nodes {
+		s.nodes[node] = true
+	}
+}
+
+// SelectUsers narrows the selection, unless there are none. The records keep the names of users who have left,
+// or whom this host does not know.
+func (s *Selection) SelectUsers(names []string, uidOf func(string) (uint32, bool)) {
+	for _, name := range names {
+		name = strings.TrimSpace(name)
+		if uid, known := uidOf(name); known {
+			s.uids = append(s.uids, uid)
+		} else if name != "" {
+			s.userNames = append(s.userNames, name)
+		}
+	}
+	if len(s.userNames) == 0 {
+		s.UIDs = s.uids
+	}
+}
+
+// beyondQuery reports whether the query alone selects too much.
+func (s *Selection) beyondQuery() bool {
+	return len(s.Accounts)+len(s.Names)+len(s.States)+len(s.nodes)+len(s.userNames) > 0
+}
+
+// HasRequest reports whether the user, account and name match.
+func (s *Selection) HasRequest(uid uint32, r *record.Request) bool {
+	sameAccount := func(account string) bool { return strings.EqualFold(strings.TrimSpace(account), r.Account) }
+	return (len(s.userNames) == 0 || slices.Contains(s.userNames, r.User) || slices.Contains(s.uids, uid)) &&
+		(len(s.Accounts) == 0 || slices.ContainsFunc(s.Accounts, sameAccount)) &&
+		(len(s.Names) == 0 || slices.Contains(s.Names, r.Name) || r.JobName != "" && slices.Contains(s.Names, r.JobName))
+}
+
+// HasNode reports whether a node matches.
+func (s *Selection) HasNode(node string) bool { return len(s.nodes) == 0 || s.nodes[node] }
+
+// HasState reports whether a state matches, or else Slurm's name for it.
+func (s *Selection) HasState(state record.State, inSlurm string) bool {
+	return len(s.States) == 0 || slices.Contains(s.States, state) || slices.Contains(s.States, record.State(inSlurm))
+}
+
+func (s *Selection) hasTask(t *record.Task) bool {
+	return s.HasRequest(t.UID, &t.Request) && s.HasNode(t.Node) && s.HasState(t.State, "")
+}
+
+// overlaps reports whether something ran between Since and Until.
+func (s *Selection) overlaps(o record.Outcome) bool {
+	last := o.End.Max(o.Start)
+	return (!o.State.Final() || last.Max(s.Since) == last) && o.Start.Min(s.Until) == o.Start
+}

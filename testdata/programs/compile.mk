@@ -1,0 +1,5 @@
+# Compiles one source several times over: make -j4 -f compile.mk SOURCE=workload.c
+all: 1.o 2.o 3.o 4.o
+%.o: FORCE
+	$(CC) -O2 -w -c -o $@ $(SOURCE)
+FORCE:
