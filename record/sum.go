@@ -65,9 +65,7 @@ func sum(figures []Figure, parts []part) (Outcome, Usage) {
 		total.Peak = total.then(left.widen(peakTogether(wave), wave))
 	}
 	total.MaxNeededBytes = neededTogether(waves)
-	if total.MaxMappedBytes.Known() { // parts often map the same files
-		total.MaxMappedBytes = total.MaxMappedBytes.Min(total.MaxNeededBytes)
-	}
+	total.MaxMappedBytes = mappedTogether(parts, &total)
 	return outcome, total
 }
 
@@ -96,6 +94,19 @@ func neededTogether(waves [][]part) Int {
 		return Int{}
 	}
 	return most
+}
+
+// mappedTogether lowers the sum of the parts' mapped files to what their need leaves room for, since they often
+// map the same ones.
+func mappedTogether(parts []part, total *Usage) Int {
+	var largest Int
+	for i := range parts {
+		largest = largest.Max(parts[i].MaxMappedBytes)
+	}
+	if !largest.Known() || !total.MaxNeededBytes.Known() {
+		return total.MaxMappedBytes
+	}
+	return total.MaxMappedBytes.Min(largest.Max(Known(total.MaxNeededBytes.Or(0) - total.MaxRSSBytes.Or(0))))
 }
 
 // sharedLeft is the most shared memory that earlier parts can have left behind. Such memory stays charged

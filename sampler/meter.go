@@ -24,7 +24,7 @@ type Meter struct {
 	processes processSource
 	oomKills  *oomKills     // nil for a group, and without a memory cgroup
 	memory    *cgroupMemory // nil without a memory cgroup
-	needed    *neededMemory
+	needed    neededMemory
 	activity  *activity // nil for a group, and for a rank inside a task
 
 	waiting     waitTimer

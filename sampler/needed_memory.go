@@ -22,10 +22,10 @@ type neededMemory struct {
 }
 
 func openNeededMemory(m *Meter, target Target) source {
-	s := &neededMemory{sampler: m.sampler, memory: m.memory, group: target.Group, need: new(need)}
-	m.needed = s
+	m.needed = neededMemory{sampler: m.sampler, memory: m.memory, group: target.Group, need: new(need)}
+	s := &m.needed
 	if m.parent != nil {
-		s.parent = m.parent.needed
+		s.parent = &m.parent.needed
 	}
 	if target.Group && m.memory == nil {
 		return nil

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"maps"
+	"math"
 	"math/bits"
 	"time"
 	"unsafe"
@@ -119,6 +120,49 @@ func (s *threadSurvey) take(procRoot string, pid int, since time.Duration) {
 			s.loads = append(s.loads, threadLoad{float64(thread.recent) / whole, ready / whole})
 		}
 	}
+	s.joinHandOffs(procRoot, pid)
+}
+
+// joinHandOffs is for runtimes such as Go's, which pass one piece of work from thread to thread. Those look like
+// threads that work together in bursts. But at any instant as many are ready as on average, and in a burst more or none.
+func (s *threadSurvey) joinHandOffs(procRoot string, pid int) {
+	var all threadLoad
+	for _, load := range s.loads {
+		all = threadLoad{all.ran + load.ran, all.ready + load.ready}
+	}
+	if all.ready < 0.5 || float64(len(s.loads)) < all.ready+0.5 {
+		return
+	}
+	var ready float64
+	for _, tid := range s.busy {
+		if isReady(procRoot, pid, tid) {
+			ready++
+		}
+	}
+	if math.Abs(all.ready-ready) > spareThread*ready {
+		return
+	}
+	s.loads = s.loads[:0]
+	for left := all.ready; left > 0; left-- {
+		share := min(left, 1)
+		s.loads = append(s.loads, threadLoad{share * all.ran / all.ready, share})
+	}
+}
+
+// spareThread is the share by which helpers, such as a garbage collector, may add to the threads that work.
+const spareThread = 0.25
+
+// isReady reports whether a thread runs or waits for a CPU.
+func isReady(procRoot string, pid, tid int) bool {
+	var room [256]byte
+	path := append(appendProcDir(appendProcDir(room[:0], procRoot, pid), "task", tid), "stat"...)
+	fd, err := openAt(unix.AT_FDCWD, asString(path), unix.O_RDONLY)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	text, _ := pread(fd, room[:64]) // it begins with the id, the name in parentheses and the state
+	return bytes.HasPrefix(text[bytes.LastIndexByte(text, ')')+1:], []byte(" R"))
 }
 
 func (s *threadSurvey) has(tid int) bool { return s.ranNS[tid].round != 0 }

@@ -65,8 +65,9 @@ var realPrograms = []realProgram{
 type trial struct {
 	stateDir
 	realProgram
-	work string
-	runs int
+	work   string
+	runs   int
+	cgroup *testenv.Cgroup // to start in, if not the test's own
 }
 
 func newTrial(t *testing.T, program realProgram) *trial {
@@ -96,6 +97,9 @@ func newTrial(t *testing.T, program realProgram) *trial {
 
 func (tr *trial) command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
+	if tr.cgroup != nil && name != "sh" {
+		cmd = tr.cgroup.Command(name, args...)
+	}
 	cmd.Dir = tr.work
 	cmd.Env = append(newNewcomer(tr.TB.(*testing.T)).env,
 		"P="+filepath.Join(testenv.Root(tr), "testdata/programs"), "W="+testenv.Workload(tr))

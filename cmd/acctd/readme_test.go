@@ -114,6 +114,7 @@ type guide struct {
 func TestGuideCommands(t *testing.T) {
 	testenv.NeedProgram(t, "go")
 	testenv.NeedProgram(t, "taskset")
+	testenv.NeedProgram(t, "jq")
 	testenv.NeedTracker(t)
 	user := newNewcomer(t)
 	user.run(t, "go install ./cmd/acctd ./docs/guides/heat")
@@ -133,9 +134,11 @@ func TestGuideCommands(t *testing.T) {
 		}},
 		{name: "request", shorten: true, claims: []string{
 			`Memory +\d% of 4\.0 GiB\n +Simultaneous peak: .*\n +Largest task: ~?1[34]\d MiB`,
-			`Next time +--mem \d+M --cpus-per-task \d\n +Per node: the .* seen on n1, with headroom`,
+			`Next time +--mem \d+M --cpus-per-task \d --time 00:06:00\n +Per node: the .* seen on n1, with headroom`,
 			`302 +0 +heat +n1 +2 +COMPLETED`,
-			`Next time +--mem 1[67]\dM --cpus-per-task \d\n.*\n +The busiest task, rank 0, kept`,
+			`Next time +--mem 1[67]\dM --cpus-per-task \d .*\n.*\n +The busiest task, rank 0, kept`,
+			`That is for all but \d+, which should ask for --mem \d+M`,
+			`\{"mem_bytes":\d+,`,
 		}},
 	} {
 		t.Run(g.name, func(t *testing.T) {

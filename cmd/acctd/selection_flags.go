@@ -28,7 +28,7 @@ func addSelectionFlags(cmd *cobra.Command) *selectionFlags {
 	flags.StringSliceVar(&f.users, "user", nil, "select these `users`, by name or uid")
 	flags.StringSliceVar(&f.accounts, "account", nil, "select these `accounts`")
 	flags.StringArrayVar(&f.nodes, "node", nil, "select these `nodes`, such as n[01-04],gpu1")
-	flags.StringArrayVar(&f.names, "name", nil, "select jobs or steps of this `name`; repeat it for several")
+	flags.StringArrayVar(&f.names, "name", nil, "select jobs or steps of this `name`, in which * is any text; repeat it for several")
 	flags.StringSliceVar(&f.states, "state", nil, "select these `states`, such as FAILED,OOM")
 	flags.String("since", "", "select what ran at or after `TIME`, such as 2026-01-31, 08:00 or now-2days")
 	flags.String("until", "", "select what ran at or before `TIME`")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/acctd/acctd/internal/base/units"
 	"github.com/acctd/acctd/internal/dev/analysistest"
+	"github.com/acctd/acctd/internal/dev/testenv"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
 )
@@ -115,8 +116,8 @@ func TestEveryListingTakesTheSelectionFlags(t *testing.T) {
 	s.storeArray(50, oneLargeOneFailed)
 	at := func(second float64) string { return analysistest.Second(second).String() }
 	for flags, jobs := range map[string]int{
-		"--user another": 1, fmt.Sprint("--user ", os.Getuid()): 50, "--user 4000000": 0, "--account PHYSICS": 1, "--name other": 1,
-		"--node n[1-2]": 26, "--state f,OOM": 3, "--state failed --node n1": 1, "--since " + at(651): 2,
+		"--user another": 1, fmt.Sprint("--user ", os.Getuid()): 50, "--user 4000000": 0, "--account PHYSICS": 1, "--name other": 1, "--name a*i*n": 49,
+		"--node n[1-2]": 26, "--state f,OOM": 3, "--state failed --node n1": 1, "--since " + at(651): 3,
 	} {
 		for command, rowsPerJob := range map[string]int{"tasks": 1, "ranks": 1, "steps": 1, "jobs": 1, "programs": 2, "history": 1} {
 			if got := strings.Count(s.run(command+" --json "+flags), "\n"); got != jobs*rowsPerJob {
@@ -146,6 +147,7 @@ func BenchmarkSweep(b *testing.B) {
 		stores[i] = newStateDir(b)
 		stores[i].storeArray(members, oneLargeOneFailed)
 	}
+	testenv.Acctd(b)
 	for b.Loop() {
 		for i, s := range stores {
 			began := time.Now()

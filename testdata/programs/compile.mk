@@ -1,5 +1,6 @@
 # Compiles one source several times over: make -j4 -f compile.mk SOURCE=workload.c
-all: 1.o 2.o 3.o 4.o
-%.o: FORCE
+OBJECTS = 1.o 2.o 3.o 4.o
+all: $(OBJECTS)
+$(OBJECTS): FORCE
 	$(CC) -O2 -w -c -o $@ $(SOURCE)
 FORCE:

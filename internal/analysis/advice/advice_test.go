@@ -73,10 +73,52 @@ func busyStep(seconds, cpus float64) *jobview.Step {
 	return step
 }
 
-func TestCPUsCoverTheBusiestRankOfTheLongSteps(t *testing.T) {
-	steps := []*jobview.Step{busyStep(600, 1), busyStep(60, 2.1), busyStep(59, 16)}
-	got := For(&jobview.Job{Last: jobview.Attempt{Steps: steps}}, nil).CPUs
-	if got.PerTask != 2 || got.Busiest.Step != steps[1] || got.WaitedPercent != record.Known(50) {
-		t.Errorf("got %+v, want the 2 CPUs of the second step", got)
+func TestABriefStepDecidesTheCPUsOnlyIfItWouldSlowTheJob(t *testing.T) {
+	for briefSeconds, want := range map[float64]int{4: 1, 59: 2} {
+		steps := []*jobview.Step{busyStep(600, 1), busyStep(60, 2.1), busyStep(briefSeconds, 16)}
+		got := For(&jobview.Job{Last: jobview.Attempt{Outcome: steps[0].Outcome, Steps: steps}}, nil).CPUs
+		if got.PerTask != []int64{1, 2, 16}[want] || got.Busiest.Step != steps[want] || got.WaitedPercent != record.Known(50) {
+			t.Errorf("with %v s on 16 CPUs: got %+v, want the CPUs of step %d", briefSeconds, got, want)
+		}
+	}
+}
+
+// oneStep returns a job that had 8 CPUs, 8 GiB and an hour, and used one CPU and 800 MiB for ten minutes.
+func oneStep(change func(*record.Step)) *jobview.Job {
+	row := analysistest.SlurmStep(record.BatchStep, "n1", 0, 600)
+	row.CPUs, row.MemLimitBytes, row.TimeLimitMS = record.Known(8), record.Known(8*units.GiB), record.Known(3600_000)
+	row.Peak, row.CPUUserUS, row.NeededCPUs = analysistest.ExactPeak(800*units.MiB), record.Known(600e6), record.Known(1)
+	row.MaxNeededBytes = row.MaxRSSBytes
+	change(&row)
+	job := jobview.Of(jobview.Rows{row}, analysistest.Second(600))
+	job.Last.Steps[0].Add(&record.Task{StepKey: row.StepKey, Rank: record.Known(0), Outcome: row.Outcome, Usage: row.Usage})
+	return job
+}
+
+func TestRequest(t *testing.T) {
+	type request struct{ mib, mibPerCPU, cpus, minutes int64 }
+	for name, c := range map[string]struct {
+		change func(*record.Step)
+		want   request
+	}{
+		"plain":        {func(*record.Step) {}, request{896, 0, 1, 18}},
+		"mapped files": {func(s *record.Step) { s.MaxNeededBytes = record.Known(2 * units.GiB) }, request{2304, 0, 1, 18}},
+		"mapped files that did not fit": {func(s *record.Step) {
+			s.MaxNeededBytes, s.MaxMappedBytes, s.MajorFaults = record.Known(8*units.GiB), record.Known(7*units.GiB), record.Known(1e6)
+		}, request{12288, 0, 1, 18}},
+		"only an average of CPUs": {func(s *record.Step) { s.NeededCPUs = record.Int{} }, request{896, 0, 8, 18}},
+		"and few threads":         {func(s *record.Step) { s.NeededCPUs, s.MaxThreads = record.Int{}, record.Known(2) }, request{896, 0, 2, 18}},
+		"per CPU":                 {func(s *record.Step) { s.JobMemPerCPUBytes, s.NeededCPUs = record.Known(units.GiB), record.Known(2) }, request{896, 448, 2, 18}},
+		"Java":                    {func(s *record.Step) { s.Name = "java" }, request{3200, 0, 1, 18}},
+		"Java in less":            {func(s *record.Step) { s.Name, s.MemLimitBytes = "java", record.Known(2*units.GiB) }, request{2048, 0, 1, 18}},
+		"near the time limit":     {func(s *record.Step) { s.TimeLimitMS = record.Known(660_000) }, request{896, 0, 1, 11}},
+		"timed out":               {func(s *record.Step) { s.State, s.TimeLimitMS = record.Timeout, record.Known(600_000) }, request{896, 0, 1, 20}},
+		"failed":                  {func(s *record.Step) { s.State = record.Failed }, request{896, 0, 1, 60}},
+	} {
+		job := oneStep(c.change)
+		r := Cover(Advised{job, For(job, nil)})
+		if got := (request{r.MemBytes.Or(0) >> 20, r.MemPerCPUBytes.Or(0) >> 20, r.CPUsPerTask.Or(0), r.TimeMS.Or(0) / 60_000}); got != c.want {
+			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/acctd/acctd/internal/analysis/jobview"
+	"github.com/acctd/acctd/internal/base/units"
 )
 
 // Runtime sizes its heap by the memory limit, unless it is told a size. A lower limit can then kill a job that fits.
@@ -12,15 +13,20 @@ type Runtime struct {
 	Percent  int64  // of the limit that it allows itself
 	Setting  string // that fixes the size
 	programs []string
+	// fullSpeedBytes is the limit below which it collects garbage far more often, however little it holds.
+	fullSpeedBytes int64
 }
 
 var runtimes = []Runtime{
-	{"Java", 25, "-Xmx", []string{"java", "jshell"}},
-	{"Node.js", 50, "--max-old-space-size", []string{"node", "nodejs"}},
-	{"Dask", 60, "memory_limit", []string{"dask", "dask-worker"}},
-	{"Ray", 30, "object_store_memory", []string{"raylet"}},
-	{".NET", 75, "DOTNET_GCHeapHardLimit", []string{"dotnet"}},
-	{"DuckDB", 80, "memory_limit", []string{"duckdb"}},
+	{Name: "Java", Percent: 25, Setting: "-Xmx", programs: []string{"java", "jshell"}},
+	{
+		Name: "Node.js", Percent: 50, Setting: "--max-old-space-size and --max-semi-space-size",
+		programs: []string{"node", "nodejs"}, fullSpeedBytes: 4 * units.GiB,
+	},
+	{Name: "Dask", Percent: 60, Setting: "memory_limit", programs: []string{"dask", "dask-worker"}},
+	{Name: "Ray", Percent: 30, Setting: "object_store_memory", programs: []string{"raylet"}},
+	{Name: ".NET", Percent: 75, Setting: "DOTNET_GCHeapHardLimit", programs: []string{"dotnet"}},
+	{Name: "DuckDB", Percent: 80, Setting: "memory_limit", programs: []string{"duckdb"}},
 }
 
 // coverRuntimes raises the advice until each runtime's share holds all that it used. The old limit did, so that
@@ -31,7 +37,7 @@ func (m *Memory) coverRuntimes(attempt *jobview.Attempt) {
 		if at < 0 {
 			return
 		}
-		safe := roundUp(bytes * 100 / runtimes[at].Percent)
+		safe := max(roundUp(bytes*100/runtimes[at].Percent), runtimes[at].fullSpeedBytes)
 		if limit := m.Fullest.MemLimitBytes.Or(0); limit > 0 {
 			safe = min(safe, roundUpToMiB(limit))
 		}

@@ -38,6 +38,9 @@ func timeFor(job *jobview.Job) *Time {
 	for i := range job.Last.Nodes {
 		limit = max(limit, job.Last.Nodes[i].TimeLimitMS.Or(0))
 	}
+	if limit >= (365 * 24 * time.Hour).Milliseconds() { // Slurm gives that to a job without a limit
+		limit = 0
+	}
 	advice.MS = roundTime(advice.TookMS + advice.TookMS/4 + (5 * time.Minute).Milliseconds())
 	switch {
 	case job.Last.State == record.Timeout:

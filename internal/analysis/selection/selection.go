@@ -57,7 +57,32 @@ func (s *Selection) HasRequest(uid uint32, r *record.Request) bool {
 	sameAccount := func(account string) bool { return strings.EqualFold(strings.TrimSpace(account), r.Account) }
 	return (len(s.userNames) == 0 || slices.Contains(s.userNames, r.User) || slices.Contains(s.uids, uid)) &&
 		(len(s.Accounts) == 0 || slices.ContainsFunc(s.Accounts, sameAccount)) &&
-		(len(s.Names) == 0 || slices.Contains(s.Names, r.Name) || r.JobName != "" && slices.Contains(s.Names, r.JobName))
+		(len(s.Names) == 0 || s.NameFor(r.Name) != "" || r.JobName != "" && s.NameFor(r.JobName) != "")
+}
+
+// NameFor returns the first of the selected names that matches, or nothing. A "*" in one stands for any text,
+// since workflow tools put a sample's name into that of its job.
+func (s *Selection) NameFor(name string) string {
+	for _, pattern := range s.Names {
+		if matches(pattern, name) {
+			return pattern
+		}
+	}
+	return ""
+}
+
+// matches is not [path.Match], to which the brackets and slashes in names would mean something.
+func matches(pattern, name string) bool {
+	first, pattern, hasStar := strings.Cut(pattern, "*")
+	name, ok := strings.CutPrefix(name, first)
+	if !ok || !hasStar {
+		return ok && name == ""
+	}
+	for ok && strings.Contains(pattern, "*") {
+		first, pattern, _ = strings.Cut(pattern, "*")
+		_, name, ok = strings.Cut(name, first)
+	}
+	return ok && strings.HasSuffix(name, pattern)
 }
 
 // HasNode reports whether a node matches.

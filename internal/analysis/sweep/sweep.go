@@ -213,15 +213,15 @@ func belowGap(members []*Member, need func(*Member) int64) int64 {
 	return needs[last]
 }
 
-// Group puts the members of each array together, or with byName the jobs of each name. Jobs of different users or
-// origins stay apart.
-func Group(jobs []*jobview.Job, byName bool) (groups [][]*jobview.Job) {
+// Group puts the members of each array together, and the jobs to whose names nameFor gives one result. Jobs of
+// different users or origins stay apart.
+func Group(jobs []*jobview.Job, nameFor func(string) string) (groups [][]*jobview.Job) {
 	places := map[record.JobKey]int{}
 	for _, job := range jobs {
 		key := record.JobKey{Cluster: job.Cluster, UID: job.UID, Origin: job.Origin, Job: jobview.ArrayOf(job.Job)}
-		switch {
-		case byName:
-			key.Job = job.Name()
+		switch name := nameFor(job.Name()); {
+		case name != "":
+			key.Job = name
 		case key.Job == "":
 			key = job.JobKey
 		}

@@ -147,8 +147,8 @@ func (h *adviceText) warnOfMemory(memory *advice.Memory) {
 		}
 	}
 	if runtime := memory.Runtime; runtime != nil {
-		h.warn("%s allows itself %d%% of the limit, and this leaves it enough. If you set %s, %s will do.",
-			runtime.Name, runtime.Percent, runtime.Setting, memFlag(memory.PlainBytes))
+		h.warn("%s sizes itself by the limit, and this leaves it enough. If you set %s, %s will do.",
+			runtime.Name, runtime.Setting, memFlag(memory.PlainBytes))
 	}
 	if memory.OnlyMaxRSS {
 		h.warn("The records have only MaxRSS. Add any mapped or locked files, huge pages and kernel memory.")
@@ -169,7 +169,7 @@ func (j *Job) explainCPUs(h *adviceText, cpus *advice.CPUs) {
 	switch {
 	case cpus.OnlyAverage:
 		h.note("%s.", busiest)
-		if float64(cpus.Needed) > cpus.Busy+1 {
+		if float64(cpus.Needed) >= cpus.Busy+1 {
 			h.warn("It may have worked in bursts, so the count is not lowered. If it works evenly, fewer CPUs will do.")
 		}
 	case float64(cpus.Needed) > cpus.Busy+1:

@@ -49,7 +49,7 @@ func Read(ctx context.Context, reader store.Reader, selected *selection.Selectio
 	if err != nil {
 		return nil, err
 	}
-	groups := sweep.Group(views, len(selected.Names) > 0)
+	groups := sweep.Group(views, selected.NameFor)
 	var single, swept []*jobview.Job
 	for _, group := range groups {
 		if len(group) == 1 {
@@ -68,7 +68,7 @@ func Read(ctx context.Context, reader store.Reader, selected *selection.Selectio
 	reports := make([]Report, len(groups))
 	for i, group := range groups {
 		if len(group) > 1 {
-			reports[i] = newSweepReport(sweep.Of(group), len(selected.Names) > 0)
+			reports[i] = newSweepReport(sweep.Of(group), selected.NameFor(group[0].Name()))
 			continue
 		}
 		job, err := analyse(ctx, reader, group[0])

@@ -26,7 +26,7 @@ func TestOneScreen(t *testing.T) {
   Memory     54% of 2.0 GiB
              Simultaneous peak: 1.1 GiB on n1.
              Largest task: 400 MiB, rank 3.
-  Next time  --mem 1280M --cpus-per-task 1
+  Next time  --mem 1280M --cpus-per-task 1 --time 00:18:00
              Per node: the 1.1 GiB seen on n1, with headroom.
              Memory was still growing; a longer run needs more.
              The busiest task, rank 0, kept 1.0 CPUs busy on average.
@@ -152,7 +152,7 @@ func TestReportSays(t *testing.T) {
 		{"two origins are not added", []testStep{{origin: record.OriginSlurm}, {origin: record.OriginExec}},
 			[]string{"origin slurm", "origin exec", "--mem 896M"}, []string{"1.6 GiB", "16 ranks"}},
 		{"unknown is not 0", []testStep{withoutFigures()},
-			[]string{"CPU        unknown", "Memory     unknown", "Next time  unknown"},
+			[]string{"CPU        unknown", "Memory     unknown", "Next time  --time 00:18:00\n"},
 			[]string{"0 B", "0%", "--mem 1"}},
 		{"a launcher alone", []testStep{{ranks: 1, task: func(task *record.Task) { task.Rank = record.Int{} }}},
 			[]string{"no ranks", "--mem 124M"}, nil},

@@ -22,9 +22,9 @@ type sweepReport struct {
 	byName bool
 }
 
-func newSweepReport(s *sweep.Sweep, byName bool) *sweepReport {
-	if byName {
-		return &sweepReport{s, s.Members[0].Name(), true}
+func newSweepReport(s *sweep.Sweep, name string) *sweepReport {
+	if name != "" {
+		return &sweepReport{s, name, true}
 	}
 	return &sweepReport{s, jobview.ArrayOf(s.Members[0].Job.Job), false}
 }
@@ -125,7 +125,7 @@ func (r *sweepReport) summarise() summary {
 	first := r.Members[0]
 	sum := summary{Title: "Array " + r.id, Name: nameText(first.Name()), State: r.State, Advice: r.adviceHeadline().headline}
 	if r.byName {
-		sum.Title = "Jobs of one name"
+		sum.Title, sum.Name = "Jobs of one name", nameText(r.id)
 	}
 	var start record.Time
 	for _, m := range r.Members {
