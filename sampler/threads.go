@@ -142,6 +142,7 @@ func (s *threadSurvey) joinHandOffs(procRoot string, pid int) {
 	if math.Abs(all.ready-ready) > spareThread*ready {
 		return
 	}
+	all.ready = min(all.ready, max(all.ran, ready)) // during a hand-off both wait, which no further CPU would speed up
 	s.loads = s.loads[:0]
 	for left := all.ready; left > 0; left-- {
 		share := min(left, 1)
@@ -150,7 +151,7 @@ func (s *threadSurvey) joinHandOffs(procRoot string, pid int) {
 }
 
 // spareThread is the share by which helpers, such as a garbage collector, may add to the threads that work.
-const spareThread = 0.25
+const spareThread = 0.33
 
 // isReady reports whether a thread runs or waits for a CPU.
 func isReady(procRoot string, pid, tid int) bool {
