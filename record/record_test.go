@@ -86,7 +86,7 @@ func TestJobPeak(t *testing.T) {
 	step := func(start, end, peak int64, cgroup string, jobPeak int64) Step {
 		s := Step{Outcome: Outcome{State: Completed, Start: at(start), End: at(end)}, Usage: Usage{Peak: exact(peak)}}
 		if cgroup != "" {
-			s.JobPeak = JobPeak{cgroup, Known(jobPeak), Known(jobPeak), Known(jobPeak), Exact}
+			s.JobPeak = JobPeak{cgroup, Known(jobPeak), Known(jobPeak), Known(jobPeak), Exact, Int{}}
 		}
 		return s
 	}
@@ -138,7 +138,7 @@ func TestSharedMemoryLeftByAStepRaisesTheJobsUpperBound(t *testing.T) {
 		s.Flags = flags
 		s.Peak = Peak{Known(bytes), Known(bytes), Known(bytes), Exact}
 		s.MaxSharedBytes = Known(bytes)
-		s.JobPeak = JobPeak{cgroup, Known(bytes), Known(bytes), Known(bytes), Exact}
+		s.JobPeak = JobPeak{cgroup, Known(bytes), Known(bytes), Known(bytes), Exact, Int{}}
 		return s
 	}
 	for name, c := range map[string]struct {

@@ -41,6 +41,7 @@ type activity struct {
 	everyPoll
 	sampler   *Sampler
 	processes *processSource
+	dirs      *cgroupDirs
 	sum       activitySum
 	// resumed says that an earlier collector has sampled the processes that the first read finds.
 	resumed      bool
@@ -58,7 +59,7 @@ func openActivity(m *Meter, target Target) source {
 		return nil
 	}
 	m.activity = &activity{
-		sampler: m.sampler, processes: &m.processes, resumed: target.Prior.OpenMPUS.Known(),
+		sampler: m.sampler, processes: &m.processes, dirs: &m.dirs, resumed: target.Prior.OpenMPUS.Known(),
 		sum: activitySum{prior: target.Prior},
 	}
 	var cpuUS record.Int
@@ -85,7 +86,7 @@ func (a *activity) read(p poll) bool {
 	a.resumed = false
 	a.dropEnded(a.round)
 	a.sum.update(a, a.pids, p.usage)
-	a.sum.updateNeed(p.now, interval, p.usage, p.final)
+	a.sum.updateNeed(p.now, interval, p.usage, p.final && !a.dirs.lost())
 	return true
 }
 

@@ -109,7 +109,10 @@ func (n *need) observe(at time.Time, now reading) {
 		}
 		n.peak = max(n.peak, now.residentPeak+beside)
 	}
-	n.mappedPeak = max(n.mappedPeak, n.files.bytes, now.processPeak-now.residentPeak)
+	n.mappedPeak = max(n.mappedPeak, n.files.bytes)
+	if now.trackedPeak > 0 { // the resident peak is then exact, and the rest of a process's own was files
+		n.mappedPeak = max(n.mappedPeak, now.processPeak-now.residentPeak)
+	}
 	n.observedAt, n.held, n.beyond, n.changed = at, held, beyond, false
 	n.last = reading{
 		now.resident, max(now.residentPeak, n.last.residentPeak),

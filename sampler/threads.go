@@ -2,10 +2,12 @@ package sampler
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"maps"
 	"math"
 	"math/bits"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -120,7 +122,20 @@ func (s *threadSurvey) take(procRoot string, pid int, since time.Duration) {
 			s.loads = append(s.loads, threadLoad{float64(thread.recent) / whole, ready / whole})
 		}
 	}
+	s.scaleWaits()
 	s.joinHandOffs(procRoot, pid)
+}
+
+// scaleWaits lets no thread wait longer for its work than the busiest did. On a crowded node a helper waits long for
+// each moment that it runs, and a CPU of its own would gain only those moments.
+func (s *threadSurvey) scaleWaits() {
+	if len(s.loads) < 2 {
+		return
+	}
+	busiest := slices.MaxFunc(s.loads, func(a, b threadLoad) int { return cmp.Compare(a.ran, b.ran) })
+	for i := range s.loads {
+		s.loads[i].ready = min(s.loads[i].ready, s.loads[i].ran*busiest.ready/max(busiest.ran, 1e-9))
+	}
 }
 
 // joinHandOffs is for runtimes such as Go's, which pass one piece of work from thread to thread. Those look like

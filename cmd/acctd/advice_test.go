@@ -101,7 +101,8 @@ func (tr *trial) command(name string, args ...string) *exec.Cmd {
 		cmd = tr.cgroup.Command(name, args...)
 	}
 	cmd.Dir = tr.work
-	cmd.Env = append(newNewcomer(tr.TB.(*testing.T)).env,
+	cmd.Env = newNewcomer(tr.TB.(*testing.T)).env
+	cmd.Env = append(cmd.Env,
 		"P="+filepath.Join(testenv.Root(tr), "testdata/programs"), "W="+testenv.Workload(tr))
 	return cmd
 }

@@ -56,7 +56,7 @@ var readmeOutputs = map[string]string{
 	"acctd doctor":                                        `peak memory +(exact|estimate|procfs)`,
 	"acctd tasks -j demo":                                 `(demo +0 +[0-3] +n1 +COMPLETED .*\n){4}`,
 	"acctd outliers -j demo":                              readmeOutlier,
-	"acctd report -j demo":                                `Next time +--mem \d+M --cpus-per-task 1`,
+	"acctd report -j demo":                                `Next time +--mem \d+M --cpus-per-task [12] --time 00:06:00`,
 	"acctd report -j demo --html demo.html":               `\A\z`,
 	"acctd acct -j demo -o JobID,State,MaxRSS,MaxRSSTask": `demo\.0 +COMPLETED +[\d.]+[KM] +2`,
 	"acctd status":                                        `n1`,

@@ -78,7 +78,8 @@ func neededText(usage *record.Usage) string {
 }
 
 // partsText says what a need is made of, unless that is nearly all resident memory.
-func partsText(parts advice.Parts, needed int64) string {
+func partsText(memory *advice.Memory) string {
+	parts, needed := memory.Parts, jobview.NeededBytes(&memory.Fullest.Usage).Or(0)
 	matters := func(bytes int64) bool { return bytes >= max(needed/20, 4*units.MiB) }
 	if !matters(needed - parts.Resident) {
 		return ""
@@ -87,7 +88,10 @@ func partsText(parts advice.Parts, needed int64) string {
 	if matters(parts.Mapped) || !matters(parts.Other) {
 		words = append(words, units.Size(parts.Mapped)+" of mapped files")
 	}
-	if matters(parts.Other) {
+	switch {
+	case matters(parts.Other) && memory.Fullest.IsEstimate(): // no poll may have seen the files
+		words = append(words, units.Size(parts.Other)+" of other files or kernel memory")
+	case matters(parts.Other):
 		words = append(words, units.Size(parts.Other)+" of kernel memory or huge pages")
 	}
 	text := "That is " + english.WordSeries(words, "and")
@@ -117,7 +121,7 @@ func (j *Job) explainMemory(h *adviceText, memory *advice.Memory) {
 	case advice.KnownPeak:
 		h.note("Per node: the %s, with headroom.", seen)
 	}
-	if parts := partsText(memory.Parts, jobview.NeededBytes(&memory.Fullest.Usage).Or(0)); parts != "" {
+	if parts := partsText(memory); parts != "" {
 		h.note("%s", parts)
 	}
 	if j.request().MemPerCPUBytes.Known() {

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -86,7 +87,7 @@ func (c testStep) addTo(batch *store.Batch) {
 				held := int64(c.memory(rank, s) * mib)
 				sum += held
 				task.Peak = analysistest.ExactPeak(max(held, task.MaxRSSBytes.Or(0)))
-				task.MaxNeededBytes, task.NeededCPUs = task.MaxRSSBytes, record.Known(1)
+				task.MaxNeededBytes, task.NeededCPUs = task.MaxRSSBytes, task.NeededCPUs.Max(record.Known(int64(math.Ceil(c.cpus(rank, s)))))
 				task.CPUUserUS = task.CPUUserUS.Add(record.Known(int64(c.cpus(rank, s) * 600e6 / c.polls)))
 				poll.Tasks = append(poll.Tasks, record.TaskSample{ID: task.ID, Rank: task.Rank, Sample: record.Sample{
 					At: analysistest.Second(c.start + s), RSSBytes: record.Known(held), MaxRSSBytes: task.MaxRSSBytes,

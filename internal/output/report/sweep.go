@@ -62,7 +62,7 @@ func (r *sweepReport) rows() (rows []sweepRow) {
 // idsText names some members in the order of their ids, with the indexes of an array as ranges, such as 900_[3,7-9].
 func idsText(members []*sweep.Member) string {
 	const maxNamed = 8
-	members = slices.SortedFunc(slices.Values(members), func(a, b *sweep.Member) int { return a.JobKey.Compare(b.JobKey) })
+	members = slices.SortedFunc(slices.Values(members), func(a, b *sweep.Member) int { return a.Compare(b.JobKey) })
 	var parts []string
 	for len(members) > 0 && len(parts) < maxNamed {
 		run := 1
@@ -173,7 +173,7 @@ func (r *sweepReport) adviceHeadline() adviceText {
 		}
 	}
 	if neediest := r.neediest(); neediest != nil {
-		if parts := partsText(neediest.Memory.Parts, neediest.NeededBytes.Or(0)); parts != "" {
+		if parts := partsText(neediest.Memory); parts != "" {
 			h.note("%s needed the most, %s. %s", neediest.Job.Job, neededText(&neediest.Memory.Fullest.Usage), parts)
 		}
 		h.warnOfMemory(neediest.Memory)
