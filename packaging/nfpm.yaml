@@ -15,6 +15,7 @@ umask: 0o022
 contents:
   - {src: acctd, dst: /usr/bin/acctd}
   - {src: packaging/acctd-build-slurm-plugin, dst: /usr/sbin/acctd-build-slurm-plugin}
+  - {src: packaging/acctd-job-summary, dst: /usr/sbin/acctd-job-summary}
   - {src: packaging/acctd.service, dst: /usr/lib/systemd/system/acctd.service}
   - {dst: /etc/acctd, type: dir, packager: rpm}
   - {src: packaging/acctd.toml, dst: /etc/acctd/acctd.toml, type: config|noreplace}

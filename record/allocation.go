@@ -14,6 +14,7 @@ type Allocation struct {
 	GPUs           Int  `json:"gpus"`            // of the step on this node
 	SuspendedMS    Int  `json:"suspended_ms"`    // the sum of the suspensions that are over
 	SuspendedSince Time `json:"suspended_since"` // known during one, and if the step was lost in it
+	StepNodes      Int  `json:"step_nodes"`      // on how many nodes the step ran
 	JobAllocation
 	JobEnding
 }
@@ -50,6 +51,7 @@ type JobEnding struct {
 func (a Allocation) With(later Allocation) Allocation {
 	return Allocation{
 		GPUs:           a.GPUs.Max(later.GPUs),
+		StepNodes:      a.StepNodes.Max(later.StepNodes),
 		SuspendedMS:    a.SuspendedMS.Max(later.SuspendedMS),
 		SuspendedSince: a.SuspendedSince.Min(later.SuspendedSince),
 		JobAllocation:  a.with(later.JobAllocation),

@@ -55,7 +55,7 @@ func SumSteps(steps []Step) Job {
 	}
 	job.Outcome, job.Usage = sum(figures, parts)
 	job.Allocation = verdict.Allocation
-	if job.Origin == OriginSlurm {
+	if job.Origin == OriginSlurm || job.Flags.Has(FromSacct) {
 		job.Outcome = verdict.Decide(job.Outcome)
 	}
 	return job

@@ -62,6 +62,7 @@ const (
 	PollMissed  Flag = "poll_missed"  // the final poll did not return in time; the last good figures stand
 	RanksMissed Flag = "ranks_missed" // a limit was reached, so some of its ranks or programs have no record
 	LazyFree    Flag = "lazy_free"    // some memory was freed lazily, and counts in the peaks although the kernel could take it
+	FromSacct   Flag = "from_sacct"   // it was imported from sacct, and its figures are Slurm's
 	EndUnseen   Flag = "end_unseen"   // its node lost track of it; the figures are those of its last RUNNING row
 )
 

@@ -15,14 +15,15 @@ struct step_facts {
 	struct job job; // This comes from the step's environment. An extern step has none, and a batch step no attempt.
 	char command[256];
 	int64_t memory_bytes, cpus, gpus, tasks; // These are the step's on this node.
+	int64_t nodes;                           // The step runs on so many.
 	bool on_first_node;                      // The node is the first of the step's.
 	bool under_script;                       // srun ran in the job's script or shell, and not outside.
 };
 
 // The number in the name changes with the layout of these structures. Two plugins from builds with
 // different layouts then ignore each other.
-#define HOOKS_SYMBOL acctd_hooks_2
-#define HOOKS_NAME "acctd_hooks_2"
+#define HOOKS_SYMBOL acctd_hooks_3
+#define HOOKS_NAME "acctd_hooks_3"
 
 struct hooks {
 	void (*step_begins)(const struct step_facts *);

@@ -28,6 +28,7 @@ static void write_identity(struct json *json, const struct identity *identity) {
 	json_figure(json, "cpus", facts->cpus);
 	json_time(json, "start", identity->start_ms);
 	json_figure(json, "gpus", facts->gpus);
+	json_figure(json, "step_nodes", numbered && facts->nodes > 0 ? facts->nodes : UNKNOWN);
 	json_figure(json, "suspended_ms", identity->suspended_ms);
 	json_time(json, "suspended_since", identity->suspended_since_ms);
 }

@@ -127,7 +127,7 @@ static int64_t positive_or_unknown(int64_t figure) { return figure > 0 ? figure 
 
 static void take_allocation(spank_t spank, struct step_facts *facts) {
 	uint64_t mib = 0;
-	uint32_t tasks = 0, node = 0;
+	uint32_t tasks = 0, node = 0, nodes = 0;
 	uint16_t cpus = 0;
 	spank_get_item(spank, S_STEP_ALLOC_MEM, &mib);
 	if (mib == 0) spank_get_item(spank, S_JOB_ALLOC_MEM, &mib);
@@ -138,6 +138,8 @@ static void take_allocation(spank_t spank, struct step_facts *facts) {
 	facts->cpus = positive_or_unknown(cpus);
 	facts->gpus = env_figure(spank, "SLURM_GPUS_ON_NODE");
 	facts->tasks = tasks;
+	spank_get_item(spank, S_JOB_NNODES, &nodes); // This too is the step's, if srun has started it.
+	facts->nodes = nodes;
 	facts->on_first_node = node == 0;
 }
 

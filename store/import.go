@@ -20,6 +20,23 @@ type Imported struct {
 // the stream is returned as it is. Commits wait until the import ends, so the stream should not wait
 // for anything slow.
 func (s *Store) Import(ctx context.Context, tasks iter.Seq2[record.Task, error]) (Imported, error) {
+	return s.ImportWithSteps(ctx, func(yield func(ImportedTask, error) bool) {
+		for task, err := range tasks {
+			if !yield(ImportedTask{Task: task}, err) {
+				return
+			}
+		}
+	})
+}
+
+// ImportedTask is a task, and the record of its step if that is known.
+type ImportedTask struct {
+	record.Task
+	Step *record.Step
+}
+
+// ImportWithSteps is [Store.Import] for tasks that may bring their steps, which are then not summed.
+func (s *Store) ImportWithSteps(ctx context.Context, tasks iter.Seq2[ImportedTask, error]) (Imported, error) {
 	var count Imported
 	var streamErr error
 	w, table := s.w, schema.Tasks()
@@ -42,7 +59,7 @@ func (s *Store) Import(ctx context.Context, tasks iter.Seq2[record.Task, error])
 			if task.ID == "" {
 				task.ID = task.TaskID(task.Rank, task.Start)
 			}
-			args = table.AppendValues(append(args[:0], head.records+1), schema.SQLite, &task)
+			args = table.AppendValues(append(args[:0], head.records+1), schema.SQLite, &task.Task)
 			added, err := w.count(insert, args...)
 			if err != nil {
 				return err
@@ -50,6 +67,11 @@ func (s *Store) Import(ctx context.Context, tasks iter.Seq2[record.Task, error])
 			head.records += added
 			count.Added += int(added)
 			count.Present += 1 - int(added)
+			if added > 0 && task.Step != nil {
+				if err := upsert(w, schema.Steps, upsertStep, []record.Step{*task.Step}, &head.records); err != nil {
+					return err
+				}
+			}
 		}
 		if err := s.sumSteps(ctx, before, &head.records); err != nil {
 			return err

@@ -21,11 +21,16 @@ func (f readerPart) findRuns(ctx context.Context, q record.Query, runs schema.Ru
 	if len(all.Jobs) == 0 {
 		return nil
 	}
+	hasSteps := false
 	for step, err := range f.Steps(ctx, all) {
 		if err != nil {
 			return err
 		}
-		runs.Add(step.JobKey, step.Start, step.JobRaw)
+		hasSteps = true
+		runs.AddStep(&step)
+	}
+	if hasSteps { // a reader that keeps steps has one for each of its tasks, which may be very many
+		return nil
 	}
 	for task, err := range f.Tasks(ctx, all) {
 		if err != nil {
@@ -37,22 +42,26 @@ func (f readerPart) findRuns(ctx context.Context, q record.Query, runs schema.Ru
 }
 
 func (f readerPart) tasks(ctx context.Context, plan schema.Plan) iter.Seq2[record.Task, error] {
-	return selected(f.Tasks(ctx, allRuns(plan)), func(t *record.Task) bool { return plan.Selects(&t.StepKey) })
+	return selected(f.Tasks(ctx, allRuns(plan)), func(t *record.Task) bool {
+		return plan.Selects(&t.StepKey) && plan.IsOfNewestUse(&t.StepKey, t.Start)
+	})
 }
 
 func (f readerPart) steps(ctx context.Context, plan schema.Plan) iter.Seq2[record.Step, error] {
-	return selected(f.Steps(ctx, allRuns(plan)), func(s *record.Step) bool { return plan.Selects(&s.StepKey) })
+	return selected(f.Steps(ctx, allRuns(plan)), func(s *record.Step) bool {
+		return plan.Selects(&s.StepKey) && plan.IsOfNewestUse(&s.StepKey, s.Start)
+	})
 }
 
 func (f readerPart) ranks(ctx context.Context, plan schema.Plan) iter.Seq2[record.Rank, error] {
 	return selected(FoundRanks(ctx, f.Reader, allRuns(plan)), func(r *record.Rank) bool {
-		return plan.SelectsLaunch(&r.StepKey, r.Launch)
+		return plan.SelectsLaunch(&r.StepKey, r.Launch) && plan.IsOfNewestUse(&r.StepKey, r.Start)
 	})
 }
 
 func (f readerPart) programs(ctx context.Context, plan schema.Plan) iter.Seq2[record.Program, error] {
 	return selected(Programs(ctx, f.Reader, allRuns(plan)), func(p *record.Program) bool {
-		return plan.Selects(&p.StepKey)
+		return plan.Selects(&p.StepKey) && plan.IsOfNewestUse(&p.StepKey, p.Start)
 	})
 }
 

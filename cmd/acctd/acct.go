@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/output/sacct"
-	"github.com/acctd/acctd/store"
 )
 
 func newAcct(g *globals) *cobra.Command {
@@ -42,12 +42,12 @@ SACCT_FORMAT and SLURM_TIME_FORMAT apply.`,
 			if err != nil {
 				return err
 			}
-			return source.withReader(cmd, g, func(reader store.Reader) error {
+			return source.withRecords(cmd, g, func(reader *locate.Records) error {
 				return report.Write(cmd.Context(), out, reader)
 			})
 		},
 	}
-	cmd.Flags().StringVar(&source.db, "db", "", "read the cluster's database at `URL` (postgres:// or mysql://)")
+	source.addDatabaseFlag(cmd)
 	options.AddFlags(cmd.Flags())
 	return cmd
 }

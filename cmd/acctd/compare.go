@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/internal/analysis/comparison"
+	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/node/sitesacct"
 	"github.com/acctd/acctd/internal/output/compare"
 	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/record"
-	"github.com/acctd/acctd/store"
 )
 
 func newCompare(g *globals) *cobra.Command {
@@ -56,7 +56,7 @@ step that Slurm ran. Without -j it covers the recent steps that acctd has record
 		if err != nil {
 			return err
 		}
-		return read.withReader(cmd, g, func(reader store.Reader) error {
+		return read.withRecords(cmd, g, func(reader *locate.Records) error {
 			comparer := comparison.Comparer{Records: reader, Sacct: sacct.Steps, Interval: interval}
 			found := false
 			err := write(cmd.OutOrStdout(), listing.NoteAny(comparer.Steps(cmd.Context(), query), &found))

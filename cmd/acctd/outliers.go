@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/output/report"
 	"github.com/acctd/acctd/record"
-	"github.com/acctd/acctd/store"
 )
 
 func newOutliers(g *globals) *cobra.Command {
@@ -30,7 +30,7 @@ elapsed time and OOM kills. Times count from the start of the step.`,
 		if err != nil {
 			return err
 		}
-		return read.withReader(cmd, g, func(reader store.Reader) error {
+		return read.withRecords(cmd, g, func(reader *locate.Records) error {
 			if *asJSON {
 				return report.OutliersJSON(cmd.Context(), cmd.OutOrStdout(), reader, selected, record.At(time.Now()))
 			}

@@ -10,7 +10,6 @@ import (
 	"github.com/acctd/acctd/internal/base/schema"
 	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/record"
-	"github.com/acctd/acctd/store"
 )
 
 // readFlags are the flags by which a command selects records and says where they are.
@@ -26,8 +25,12 @@ func addReadFlags(cmd *cobra.Command) *readFlags {
 	flags.StringArrayVarP(&f.jobs, "job", "j", nil,
 		"select the newest run of `JOB[.STEP]`; a list with commas selects several")
 	flags.BoolVar(&f.duplicates, "duplicates", false, "select every run of a job id that was reused")
-	flags.StringVar(&f.db, "db", "", "read the cluster's database at `URL` (postgres:// or mysql://)")
+	f.addDatabaseFlag(cmd)
 	return &f
+}
+
+func (f *readFlags) addDatabaseFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.db, "db", "", "read the cluster's database at `URL` (postgres:// or mysql://)")
 }
 
 func (f *readFlags) query() (record.Query, error) {
@@ -47,8 +50,8 @@ func (f *readFlags) query() (record.Query, error) {
 // statusIncomplete is the exit status of a command that has answered without some node's store.
 const statusIncomplete = 3
 
-// withReader passes the records that the command is to read to answer, and warns of any that are missing.
-func (f *readFlags) withReader(cmd *cobra.Command, g *globals, answer func(store.Reader) error) error {
+// withRecords passes the records that the command is to read to answer, and warns of any that are missing.
+func (f *readFlags) withRecords(cmd *cobra.Command, g *globals, answer func(*locate.Records) error) error {
 	var incomplete atomic.Bool
 	reader, err := g.OpenReader(cmd.Context(), f.db, locate.Gaps{
 		NoDaemon: func(gap error) { warn(cmd.ErrOrStderr(), gap.Error()) },

@@ -49,6 +49,8 @@ func newRoot() *cobra.Command {
 		newAcct,
 		newOutliers,
 		newReport,
+		newUsage,
+		newNodes,
 		newCompare,
 		newImport,
 		newPrune,

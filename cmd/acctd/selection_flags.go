@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/internal/analysis/selection"
-	"github.com/acctd/acctd/internal/base/hostlist"
 	"github.com/acctd/acctd/internal/base/users"
 	"github.com/acctd/acctd/internal/base/when"
 	"github.com/acctd/acctd/record"
@@ -64,11 +63,9 @@ func (f *selectionFlags) selection(cmd *cobra.Command) (*selection.Selection, er
 		}
 		s.States = append(s.States, state)
 	}
-	nodes, err := hostlist.Expand(strings.Join(f.nodes, ","))
-	if err != nil {
+	if err := s.SelectNodes(strings.Join(f.nodes, ",")); err != nil {
 		return nil, fmt.Errorf("--node: %w", err)
 	}
-	s.SelectNodes(nodes)
 	s.SelectUsers(f.users, users.UID)
 	return s, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/acctd/acctd/internal/analysis/selection"
+	"github.com/acctd/acctd/internal/node/locate"
 	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/store"
 )
@@ -52,11 +53,11 @@ func asListing[T any](
 		if err := cmp.Or(formatErr, err); err != nil {
 			return err
 		}
-		return flags.withReader(cmd, g, func(reader store.Reader) error {
+		return flags.withRecords(cmd, g, func(reader *locate.Records) error {
 			found := false
 			err := write(cmd.OutOrStdout(), format, listing.NoteAny(read(cmd.Context(), reader, selected), &found))
 			if !found && format == listing.Table {
-				fmt.Fprintf(cmd.ErrOrStderr(), "acctd: no %s found\n", cmd.Name())
+				fmt.Fprintf(cmd.ErrOrStderr(), "acctd: no %s found%s\n", cmd.Name(), hintFor(selected, reader))
 			}
 			return err
 		})
@@ -79,4 +80,12 @@ func addFormatFlags(cmd *cobra.Command) func() (listing.Format, error) {
 		}
 		return listing.Table, nil
 	}
+}
+
+// hintFor is for a job that was asked for by its id, and may have run on other nodes.
+func hintFor(selected *selection.Selection, records *locate.Records) string {
+	if len(selected.Jobs) == 0 {
+		return ""
+	}
+	return records.Hint()
 }

@@ -3,6 +3,10 @@
 -- each later one. Then make the logins:
 --
 --   CREATE USER node IDENTIFIED BY '...';  GRANT acctd_node TO node;   SET DEFAULT ROLE acctd_node FOR node;
+--   CREATE USER reader IDENTIFIED BY '...'; GRANT acctd_operator TO reader; SET DEFAULT ROLE acctd_operator FOR reader;
+--
+-- Users need none where a daemon reads for them. One who is to use SQL gets:
+--
 --   CREATE USER alice IDENTIFIED BY '...'; GRANT acctd_user TO alice;  SET DEFAULT ROLE acctd_user FOR alice;
 --   INSERT INTO acct.logins VALUES ('alice', 1000);
 --
@@ -25,6 +29,7 @@ GRANT SELECT, INSERT, UPDATE ON acct.histories TO acctd_node;
 GRANT SELECT, INSERT, UPDATE ON acct.ranks TO acctd_node;
 GRANT SELECT, INSERT, UPDATE ON acct.rank_histories TO acctd_node;
 GRANT SELECT, INSERT, UPDATE ON acct.programs TO acctd_node;
+GRANT SELECT, INSERT, UPDATE ON acct.nodes TO acctd_node;
 
 -- Operators read all records.
 GRANT SELECT ON acct.* TO acctd_operator;
@@ -42,4 +47,6 @@ CREATE OR REPLACE VIEW acct_own.ranks AS SELECT * FROM acct.ranks WHERE uid IN (
 CREATE OR REPLACE VIEW acct_own.rank_histories AS SELECT * FROM acct.rank_histories WHERE uid IN (SELECT uid FROM acct_own.uids);
 CREATE OR REPLACE VIEW acct_own.programs AS SELECT * FROM acct.programs WHERE uid IN (SELECT uid FROM acct_own.uids);
 CREATE OR REPLACE VIEW acct_own.rank_samples AS SELECT * FROM acct.rank_samples WHERE rank_id IN (SELECT rank_id FROM acct_own.rank_histories);
+CREATE OR REPLACE VIEW acct_own.job_usage AS SELECT * FROM acct.job_usage WHERE uid IN (SELECT uid FROM acct_own.uids);
+CREATE OR REPLACE VIEW acct_own.nodes AS SELECT * FROM acct.nodes;
 GRANT SELECT ON `acct\_own`.* TO acctd_user;

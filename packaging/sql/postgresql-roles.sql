@@ -3,6 +3,10 @@
 -- Run it again after each later migration. Then make the logins:
 --
 --   CREATE ROLE node LOGIN PASSWORD '...' IN ROLE acctd_node;
+--   CREATE ROLE reader LOGIN PASSWORD '...' IN ROLE acctd_operator;
+--
+-- Users need none where a daemon reads for them. One who is to use SQL gets:
+--
 --   CREATE ROLE alice LOGIN IN ROLE acctd_user;
 --   INSERT INTO logins VALUES ('alice', 1000);
 
@@ -21,11 +25,11 @@ CREATE TABLE IF NOT EXISTS logins (login NAME NOT NULL, uid BIGINT NOT NULL, PRI
 
 -- Nodes add and update records, for which they must read them. They cannot delete any.
 GRANT SELECT ON acctd_schema TO acctd_node;
-GRANT SELECT, INSERT, UPDATE ON tasks, steps, histories, ranks, rank_histories, programs TO acctd_node;
+GRANT SELECT, INSERT, UPDATE ON tasks, steps, histories, ranks, rank_histories, programs, nodes TO acctd_node;
 
 -- Operators read all records, and users their own.
-GRANT SELECT ON acctd_schema, tasks, steps, histories, samples, ranks, rank_histories, rank_samples, programs, logins
-  TO acctd_operator, acctd_user;
+GRANT SELECT ON acctd_schema, tasks, steps, histories, samples, ranks, rank_histories, rank_samples, programs,
+  job_usage, nodes, logins TO acctd_operator, acctd_user;
 ALTER VIEW samples SET (security_invoker = true);
 ALTER VIEW rank_samples SET (security_invoker = true);
 
@@ -33,7 +37,7 @@ DO $$
 DECLARE guarded TEXT;
 BEGIN
   SET LOCAL client_min_messages = warning; -- At the first run, each DROP would say that it found nothing.
-  FOREACH guarded IN ARRAY ARRAY['tasks', 'steps', 'histories', 'ranks', 'rank_histories', 'programs', 'logins'] LOOP
+  FOREACH guarded IN ARRAY ARRAY['tasks', 'steps', 'histories', 'ranks', 'rank_histories', 'programs', 'job_usage', 'logins'] LOOP
     EXECUTE format('ALTER TABLE %I ENABLE ROW LEVEL SECURITY', guarded);
     EXECUTE format('DROP POLICY IF EXISTS everything ON %I', guarded);
     EXECUTE format('CREATE POLICY everything ON %I TO acctd_node, acctd_operator USING (true)', guarded);

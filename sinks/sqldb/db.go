@@ -14,6 +14,9 @@ import (
 
 const pageRows = 512
 
+// usageSince is the version of the schema that first has the table job_usage.
+const usageSince = 5
+
 // DB reads and prunes the records of all nodes. It implements [store.RankReader].
 type DB struct {
 	server *server
@@ -28,6 +31,18 @@ func Open(ctx context.Context, url string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
+	return open(ctx, server)
+}
+
+// Open connects a reader with the sink's login.
+func (s *Sink) Open(ctx context.Context) (*DB, error) { return open(ctx, s.server) }
+
+// Handle exists for acctd's own commands.
+func (db *DB) Handle() schema.Handle {
+	return schema.Handle{Source: db.source, DB: db.db, Explain: db.server.explain}
+}
+
+func open(ctx context.Context, server *server) (_ *DB, err error) {
 	db := &DB{server: server}
 	db.db, err = server.open()
 	if err != nil {
@@ -153,6 +168,11 @@ func (db *DB) prune(ctx context.Context, before time.Time, table string,
 	dependents ...string) (count int64, err error) {
 	d := db.server.dialect
 	expired, args := d.Expired(record.At(before))
+	if table == "steps" && db.source.Version >= usageSince {
+		// The usage of a job is worked out from all its steps, for as long as it runs or more of them may come.
+		expired += " AND NOT EXISTS (SELECT 1 FROM job_usage u WHERE u.job=steps.job AND u.cluster=steps.cluster AND u.run=steps.run" +
+			" AND u.attempt=steps.attempt AND u.uid=steps.uid AND u.origin=steps.origin AND u.state='RUNNING')"
+	}
 	for {
 		var ids []any
 		err := db.query(ctx, "SELECT id FROM "+table+" WHERE "+expired+" LIMIT 1000", args, func(rows *sql.Rows) error {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -95,18 +97,54 @@ func (s *Sink) Check(ctx context.Context) error {
 	return err
 }
 
-// transact spells out the transaction, because MariaDB's driver would wait for ever on a hung server
-// in its own Commit and Rollback.
+// Import writes many batches in one transaction, so that an error from them or from the server leaves nothing behind.
+func (s *Sink) Import(ctx context.Context, batches iter.Seq2[sinks.Batch, error]) error {
+	return s.inTransaction(ctx, "COMMIT", func() error {
+		const markQuery = "SELECT COALESCE(MAX(rolled_up_ms),0) FROM acctd_schema"
+		var mark int64
+		if err := s.conn.QueryRowContext(ctx, markQuery).Scan(&mark); err != nil {
+			return err
+		}
+		for batch, err := range batches {
+			if err == nil {
+				err = s.insertAll(ctx, batch)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		// A roll-up of the usage may have passed the time at which these rows count as having arrived.
+		return run(ctx, s.conn, fmt.Sprintf("UPDATE acctd_schema SET rolled_up_ms=%d WHERE rolled_up_ms>%[1]d", mark))
+	})
+}
+
 func (s *Sink) transact(ctx context.Context, batch sinks.Batch, end string) error {
+	return s.inTransaction(ctx, end, func() error { return s.insertAll(ctx, batch) })
+}
+
+// inTransaction spells out the transaction, because MariaDB's driver would wait for ever on a hung server
+// in its own Commit and Rollback.
+func (s *Sink) inTransaction(ctx context.Context, end string, work func() error) error {
 	if err := s.connect(ctx); err != nil {
 		return s.server.explain(err)
 	}
-	d := s.server.dialect
-	tasks, steps, ranks, programs := schema.Tasks(), schema.Steps(), schema.Ranks(), schema.Programs()
 	err := run(ctx, s.conn, "BEGIN")
 	if err == nil {
-		err = insert(ctx, s.conn, d, batch.Histories, historyRows, historiesOf(false).upsert, appendHistory)
+		err = work()
 	}
+	if err == nil {
+		err = run(ctx, s.conn, end)
+	}
+	if err != nil && (classify(err) != badData || run(ctx, s.conn, "ROLLBACK") != nil) {
+		s.Rest()
+	}
+	return s.server.explainWrite(err)
+}
+
+func (s *Sink) insertAll(ctx context.Context, batch sinks.Batch) error {
+	d := s.server.dialect
+	tasks, steps, ranks, programs := schema.Tasks(), schema.Steps(), schema.Ranks(), schema.Programs()
+	err := insert(ctx, s.conn, d, batch.Histories, historyRows, historiesOf(false).upsert, appendHistory)
 	if err == nil {
 		err = insert(ctx, s.conn, d, batch.RankHistories, historyRows, historiesOf(true).upsert, appendHistory)
 	}
@@ -122,13 +160,7 @@ func (s *Sink) transact(ctx context.Context, batch sinks.Batch, end string) erro
 	if err == nil {
 		err = insert(ctx, s.conn, d, batch.Steps, recordRows, steps.Upsert, steps.AppendValues)
 	}
-	if err == nil {
-		err = run(ctx, s.conn, end)
-	}
-	if err != nil && (classify(err) != badData || run(ctx, s.conn, "ROLLBACK") != nil) {
-		s.Rest()
-	}
-	return s.server.explainWrite(err)
+	return err
 }
 
 var errBadTime = errors.New("a time is outside the years 1 to 9999")

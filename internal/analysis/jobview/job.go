@@ -30,9 +30,11 @@ type Attempt struct {
 	record.JobKey
 	record.Outcome
 	record.Allocation
-	Rows  Rows
-	Nodes []record.Job // the sum of the steps on each node, in order of name
-	Steps []*Step
+	// EndInSlurm is known once the job is over for Slurm, though records of its other nodes may still be running.
+	EndInSlurm record.Time
+	Rows       Rows
+	Nodes      []record.Job // the sum of the steps on each node, in order of name
+	Steps      []*Step
 	// Launches has the ranks that were found inside the tasks of those steps, which count their usage already.
 	Launches    []*Step
 	PeakProgram *PeakProgram  // nil if it is unknown
@@ -44,7 +46,22 @@ func (a *Attempt) StepsAndLaunches() []*Step { return slices.Concat(a.Steps, a.L
 
 // SilentNodes returns how many of the nodes that the attempt was given have no record. Nothing ran there, or
 // their records are not among those that were read.
-func (a *Attempt) SilentNodes() int { return max(int(a.JobNodes.Or(0))-len(a.Nodes), 0) }
+func (a *Attempt) SilentNodes() int {
+	if a.Flags.Has(record.FromSacct) { // one record stands for all nodes of a step
+		return 0
+	}
+	return max(int(a.JobNodes.Or(0))-len(a.Nodes), 0)
+}
+
+// ShortSteps returns the steps that ran on more nodes than they have records of.
+func (a *Attempt) ShortSteps() (short []*Step) {
+	for _, step := range a.Steps {
+		if int64(len(step.Rows)) < step.Rows[0].StepNodes.Or(0) {
+			short = append(short, step)
+		}
+	}
+	return short
+}
 
 // MayLackCPUTime reports whether some task of the attempt may have used more CPU time than its record says.
 func (a *Attempt) MayLackCPUTime() bool { return a.Flags.MissedEnd() || a.Flags.Has(record.CPUPartial) }

@@ -93,7 +93,7 @@ func AddTasks(ctx context.Context, reader store.Reader, query record.Query, jobs
 			if err != nil {
 				return err
 			}
-			if step := last.step(task.JobKey, task.Step); step != nil && !step.hasOneTask() {
+			if step := last.step(task.JobKey, task.Step); step != nil && !step.isSummedUp() {
 				step.Add(&task)
 			}
 		}
@@ -101,18 +101,29 @@ func AddTasks(ctx context.Context, reader store.Reader, query record.Query, jobs
 	return last.readPeakPrograms(ctx, query)
 }
 
-func (s *Step) hasOneTask() bool { return len(s.Rows) == 1 && s.Rows[0].Tasks == 1 }
+// isSummedUp reports whether the step's one row says all that is known of its tasks.
+func (s *Step) isSummedUp() bool {
+	return len(s.Rows) == 1 && (s.Rows[0].Tasks == 1 || s.Rows[0].Flags.Has(record.FromSacct))
+}
 
-// takeLoneTasks makes the task of each step that has only one from the step's own row, and reports whether all do.
+// averageTask stands for each task of such a step.
+func averageTask(row *record.Step) *record.Task {
+	task := &record.Task{StepKey: row.StepKey, Rank: record.Known(0), Outcome: row.Outcome, Usage: row.Usage}
+	if used, known := row.CPUUS().Get(); known {
+		task.CPUUserUS, task.CPUSystemUS = record.Known(used/int64(max(row.Tasks, 1))), record.Known(0)
+	}
+	return task
+}
+
+// takeLoneTasks gives each step that is summed up its task, and reports whether all are.
 func (l lastAttempts) takeLoneTasks() (all bool) {
 	all = true
 	for _, step := range l.steps {
-		if !step.hasOneTask() {
+		if !step.isSummedUp() {
 			all = false
 			continue
 		}
-		row := &step.Rows[0]
-		step.Add(&record.Task{StepKey: row.StepKey, Rank: record.Known(0), Outcome: row.Outcome, Usage: row.Usage})
+		step.Add(averageTask(&step.Rows[0]))
 	}
 	return all
 }
@@ -151,6 +162,11 @@ func (l lastAttempts) readTasks(ctx context.Context, query record.Query, holders
 			continue
 		}
 		step.Tasks, step.Step = tasks, tasks.Without(holders)
+		if len(tasks.Ranks) == 0 && step.Outcome.Flags.Has(record.FromSacct) {
+			step.Tasks = &outlier.Step{Key: tasks.Key}
+			step.Tasks.Add(averageTask(&step.Rows[0]))
+			continue
+		}
 		if len(step.Ranks) == 0 && len(tasks.Ranks) > 0 {
 			step.Step, step.HoldsRanks = tasks, true
 		} else if step.Findings, err = step.Find(ctx, l.reader, l.now); err != nil {
@@ -189,7 +205,8 @@ func (a *Attempt) sum() {
 		step.Start = step.Outcome.Start
 	}
 	a.Outcome, a.Allocation = a.Rows.outcome(), verdict.Allocation
-	if a.Origin == record.OriginSlurm {
+	if a.Origin == record.OriginSlurm || a.Flags.Has(record.FromSacct) {
+		a.EndInSlurm = verdict.End()
 		a.Outcome = verdict.Decide(a.Outcome)
 		for _, step := range a.Steps {
 			step.Outcome.State = verdict.OfStep(step.Outcome)

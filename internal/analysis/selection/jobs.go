@@ -13,8 +13,8 @@ import (
 	"github.com/acctd/acctd/store"
 )
 
-// wholeQuery widens the period, so that it has all steps of the jobs that ran in it.
-func (s *Selection) wholeQuery(ctx context.Context, r store.Reader) (record.Query, error) {
+// WholeQuery widens the period, so that it has all steps of the jobs that ran in it.
+func (s *Selection) WholeQuery(ctx context.Context, r store.Reader) (record.Query, error) {
 	whole := s.Query
 	whole.Until = record.Time{}
 	if len(s.Jobs) > 0 || !s.Since.Known() {
@@ -51,7 +51,7 @@ func WholeJobs(ctx context.Context, r store.Reader, s *Selection, now record.Tim
 		}
 		s = &narrower
 	}
-	query, err := s.wholeQuery(ctx, r)
+	query, err := s.WholeQuery(ctx, r)
 	if err != nil {
 		return nil, query, err
 	}

@@ -114,7 +114,7 @@ func Samples(ctx context.Context, r store.Reader, s *Selection) iter.Seq2[Sample
 // are compared with each other.
 func ComparedSteps(ctx context.Context, r store.Reader, s *Selection) iter.Seq2[*outlier.Step, error] {
 	return func(yield func(*outlier.Step, error) bool) {
-		query, err := s.wholeQuery(ctx, r)
+		query, err := s.WholeQuery(ctx, r)
 		if err != nil {
 			yield(nil, err)
 			return

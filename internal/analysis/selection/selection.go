@@ -8,27 +8,32 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/acctd/acctd/internal/base/hostlist"
 	"github.com/acctd/acctd/record"
 )
 
-// Selection selects what matches every field that is set.
+// Selection selects what matches every field that is set. Its JSON keys are part of the socket's protocol.
 type Selection struct {
 	record.Query
-	Accounts, Names []string
-	States          []record.State
+	Accounts []string       `json:"accounts,omitempty"`
+	Names    []string       `json:"names,omitempty"`
+	States   []record.State `json:"states,omitempty"`
+	Nodes    string         `json:"nodes,omitempty"` // set it with [Selection.SelectNodes]
+	// If some user is known only by name, these two select the users in place of the query's uids.
+	UserNames []string `json:"user_names,omitempty"`
+	OtherUIDs []uint32 `json:"other_uids,omitempty"`
 
 	nodes map[string]bool
-	// If some user is known only by name, the query has no uids, and these stand in for them.
-	userNames []string
-	uids      []uint32
 }
 
-// SelectNodes narrows the selection, unless there are none.
-func (s *Selection) SelectNodes(nodes []string) {
-	s.nodes = map[string]bool{}
+// SelectNodes narrows the selection to a list such as n[01-04],gpu1, unless that is empty.
+func (s *Selection) SelectNodes(list string) error {
+	nodes, err := hostlist.Expand(list)
+	s.Nodes, s.nodes = list, map[string]bool{}
 	for _, node := range nodes {
 		s.nodes[node] = true
 	}
+	return err
 }
 
 // SelectUsers narrows the selection, unless there are none. The records keep the names of users who have left,
@@ -37,25 +42,25 @@ func (s *Selection) SelectUsers(names []string, uidOf func(string) (uint32, bool
 	for _, name := range names {
 		name = strings.TrimSpace(name)
 		if uid, known := uidOf(name); known {
-			s.uids = append(s.uids, uid)
+			s.OtherUIDs = append(s.OtherUIDs, uid)
 		} else if name != "" {
-			s.userNames = append(s.userNames, name)
+			s.UserNames = append(s.UserNames, name)
 		}
 	}
-	if len(s.userNames) == 0 {
-		s.UIDs = s.uids
+	if len(s.UserNames) == 0 {
+		s.UIDs = s.OtherUIDs
 	}
 }
 
 // beyondQuery reports whether the query alone selects too much.
 func (s *Selection) beyondQuery() bool {
-	return len(s.Accounts)+len(s.Names)+len(s.States)+len(s.nodes)+len(s.userNames) > 0
+	return len(s.Accounts)+len(s.Names)+len(s.States)+len(s.nodes)+len(s.UserNames) > 0
 }
 
 // HasRequest reports whether the user, account and name match.
 func (s *Selection) HasRequest(uid uint32, r *record.Request) bool {
 	sameAccount := func(account string) bool { return strings.EqualFold(strings.TrimSpace(account), r.Account) }
-	return (len(s.userNames) == 0 || slices.Contains(s.userNames, r.User) || slices.Contains(s.uids, uid)) &&
+	return (len(s.UserNames) == 0 || slices.Contains(s.UserNames, r.User) || slices.Contains(s.OtherUIDs, uid)) &&
 		(len(s.Accounts) == 0 || slices.ContainsFunc(s.Accounts, sameAccount)) &&
 		(len(s.Names) == 0 || s.NameFor(r.Name) != "" || r.JobName != "" && s.NameFor(r.JobName) != "")
 }

@@ -106,6 +106,8 @@ func requestCells(r *record.Request) []cell {
 // allocationSince is the version in which steps first have the columns of [record.Allocation].
 const allocationSince = 3
 
+const stepNodesSince = 5
+
 // laterStepCells returns the columns that only steps have, and that came after the first version.
 func laterStepCells(s *record.Step) []cell {
 	a := &s.Allocation
@@ -123,7 +125,7 @@ func laterStepCells(s *record.Step) []cell {
 	}
 	return append(cells,
 		cell{"job_max_needed_bytes", &s.JobMaxNeededBytes, 4}, cell{"job_tasks", &a.JobTasks, 4},
-		cell{"job_mem_per_cpu_bytes", &a.JobMemPerCPUBytes, 4},
+		cell{"job_mem_per_cpu_bytes", &a.JobMemPerCPUBytes, 4}, cell{"step_nodes", &a.StepNodes, stepNodesSince},
 	)
 }
 

@@ -30,6 +30,16 @@ func (r Runs) Add(key record.JobKey, start record.Time, raw string) {
 	r[key] = runFacts{r[key].start.Min(start), cmp.Or(r[key].raw, raw), r[key].submit}
 }
 
+// AddStep is Add for a whole record, which also tells when the job was submitted.
+func (r Runs) AddStep(step *record.Step) {
+	r.Add(step.JobKey, step.Start, step.JobRaw)
+	if step.Run == slurmRun && step.Attempt == 1 {
+		run := step.JobKey
+		run.Attempt = 0
+		r[run] = runFacts{r[run].start, r[run].raw, r[run].submit.Max(step.Submit)}
+	}
+}
+
 // AddPart notes the one run of a query that has a [record.Part], unless that is another user's.
 func (r Runs) AddPart(q record.Query) {
 	if len(q.UIDs) == 0 || slices.Contains(q.UIDs, q.Part.UID) {
@@ -153,8 +163,8 @@ func (p Plan) SelectsLaunch(key *record.StepKey, launch string) bool {
 	})
 }
 
-// isOfNewestUse is false for a record of an earlier job with the same key, unless the query wants those.
-func (p Plan) isOfNewestUse(key *record.StepKey, start record.Time) bool {
+// IsOfNewestUse is false for a record of an earlier job with the same key, unless the query wants those.
+func (p Plan) IsOfNewestUse(key *record.StepKey, start record.Time) bool {
 	run := key.JobKey
 	run.Attempt = 0
 	return p.Duplicates || !predates(start, p.runs[run].submit)

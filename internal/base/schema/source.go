@@ -33,8 +33,8 @@ func (s Source) Plan(ctx context.Context, q record.Query) (Plan, error) {
 	return NewPlan(q, runs), err
 }
 
-// filter returns the conditions of a query other than its selectors.
-func (s Source) filter(q record.Query) (where string, args []any) {
+// Filter returns the conditions of a query other than its selectors. Each begins with AND.
+func (s Source) Filter(q record.Query) (where string, args []any) {
 	if len(q.UIDs) > 0 {
 		where += " AND uid IN " + Marks(len(q.UIDs))
 		for _, uid := range q.UIDs {
@@ -98,7 +98,7 @@ func (p *pager[T]) flush() error {
 // statement returns the query for a span. Its first two arguments, which the caller adds, are the sort
 // keys to read between.
 func (p *pager[T]) statement(span span) (statement string, args []any) {
-	where, args := p.filter(p.plan.Query)
+	where, args := p.Filter(p.plan.Query)
 	if len(span.steps) > 0 {
 		var steps []any
 		for _, step := range span.steps {
@@ -160,7 +160,7 @@ func (p *pager[T]) scan(rows *sql.Rows, streaming bool) (last []byte, count int,
 			return nil, 0, err
 		}
 		last = append(last[:0], key...)
-		if p.plan.SelectsLaunch(p.table.stepKey, *launch) && p.plan.isOfNewestUse(p.table.stepKey, *p.table.start) {
+		if p.plan.SelectsLaunch(p.table.stepKey, *launch) && p.plan.IsOfNewestUse(p.table.stepKey, *p.table.start) {
 			p.page = append(p.page, row)
 		}
 		if streaming && len(p.page) == p.PageRows {

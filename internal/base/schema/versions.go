@@ -18,7 +18,7 @@ const RanksSince = 2
 
 // Version returns the newest version that a column needs. A figure asks for one in its [record.Figure.Since].
 func Version() int {
-	newest := allocationSince
+	newest := stepNodesSince
 	for _, f := range record.Figures() {
 		newest = max(newest, f.Since)
 	}

@@ -12,8 +12,9 @@ import (
 	"github.com/acctd/acctd/record"
 )
 
-// rowTimeout is how long a query waits for its next line.
-const rowTimeout = time.Minute
+// rowTimeout is how long a query waits for its next line. It is above the daemon's default limit on a query
+// of the cluster's database, whose message says more.
+const rowTimeout = 75 * time.Second
 
 // Tasks streams the tasks that match and that the caller may read.
 func (c Client) Tasks(ctx context.Context, query record.Query) iter.Seq2[record.Task, error] {
@@ -65,6 +66,11 @@ func (c Client) Status(ctx context.Context) (wire.Status, error) {
 }
 
 func stream[Row any](ctx context.Context, c Client, op wire.Op, request any) iter.Seq2[Row, error] {
+	return streamWithReply[Row](ctx, c, op, request, nil)
+}
+
+// streamWithReply decodes the keys of the line that ends the stream into reply, unless that is nil.
+func streamWithReply[Row any](ctx context.Context, c Client, op wire.Op, request, reply any) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
 		var none Row
 		ctx, giveUp := context.WithCancelCause(ctx)
@@ -79,7 +85,7 @@ func stream[Row any](ctx context.Context, c Client, op wire.Op, request any) ite
 		defer silence.Stop()
 		for {
 			silence.Reset(rowTimeout)
-			row, isRow, err := readRow[Row](x.conn)
+			row, isRow, err := readRow[Row](x.conn, reply)
 			silence.Stop() // Time that the caller spends on a row does not count against the daemon.
 			if err != nil {
 				yield(none, c.failure(ctx, err))
@@ -91,7 +97,7 @@ func stream[Row any](ctx context.Context, c Client, op wire.Op, request any) ite
 	}
 }
 
-func readRow[Row any](conn *wire.Conn) (row Row, isRow bool, err error) {
+func readRow[Row any](conn *wire.Conn, reply any) (row Row, isRow bool, err error) {
 	line, files, err := conn.ReadLine()
 	files.Close()
 	if err != nil {
@@ -99,7 +105,7 @@ func readRow[Row any](conn *wire.Conn) (row Row, isRow bool, err error) {
 	}
 	text, isRow := bytes.CutPrefix(line, []byte(wire.RowPrefix))
 	if !isRow {
-		return row, false, decodeReply(line, nil)
+		return row, false, decodeReply(line, reply)
 	}
 	err = wire.Decode(bytes.TrimSuffix(text, []byte("}")), &row)
 	return row, true, err

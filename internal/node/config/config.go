@@ -27,6 +27,7 @@ type Config struct {
 	StateDir string `toml:"state_dir"` // empty for the default
 	Socket   string `toml:"socket"`    // empty for the default
 	Daemon
+	Database
 
 	Sinks       []Sink `toml:"sink"`
 	BacklogSize Size   `toml:"backlog_size"` // of the samples that wait for a sink
@@ -39,7 +40,7 @@ type Config struct {
 
 // defaults returns the values of the keys that a file leaves out.
 func defaults() Config {
-	return Config{Cluster: "local", Node: hostName(), Daemon: daemonDefaults(), BacklogSize: Size{256 * units.MiB}}
+	return Config{Cluster: "local", Node: hostName(), Daemon: daemonDefaults(), Database: databaseDefaults(), BacklogSize: Size{256 * units.MiB}}
 }
 
 // check returns the first bad value, in an error that starts with its key. Relative paths start at dir.
@@ -53,6 +54,9 @@ func (c *Config) check(dir string) error {
 	c.StateDir = absolute(dir, c.StateDir)
 	c.Socket = absolute(dir, c.Socket)
 	if err := c.Daemon.check(dir); err != nil {
+		return err
+	}
+	if err := c.Database.check(dir); err != nil {
 		return err
 	}
 	if c.BacklogSize.Bytes < units.MiB {

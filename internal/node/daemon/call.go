@@ -22,11 +22,12 @@ var errGaveUp = errors.New("the client has stopped waiting")
 
 // call is one request, and the means to answer it.
 type call struct {
-	conn *wire.Conn
-	peer wire.Peer
-	line []byte
-	fds  wire.Descriptors // closed after the reply
-	turn turn
+	conn     *wire.Conn
+	peer     wire.Peer
+	line     []byte
+	fds      wire.Descriptors // closed after the reply
+	turn     turn
+	deadline time.Time // for the client to read the rows, if that is sooner than usual
 
 	rows   []byte   // of a stream, not yet sent
 	attach *os.File // sent with the reply, then closed
@@ -57,7 +58,7 @@ func (c *call) row(value any) error {
 // send sends the rows that wait, and then line. It ends the turn, since the client may be slow to read.
 func (c *call) send(line []byte, fds ...int) error {
 	c.turn.end()
-	_ = c.conn.SetWriteDeadline(time.Now().Add(replyTimeout))
+	_ = c.conn.SetWriteDeadline(cmp.Or(c.deadline, time.Now().Add(replyTimeout)))
 	err := c.conn.WriteLine(append(c.rows, line...), fds...)
 	c.rows = c.rows[:0]
 	return err

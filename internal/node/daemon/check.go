@@ -20,6 +20,9 @@ func Check(read func() (config.Config, error)) (config.Config, error) {
 	if err != nil {
 		return c, err
 	}
+	if err := c.CheckURLs(); err != nil {
+		return c, err
+	}
 	if err := checkCreatable(c.StateDir); err != nil {
 		return c, fmt.Errorf("state_dir: %w", err)
 	}

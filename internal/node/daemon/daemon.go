@@ -20,6 +20,7 @@ import (
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/node/client"
+	"github.com/acctd/acctd/internal/node/cluster"
 	"github.com/acctd/acctd/internal/node/config"
 	"github.com/acctd/acctd/internal/node/daemon/logoutput"
 	"github.com/acctd/acctd/internal/node/daemon/retention"
@@ -104,11 +105,16 @@ func Run(ctx context.Context, options Options) error {
 	if former != nil {
 		defer former.Close()
 	}
+	var database *cluster.Shared
+	if c.DatabaseURLFile != "" {
+		database = &cluster.Shared{URL: c.DatabaseURL}
+	}
 	d.service = newService(serviceOptions{
+		database: database, queryTimeLimit: func() time.Duration { return d.reloader.current().QueryTimeLimit.Duration },
 		gatherer: d.gatherer, store: records, former: former, log: d.log, rules: rules, notes: noteDir, describe: d.describe,
 		hello: wire.Hello{
 			Version: options.Version, Cluster: c.Cluster, Node: c.Node,
-			StateDir: absolute(c.StateDir), Config: absolute(c.Path),
+			StateDir: absolute(c.StateDir), Config: absolute(c.Path), ReadsCluster: database != nil,
 		},
 	})
 	d.pruner = retention.New(records, d.log, retentionLimits(&c))
@@ -156,6 +162,12 @@ func (d *daemon) run(ctx context.Context, socket *socket) error {
 	others.Go(func() { d.service.serve(ctx, socket.UnixListener) })
 	others.Go(func() { d.service.slurm.Run(ctx) })
 	others.Go(func() { d.pruner.Run(ctx) })
+	others.Go(func() { d.keepDatabase(ctx) })
+	for _, sink := range c.Sinks {
+		if sink.Type == config.SQL {
+			others.Go(func() { d.beat(ctx, sink) })
+		}
+	}
 	others.Go(func() { d.state.keep(ctx) })
 	others.Go(func() { d.finishFormerStores(ctx, d.former) })
 	others.Go(func() { stale.Close(ctx, c, d.state.records) })

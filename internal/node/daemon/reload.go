@@ -120,6 +120,7 @@ func keepStartupKeys(c, old *config.Config) []string {
 	keepOld(&changed, "log_format", &c.LogFormat, old.LogFormat)
 	keepOld(&changed, "metrics_address", &c.MetricsAddress, old.MetricsAddress)
 	keepOld(&changed, "backlog_size", &c.BacklogSize, old.BacklogSize)
+	keepOld(&changed, "database_url_file", &c.DatabaseURLFile, old.DatabaseURLFile)
 	keepOld(&changed, "sink", &c.Sinks, old.Sinks)
 	return changed
 }

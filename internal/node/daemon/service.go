@@ -6,9 +6,11 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"time"
 
 	"github.com/acctd/acctd/gather"
 	"github.com/acctd/acctd/internal/base/users"
+	"github.com/acctd/acctd/internal/node/cluster"
 	"github.com/acctd/acctd/internal/node/intake"
 	"github.com/acctd/acctd/internal/node/launches"
 	"github.com/acctd/acctd/internal/node/notes"
@@ -30,6 +32,9 @@ type serviceOptions struct {
 	former   store.Reader // the records that the node stored under other names
 	hello    wire.Hello
 	describe func(context.Context, *wire.Status) // adds to a status what only the whole daemon knows
+
+	database       *cluster.Shared // nil also for a daemon that has none
+	queryTimeLimit func() time.Duration
 }
 
 // service is everything behind one socket. It only connects its parts, each of which has its own state.
@@ -74,7 +79,9 @@ func (s *service) ops(lanes *lanes) map[wire.Op]handler {
 	}
 	reads := &readOps{records: s.records, currentStatus: s.status}
 	plugin := &slurmOps{backend: s.slurm}
-	query := func(handle handler) handler { return lanes.querying(reads.limited(handle)) }
+	query := func(handle handler) handler { return querying(&lanes.queries, reads.limited(handle)) }
+	whole := &clusterOps{database: s.options.database, records: s.records, timeLimit: s.options.queryTimeLimit}
+	ofCluster := func(handle handler) handler { return querying(&lanes.clusterQueries, handle) }
 	return map[wire.Op]handler{
 		wire.OpHello: func(context.Context, *call) (any, error) { return s.options.hello, nil },
 
@@ -93,6 +100,14 @@ func (s *service) ops(lanes *lanes) map[wire.Op]handler {
 		wire.OpHistory:    query(reads.history),
 		wire.OpLive:       query(reads.live),
 		wire.OpStatus:     query(reads.status),
+
+		wire.OpClusterTasks:      ofCluster(clusterRows(whole, (*cluster.Database).Tasks)),
+		wire.OpClusterSteps:      ofCluster(clusterRows(whole, (*cluster.Database).Steps)),
+		wire.OpClusterFoundRanks: ofCluster(clusterRows(whole, (*cluster.Database).FoundRanks)),
+		wire.OpClusterPrograms:   ofCluster(clusterRows(whole, (*cluster.Database).Programs)),
+		wire.OpClusterHistory:    ofCluster(clusterRows(whole, (*cluster.Database).History)),
+		wire.OpUsage:             ofCluster(whole.usage),
+		wire.OpNodes:             ofCluster(whole.nodes),
 
 		wire.OpWatch:       lanes.starting(plugin.watch),
 		wire.OpWatchRevise: plugin.revise,
@@ -117,6 +132,9 @@ func (s *service) serve(ctx context.Context, listener *net.UnixListener) {
 func (s *service) close() {
 	s.launches.Close()
 	s.intake.Close()
+	if s.options.database != nil {
+		s.options.database.Close()
+	}
 }
 
 // reconfigure applies new rules, and forgets the users' names, which may have changed too.

@@ -34,6 +34,8 @@ type lanes struct {
 	arrivals, repeats quota.Lane
 	// It is then carried out in one of these. Ends are apart from starts since a client waits only briefly for them.
 	starts, ends, queries quota.Lane
+	// A query of the cluster's database mostly waits for the server, and has limits of its own.
+	clusterQueries quota.Lane
 
 	epoch    time.Time
 	busyTill atomic.Int64 // a time.Duration since epoch
@@ -45,6 +47,7 @@ func newLanes() *lanes {
 	l.repeats = quota.Lane{MaxTurn: maxTaskTurn, Share: func() float64 { return repeatShare }}
 	l.starts = quota.Lane{MaxTurn: maxTaskTurn}
 	l.ends = quota.Lane{MaxTurn: maxTaskTurn}
+	l.clusterQueries = quota.Lane{MaxTurn: maxTaskTurn}
 	l.queries = quota.Lane{MaxTurn: maxQueryTurn, MaxUsers: maxQueryingUsers, Share: l.queryShare}
 	return l
 }
@@ -83,10 +86,10 @@ func (l *lanes) forTasks(lane *quota.Lane, handle handler) handler {
 }
 
 // querying carries out an op that only reads. Root's queries too must give way to tasks.
-func (l *lanes) querying(handle handler) handler {
+func querying(lane *quota.Lane, handle handler) handler {
 	return func(ctx context.Context, c *call) (any, error) {
 		c.turn.exempt = false
-		if err := c.turn.moveTo(&l.queries); err != nil {
+		if err := c.turn.moveTo(lane); err != nil {
 			return nil, err
 		}
 		if c.conn.HungUp() {

@@ -20,16 +20,16 @@ func TestWaitingQueriesHoldNoTurn(t *testing.T) {
 	lanes.queries.MaxTurn = time.Hour
 	entered := make(chan struct{})
 	s := &server{log: slog.New(slog.DiscardHandler), access: new(access), lanes: lanes, handlers: map[wire.Op]handler{
-		wire.OpTasks: lanes.querying(func(_ context.Context, c *call) (any, error) {
+		wire.OpTasks: querying(&lanes.queries, func(_ context.Context, c *call) (any, error) {
 			entered <- struct{}{}
 			return nil, c.row(strings.Repeat("more than a socket holds", 1<<18))
 		}),
-		wire.OpSteps: lanes.querying(func(ctx context.Context, c *call) (any, error) {
+		wire.OpSteps: querying(&lanes.queries, func(ctx context.Context, c *call) (any, error) {
 			entered <- struct{}{}
 			c.caller().WhileWaiting(func() { <-ctx.Done() })
 			return nil, nil
 		}),
-		wire.OpStatus: lanes.querying(func(context.Context, *call) (any, error) { return nil, nil }),
+		wire.OpStatus: querying(&lanes.queries, func(context.Context, *call) (any, error) { return nil, nil }),
 	}}
 	s.access.set(rules{maxConnectionsPerUser: quota.Unlimited})
 	socket := filepath.Join(t.TempDir(), "s")

@@ -6,8 +6,9 @@ import (
 	"iter"
 	"sync"
 
+	"github.com/acctd/acctd/internal/node/client"
+	"github.com/acctd/acctd/internal/node/cluster"
 	"github.com/acctd/acctd/record"
-	"github.com/acctd/acctd/sinks/sqldb"
 	"github.com/acctd/acctd/store"
 )
 
@@ -19,15 +20,31 @@ type Gaps struct {
 	LeftOut func(error)
 }
 
+// Records is all that a command may read.
+type Records struct {
+	store.RankReader
+	// Cluster is nil unless the records include those of the cluster's database.
+	Cluster cluster.Source
+}
+
+// Hint says how to read the whole cluster, to follow a message that something was not found. It is empty if the
+// records are those of the whole cluster.
+func (r *Records) Hint() string {
+	if r.Cluster != nil {
+		return ""
+	}
+	return "; this host has only its own records, so give --db URL, or ask your admin to run acctd here with database_url_file"
+}
+
 // OpenReader returns the records that the user may read: those in the cluster's database if its URL
-// is given, and otherwise those in the state directory together with those that the daemon stores.
-func (l *Locator) OpenReader(ctx context.Context, databaseURL string, gaps Gaps) (store.Reader, error) {
+// is given, and otherwise those in the state directory together with those that the daemon stores or reads.
+func (l *Locator) OpenReader(ctx context.Context, databaseURL string, gaps Gaps) (*Records, error) {
 	if databaseURL != "" {
-		db, err := sqldb.Open(ctx, databaseURL)
+		db, err := cluster.Open(ctx, databaseURL)
 		if err != nil {
 			return nil, err
 		}
-		return db, nil
+		return &Records{db, db}, nil
 	}
 	dir, err := l.StoreDir()
 	if err != nil {
@@ -47,73 +64,83 @@ func (l *Locator) OpenReader(ctx context.Context, databaseURL string, gaps Gaps)
 			gaps.LeftOut(leftOutError(node, cause))
 		}
 	})
-	if daemon == nil {
-		return own, err
+	var readers []store.Reader
+	records := &Records{}
+	if daemon != nil {
+		readers = append(readers, &optionalReader{reader: daemon.Client, failed: func(cause error) {
+			gaps.LeftOut(leftOutError(daemon.Hello.Node, cause))
+		}})
 	}
-	served := &optionalDaemon{daemon: daemon, leftOut: gaps.LeftOut}
-	switch {
-	case err == nil:
-		return store.Merge(served, own), nil
-	case sharesDir:
-		return served, nil
+	if daemon != nil && daemon.Hello.ReadsCluster {
+		whole := client.Cluster{Client: daemon.Client}
+		records.Cluster = whole
+		readers = append(readers, &optionalReader{reader: whole, failed: func(cause error) {
+			gaps.LeftOut(fmt.Errorf("the records of other nodes are left out: %w", cause))
+		}})
 	}
-	return nil, err
+	if err == nil {
+		readers = append(readers, own)
+	} else if !sharesDir {
+		return nil, err
+	}
+	records.RankReader = store.Merge(readers...).(store.RankReader)
+	return records, nil
 }
 
 func leftOutError(node string, cause error) error {
 	return fmt.Errorf("records of node %s are left out: %w", node, cause)
 }
 
-// optionalDaemon reads from a daemon whose failure must not hide the records that are stored elsewhere.
-type optionalDaemon struct {
-	daemon  *Daemon
-	leftOut func(error)
+// optionalReader reads from a daemon whose failure must not hide the records that are stored elsewhere.
+type optionalReader struct {
+	reader store.RankReader
+	failed func(error)
 
-	mu     sync.Mutex
-	failed bool // it is not asked again, since one that hangs would cost a minute each time
+	mu   sync.Mutex
+	gone bool // it is not asked again, since one that hangs would cost a minute each time
 }
 
-func (o *optionalDaemon) Tasks(ctx context.Context, query record.Query) iter.Seq2[record.Task, error] {
-	return untilFailure(ctx, o, o.daemon.Client.Tasks(ctx, query))
+func (o *optionalReader) Tasks(ctx context.Context, query record.Query) iter.Seq2[record.Task, error] {
+	return untilFailure(ctx, o, o.reader.Tasks(ctx, query))
 }
 
-func (o *optionalDaemon) Steps(ctx context.Context, query record.Query) iter.Seq2[record.Step, error] {
-	return untilFailure(ctx, o, o.daemon.Client.Steps(ctx, query))
+func (o *optionalReader) Steps(ctx context.Context, query record.Query) iter.Seq2[record.Step, error] {
+	return untilFailure(ctx, o, o.reader.Steps(ctx, query))
 }
 
-func (o *optionalDaemon) FoundRanks(ctx context.Context, query record.Query) iter.Seq2[record.Rank, error] {
-	return untilFailure(ctx, o, o.daemon.Client.FoundRanks(ctx, query))
+func (o *optionalReader) FoundRanks(ctx context.Context, query record.Query) iter.Seq2[record.Rank, error] {
+	return untilFailure(ctx, o, o.reader.FoundRanks(ctx, query))
 }
 
-func (o *optionalDaemon) Programs(ctx context.Context, query record.Query) iter.Seq2[record.Program, error] {
-	return untilFailure(ctx, o, o.daemon.Client.Programs(ctx, query))
+func (o *optionalReader) Programs(ctx context.Context, query record.Query) iter.Seq2[record.Program, error] {
+	return untilFailure(ctx, o, o.reader.Programs(ctx, query))
 }
 
-func (o *optionalDaemon) History(ctx context.Context, query record.Query) iter.Seq2[record.History, error] {
-	return untilFailure(ctx, o, o.daemon.Client.History(ctx, query))
+func (o *optionalReader) History(ctx context.Context, query record.Query) iter.Seq2[record.History, error] {
+	return untilFailure(ctx, o, o.reader.History(ctx, query))
 }
 
-func (o *optionalDaemon) Close() error { return o.daemon.Client.Close() }
+func (o *optionalReader) Close() error { return o.reader.Close() }
 
-func (o *optionalDaemon) hasFailed() bool {
+func (o *optionalReader) hasFailed() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.failed
+	return o.gone
 }
 
 // fail reports the daemon's first failure.
-func (o *optionalDaemon) fail(cause error) {
+func (o *optionalReader) fail(cause error) {
 	o.mu.Lock()
-	first := !o.failed
-	o.failed = true
+	first := !o.gone
+	o.gone = true
 	o.mu.Unlock()
 	if first {
-		o.leftOut(leftOutError(o.daemon.Hello.Node, cause))
+		o.failed(cause)
 	}
 }
 
 // untilFailure passes on the daemon's rows, and ends without an error if the daemon fails.
-func untilFailure[T any](ctx context.Context, o *optionalDaemon, rows iter.Seq2[T, error]) iter.Seq2[T, error] {
+func untilFailure[T any](ctx context.Context, o *optionalReader, rows iter.Seq2[T, error]) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		if o.hasFailed() {
 			return

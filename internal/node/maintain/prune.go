@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/acctd/acctd/internal/node/cluster"
 	"github.com/acctd/acctd/internal/node/locate"
-	"github.com/acctd/acctd/sinks/sqldb"
 	"github.com/acctd/acctd/store"
 )
 
@@ -22,7 +22,7 @@ func PruneStore(ctx context.Context, locator *locate.Locator, before time.Time) 
 
 // PruneDatabase deletes from the cluster's database the finished records that ended before a time.
 func PruneDatabase(ctx context.Context, url string, before time.Time) (store.Pruned, error) {
-	db, err := sqldb.Open(ctx, url)
+	db, err := cluster.Open(ctx, url)
 	if err != nil {
 		return store.Pruned{}, err
 	}

@@ -1,13 +1,9 @@
 package sitesacct
 
 import (
-	"cmp"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/acctd/acctd/internal/analysis/comparison"
 	"github.com/acctd/acctd/internal/base/units"
@@ -90,36 +86,20 @@ func parseTimeMS(text string) (record.Int, bool) {
 	return record.Known(int64(seconds) * 1000), err == nil
 }
 
-// parseAmount reads a count or a number of bytes, such as 4096 or 4K.
 func parseAmount(text string) (record.Int, bool) {
-	if strings.TrimRight(text, "KMGTP") == text {
-		text += "B"
-	}
-	n, err := units.ParseSize(text)
-	return record.Known(n), err == nil
+	n, ok := units.ParseAmount(text)
+	return record.Known(n), ok
 }
 
 // parseDiskBytes reads fs/disk from a list such as cpu=00:00:01,fs/disk=3981,mem=0.
 func parseDiskBytes(list string) (record.Int, bool) {
-	for pair := range strings.SplitSeq(list, ",") {
-		if amount, found := strings.CutPrefix(pair, "fs/disk="); found {
-			return parseAmount(amount)
-		}
+	if amount := units.TRES(list, "fs/disk"); amount != "" {
+		return parseAmount(amount)
 	}
 	return record.Int{}, true
 }
 
-var spanPattern = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(?:(\d{1,7})-)?(?:(\d\d):)?(\d\d):(\d\d(?:\.\d+)?)$`)
-})
-
-// parseSpanUS reads 01:02.345, 01:02:03 or 4-01:02:03. The days of a large step do not fit a [time.Duration].
 func parseSpanUS(text string) (record.Int, bool) {
-	match := spanPattern().FindStringSubmatch(text)
-	if match == nil {
-		return record.Int{}, false
-	}
-	days, _ := strconv.ParseInt(cmp.Or(match[1], "0"), 10, 64)
-	rest, err := time.ParseDuration(cmp.Or(match[2], "0") + "h" + match[3] + "m" + match[4] + "s")
-	return record.Known(days*(24*time.Hour).Microseconds() + rest.Microseconds()), err == nil
+	us, ok := units.ParseClockUS(text)
+	return record.Known(us), ok
 }

@@ -74,6 +74,16 @@ var _ store.RankReader = (*Reader)(nil)
 // ReadsAll reports whether the caller may read other users' records.
 func (r *Reader) ReadsAll() bool { return r.readsAll }
 
+// Narrow limits a query to what the caller may read, and reports whether anything is left of it.
+func (r *Reader) Narrow(query *record.Query) bool {
+	if r.readsAll {
+		return true
+	}
+	asksForOwn := len(query.UIDs) == 0 || slices.Contains(query.UIDs, r.uid)
+	query.UIDs = []uint32{r.uid}
+	return asksForOwn
+}
+
 // Tasks implements [store.Reader].
 func (r *Reader) Tasks(ctx context.Context, query record.Query) iter.Seq2[record.Task, error] {
 	latest := r.latestUsage()
@@ -148,11 +158,8 @@ func rows[Row any](
 	read func(context.Context, record.Query) iter.Seq2[Row, error], update func(Row) Row,
 ) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
-		if !r.readsAll {
-			if len(query.UIDs) > 0 && !slices.Contains(query.UIDs, r.uid) {
-				return
-			}
-			query.UIDs = []uint32{r.uid}
+		if !r.Narrow(&query) {
+			return
 		}
 		// A script must find the records of the launch on its previous line.
 		r.awaitCommits(ctx)

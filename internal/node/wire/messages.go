@@ -25,6 +25,15 @@ const (
 	OpLive       Op = "live"        // → rows of gather.LiveStep
 	OpStatus     Op = "status"      // → Status
 
+	// These read the cluster's database. The first five are otherwise like those above.
+	OpClusterTasks      Op = "cluster_tasks"
+	OpClusterSteps      Op = "cluster_steps"
+	OpClusterHistory    Op = "cluster_history"
+	OpClusterFoundRanks Op = "cluster_found_ranks"
+	OpClusterPrograms   Op = "cluster_programs"
+	OpUsage             Op = "usage" // usage.Request → rows of usage.Row, usage.Overview
+	OpNodes             Op = "nodes" // nodes.Request → rows of nodes.Node
+
 	// These are the Slurm plugin's, and no Go client sends them.
 	OpWatch       Op = "watch"
 	OpWatchRevise Op = "watch_revise"
@@ -40,6 +49,8 @@ type Hello struct {
 	// The paths are empty for the private socket of acctd run.
 	StateDir string `json:"state_dir"`
 	Config   string `json:"config"`
+	// ReadsCluster says that the daemon answers from the cluster's database too.
+	ReadsCluster bool `json:"reads_cluster,omitempty"`
 }
 
 // Launch is a client's claim about the step that its task belongs to. The daemon adds the uid, the

@@ -16,7 +16,7 @@ import (
 const keysInHeader = 3
 
 var errUnknownFormat = errors.New("this is neither JSON Lines nor CSV under a header with job, step, rank, node " +
-	"and start; import reads what 'acctd tasks --json' and '--csv' write")
+	"and start; import reads what 'acctd tasks --json' and '--csv' write, and sacct -P with its header")
 
 // csvRows reads the rows below a header, whose separator and columns it finds by itself.
 type csvRows struct {

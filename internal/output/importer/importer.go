@@ -1,5 +1,5 @@
-// Package importer reads task records back from JSON Lines and CSV, also after a spreadsheet or
-// Windows has saved them. What it cannot read for certain it refuses, naming the line.
+// Package importer reads task records back from JSON Lines and CSV, and those of sacct -P, also after a
+// spreadsheet or Windows has saved them. What it cannot read for certain it refuses, naming the line.
 package importer
 
 import (
@@ -19,6 +19,7 @@ type Import struct {
 	Options
 	Into    *store.Store
 	Visible store.Reader // all that listings show, which is more than Into holds
+	Scratch bool         // Into is empty, and stands in for what is visible
 	Stdin   io.Reader    // the file "-"
 	Stderr  io.Writer    // for progress and notices
 }
@@ -48,23 +49,27 @@ func (im Import) Run(ctx context.Context, paths []string) (store.Imported, error
 	}
 	progress := newProgress(im.Stderr, "read", total)
 	defer progress.clear()
-	elsewhere := measuredTasks{reader: im.Visible}
+	elsewhere, ofSacct := measuredTasks{reader: im.Visible, withImported: im.Scratch}, knownJobs{reader: im.Visible}
 	var present int
-	count, err := im.Into.Import(ctx, func(yield func(record.Task, error) bool) {
+	count, err := im.Into.ImportWithSteps(ctx, func(yield func(store.ImportedTask, error) bool) {
 		for _, in := range inputs {
-			err := im.readTasks(in, progress, func(task record.Task) bool {
-				found, err := elsewhere.has(ctx, &task)
+			err := im.readTasks(in, progress, func(task store.ImportedTask) bool {
+				if task.Step != nil {
+					return ofSacct.add(ctx, task, yield)
+				}
+				found, err := elsewhere.has(ctx, &task.Task)
 				if found {
 					present++
 				}
 				return found || yield(task, err)
 			})
-			if errors.Is(err, errStopped) || (err != nil && !yield(record.Task{}, in.wrap(err))) {
+			if errors.Is(err, errStopped) || (err != nil && !yield(store.ImportedTask{}, in.wrap(err))) {
 				return
 			}
 		}
+		ofSacct.flush(ctx, yield)
 	})
-	count.Present += present
+	count.Present += present + ofSacct.present
 	return count, err
 }
 
@@ -107,7 +112,7 @@ func (im Import) prepare(path string) (input, error) {
 	}
 	progress := newProgress(im.Stderr, "received", 0)
 	defer progress.clear()
-	err = read(io.TeeReader(source, io.MultiWriter(in.copied, progress)), im.Options, nil, func(record.Task) bool {
+	err = read(io.TeeReader(source, io.MultiWriter(in.copied, progress)), im.Options, nil, func(store.ImportedTask) bool {
 		progress.row()
 		return true
 	})
@@ -115,7 +120,7 @@ func (im Import) prepare(path string) (input, error) {
 	return in, err
 }
 
-func (im Import) readTasks(in input, progress *progress, yield func(record.Task) bool) error {
+func (im Import) readTasks(in input, progress *progress, yield func(store.ImportedTask) bool) error {
 	var source io.Reader = io.NewSectionReader(in.copied, 0, in.size)
 	if in.copied == nil {
 		file, err := os.Open(in.path)
@@ -129,7 +134,7 @@ func (im Import) readTasks(in input, progress *progress, yield func(record.Task)
 		progress.clear()
 		fmt.Fprintf(im.Stderr, "acctd: %s: %s\n", in.name, text)
 	}
-	return read(io.TeeReader(source, progress), im.Options, notice, func(task record.Task) bool {
+	return read(io.TeeReader(source, progress), im.Options, notice, func(task store.ImportedTask) bool {
 		progress.row()
 		return yield(task)
 	})
@@ -141,14 +146,15 @@ const maxRemembered = 500_000
 // measuredTasks knows the tasks in other nodes' stores and the daemon's. To import one of those
 // would put a summed step row beside the measured one, and count the step twice.
 type measuredTasks struct {
-	reader     store.Reader
-	loadedJobs map[string]bool
-	isFinal    map[string]bool // by the id of a task of those jobs
+	reader       store.Reader
+	withImported bool // else the store that is imported into finds those
+	loadedJobs   map[string]bool
+	isFinal      map[string]bool // by the id of a task of those jobs
 }
 
 // has reports whether the task is stored already, in a state that is no older than the imported one.
 func (m *measuredTasks) has(ctx context.Context, task *record.Task) (bool, error) {
-	if task.Origin == record.OriginImport {
+	if task.Origin == record.OriginImport && !m.withImported {
 		return false, nil
 	}
 	if !m.loadedJobs[task.Job] {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
 // The limits on input.
@@ -20,9 +20,10 @@ var errRowTooLong = fmt.Errorf("the row is longer than %d MiB; is a quote or bra
 
 // Options holds what a file may leave unsaid.
 type Options struct {
-	Cluster  string // for rows without one
-	UID      uint32 // for rows without one
-	Encoding string // of a file with no byte order mark; UTF-8 if empty
+	Cluster  string                           // for rows without one
+	UID      uint32                           // for rows without one
+	UIDOf    func(user string) (uint32, bool) // for the lines of sacct that have only a name
+	Encoding string                           // of a file with no byte order mark; UTF-8 if empty
 }
 
 // lineError is a fault in the row that starts at a line.
@@ -44,7 +45,7 @@ type rowReader interface {
 var errStopped = errors.New("stopped")
 
 // read yields the tasks in one file. It passes to notice, unless that is nil, what it assumed or ignored.
-func read(file io.Reader, options Options, notice func(string), yield func(record.Task) bool) error {
+func read(file io.Reader, options Options, notice func(string), yield func(store.ImportedTask) bool) error {
 	text, head, err := decode(file, options.Encoding)
 	if err != nil {
 		return err
@@ -55,6 +56,9 @@ func read(file io.Reader, options Options, notice func(string), yield func(recor
 	case len(start) == 0 || start[0] == '{' || start[0] == '[':
 		source = newJSONRows(text, b)
 	default:
+		if lines := findSacctHeader(text, head); lines != nil {
+			return readSacct(lines, b, yield)
+		}
 		if source, err = newCSVRows(text, head, b); err != nil {
 			return err
 		}
@@ -75,7 +79,7 @@ func read(file io.Reader, options Options, notice func(string), yield func(recor
 		if err != nil {
 			return lineError{line, err}
 		}
-		if !yield(b.task) {
+		if !yield(store.ImportedTask{Task: b.task}) {
 			return errStopped
 		}
 	}

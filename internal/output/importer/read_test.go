@@ -15,6 +15,7 @@ import (
 
 	"github.com/acctd/acctd/internal/output/listing"
 	"github.com/acctd/acctd/record"
+	"github.com/acctd/acctd/store"
 )
 
 func readAll(text string) (tasks []record.Task, notices []string, err error) {
@@ -24,8 +25,8 @@ func readAll(text string) (tasks []record.Task, notices []string, err error) {
 func readEncoded(text, encoding string) (tasks []record.Task, notices []string, err error) {
 	notice := func(text string) { notices = append(notices, text) }
 	options := Options{Cluster: "c", UID: 7, Encoding: encoding}
-	err = read(strings.NewReader(text), options, notice, func(task record.Task) bool {
-		tasks = append(tasks, task)
+	err = read(strings.NewReader(text), options, notice, func(task store.ImportedTask) bool {
+		tasks = append(tasks, task.Task)
 		return true
 	})
 	return tasks, notices, err
@@ -314,7 +315,7 @@ func (endless) Read(p []byte) (int, error) { return copy(p, strings.Repeat("x", 
 func TestEndlessRowIsRefused(t *testing.T) {
 	for _, start := range []string{clean, clean + `"`, `{"name":"`} {
 		file := io.MultiReader(strings.NewReader(start), endless{})
-		err := read(file, Options{Cluster: "c"}, nil, func(record.Task) bool { return true })
+		err := read(file, Options{Cluster: "c"}, nil, func(store.ImportedTask) bool { return true })
 		if !errors.Is(err, errRowTooLong) {
 			t.Errorf("%q: got %v", start, err)
 		}

@@ -1,6 +1,7 @@
 package listing
 
 import (
+	"cmp"
 	"encoding/csv"
 	"io"
 	"strings"
@@ -13,11 +14,12 @@ type csvEncoder[T any] struct {
 	toTerminal bool
 }
 
-func newCSV[T any](out io.Writer, toTerminal bool) *csvEncoder[T] {
+func newCSV[T any](out io.Writer, toTerminal bool, firstKey string) *csvEncoder[T] {
 	e := &csvEncoder[T]{out: csv.NewWriter(out), keys: Keys[T](), toTerminal: toTerminal}
 	for _, key := range e.keys {
 		e.cells = append(e.cells, key.Name)
 	}
+	e.cells[0] = cmp.Or(firstKey, e.cells[0])
 	_ = e.out.Write(e.cells) // the writer keeps any error, and Finish returns it
 	return e
 }

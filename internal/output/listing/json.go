@@ -10,13 +10,14 @@ import (
 )
 
 type jsonEncoder[T any] struct {
-	out     io.Writer
-	line    bytes.Buffer
-	marshal *json.Encoder
+	out      io.Writer
+	line     bytes.Buffer
+	marshal  *json.Encoder
+	firstKey string
 }
 
-func newJSON[T any](out io.Writer) *jsonEncoder[T] {
-	e := &jsonEncoder[T]{out: out}
+func newJSON[T any](out io.Writer, firstKey string) *jsonEncoder[T] {
+	e := &jsonEncoder[T]{out: out, firstKey: firstKey}
 	e.marshal = json.NewEncoder(&e.line)
 	return e
 }
@@ -26,7 +27,11 @@ func (e *jsonEncoder[T]) Encode(row *T) error {
 	if err := e.marshal.Encode(row); err != nil {
 		return err
 	}
-	_, err := e.out.Write(escapeControls(e.line.Bytes()))
+	line := e.line.Bytes()
+	if e.firstKey != "" {
+		line = fmt.Appendf(nil, "{%q%s", e.firstKey, line[bytes.IndexByte(line, ':'):])
+	}
+	_, err := e.out.Write(escapeControls(line))
 	return err
 }
 

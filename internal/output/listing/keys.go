@@ -35,6 +35,10 @@ func cell(field reflect.Value) (value string, isText bool) {
 	switch field := field.Addr().Interface().(type) {
 	case *record.Int:
 		return field.String(), false
+	case *Decimal:
+		return field.String(), false
+	case *bool:
+		return strconv.FormatBool(*field), false
 	case *record.Time:
 		return field.String(), false
 	case *record.Flags:

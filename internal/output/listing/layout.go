@@ -23,6 +23,7 @@ type layout[T any] struct {
 	row     func(*T) tableRow
 	// estimateNote follows the table if a row has an estimate.
 	estimateNote string
+	firstKey     string // takes the place of the first JSON key, unless it is empty
 }
 
 // resultLayout makes a table whose first columns say what a row is about, and whose others show its result.
@@ -34,7 +35,7 @@ func resultLayout[T any](columns []Column, split func(*T) ([]string, result)) la
 			hasEstimate: result.IsEstimate(),
 		}
 	}
-	return layout[T]{slices.Concat(columns, resultColumns()), row, "is an estimate; --json has its bounds"}
+	return layout[T]{columns: slices.Concat(columns, resultColumns()), row: row, estimateNote: "is an estimate; --json has its bounds"}
 }
 
 func taskLayout() layout[record.Task] {
@@ -97,7 +98,7 @@ func programLayout() layout[record.Program] {
 			strings.Join(notes, ", "),
 		}}
 	}
-	return layout[record.Program]{columns, row, "is an estimate"}
+	return layout[record.Program]{columns: columns, row: row, estimateNote: "is an estimate"}
 }
 
 func sampleLayout() layout[selection.Sample] {

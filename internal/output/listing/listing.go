@@ -52,6 +52,19 @@ func Jobs(w io.Writer, format Format, jobs iter.Seq2[record.Job, error]) error {
 	return list(w, format, jobs, jobLayout())
 }
 
+// Shape is how rows of some other type are listed.
+type Shape[T any] struct {
+	Columns  []Column
+	Cells    func(*T) []string // as safe [Text]
+	FirstKey string            // takes the place of the first JSON key, unless it is empty
+}
+
+// Rows writes rows that are no records.
+func Rows[T any](w io.Writer, format Format, rows iter.Seq2[T, error], shape Shape[T]) error {
+	row := func(of *T) tableRow { return tableRow{cells: shape.Cells(of)} }
+	return list(w, format, rows, layout[T]{columns: shape.Columns, row: row, firstKey: shape.FirstKey})
+}
+
 // Of returns records that are already in memory as the sequence that a listing takes.
 func Of[T any](records []T) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
@@ -86,9 +99,9 @@ func list[T any](w io.Writer, format Format, records iter.Seq2[T, error], layout
 	var rows encoder[T]
 	switch format {
 	case JSON:
-		rows = newJSON[T](out)
+		rows = newJSON[T](out, layout.firstKey)
 	case CSV:
-		rows = newCSV[T](out, IsTerminal(w))
+		rows = newCSV[T](out, IsTerminal(w), layout.firstKey)
 	default:
 		rows = newTable(out, layout, WantsColour(w))
 	}

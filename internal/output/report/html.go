@@ -1,15 +1,12 @@
 package report
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	_ "embed" // for the page's parts
 	"encoding/base64"
-	"fmt"
 	"html/template"
 	"io"
-	"os"
 
 	"github.com/acctd/acctd/internal/analysis/outlier"
 )
@@ -45,30 +42,11 @@ type stepPage struct {
 	Split  *splitChart
 }
 
-// HTML writes the reports as one page that needs nothing else. It writes nothing if it fails
-// to make the page.
+// Style returns the style sheet that all of acctd's pages share.
+func Style() template.CSS { return template.CSS(pageStyle) }
+
+// HTML writes the reports as one page that needs nothing else.
 func HTML(ctx context.Context, w io.Writer, histories outlier.Histories, reports []Report) error {
-	html, err := renderPage(ctx, histories, reports)
-	if err != nil {
-		return err
-	}
-	_, err = w.Write(html)
-	return err
-}
-
-// HTMLFile is [HTML] for a file, which it touches only once the page is whole.
-func HTMLFile(ctx context.Context, path string, histories outlier.Histories, reports []Report) error {
-	html, err := renderPage(ctx, histories, reports)
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(path, html, 0o666); err != nil {
-		return fmt.Errorf("cannot write the page: %w", err)
-	}
-	return nil
-}
-
-func renderPage(ctx context.Context, histories outlier.Histories, reports []Report) ([]byte, error) {
 	var jobs []*Job
 	for _, report := range reports {
 		if job, is := report.(*Job); is {
@@ -79,24 +57,22 @@ func renderPage(ctx context.Context, histories outlier.Histories, reports []Repo
 	script := columns.script()
 	hash := sha256.Sum256([]byte(script))
 	p := page{
-		Style:      template.CSS(pageStyle),
+		Style:      Style(),
 		Script:     template.JS(script),
 		ScriptHash: base64.StdEncoding.EncodeToString(hash[:]),
 	}
 	for _, report := range reports {
 		article, err := report.page(ctx, histories, columns)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		p.Jobs = append(p.Jobs, article)
 	}
 	layout, err := template.New("page").Parse(pageTemplate)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var html bytes.Buffer
-	err = layout.Execute(&html, p)
-	return html.Bytes(), err
+	return layout.Execute(w, p)
 }
 
 func (j *Job) page(ctx context.Context, histories outlier.Histories, columns rankColumns) (articlePage, error) {

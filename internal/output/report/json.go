@@ -19,6 +19,9 @@ type reportLine struct {
 	State   record.State  `json:"state"`
 	Jobs    int           `json:"jobs"`
 
+	Whole        bool     `json:"whole"`
+	MissingNodes []string `json:"missing_nodes"`
+
 	// For a sweep, these are the highest of any member.
 	ElapsedMS      record.Int `json:"elapsed_ms"`
 	CPUPercent     record.Int `json:"cpu_percent"`
@@ -76,6 +79,7 @@ func (l *reportLine) raisePeaks(job *jobview.Job) {
 
 func (j *Job) line() reportLine {
 	line := newLine(j.view, j.request(), j.adviceHeadline().caveats)
+	j.addTo(&line)
 	line.raisePeaks(j.view)
 	line.CPUPercent = j.diagnosis.CPU.Percent
 	for _, step := range j.view.Last.StepsAndLaunches() {

@@ -10,6 +10,7 @@ import (
 	"github.com/acctd/acctd/internal/analysis/advice"
 	"github.com/acctd/acctd/internal/analysis/diagnosis"
 	"github.com/acctd/acctd/internal/analysis/jobview"
+	"github.com/acctd/acctd/internal/analysis/nodes"
 	"github.com/acctd/acctd/internal/analysis/outlier"
 	"github.com/acctd/acctd/internal/analysis/selection"
 	"github.com/acctd/acctd/internal/analysis/sweep"
@@ -22,6 +23,7 @@ const maxSteps = 6
 
 // Job is one run of a job with all that its report says.
 type Job struct {
+	wholeness
 	view      *jobview.Job
 	diagnosis diagnosis.Job
 	advice    advice.Advice
@@ -39,6 +41,8 @@ type step struct {
 type Report interface {
 	writeText(screen)
 	line() reportLine
+	views() []*jobview.Job
+	setMissing(nodes.Missing)
 	page(context.Context, outlier.Histories, rankColumns) (articlePage, error)
 }
 

@@ -49,8 +49,11 @@ const unknownText = "unknown"
 func (j *Job) summarise() summary {
 	last := &j.view.Last
 	sum := summary{
-		Title: "Job " + last.Job, Name: nameText(last.Nodes[0].Name), State: last.State, Facts: j.facts(),
+		Title: "Job " + last.Job, Name: nameText(last.Nodes[0].Name), State: last.State, Facts: j.facts(), Notes: j.notes(),
 		CPU: j.cpuHeadline(), Memory: j.memoryHeadline(), Advice: j.adviceHeadline().headline,
+	}
+	if last.Flags.Has(record.FromSacct) {
+		sum.Notes = append(sum.Notes, "These figures are Slurm's, imported from sacct. Its MaxRSS is sampled, and may count cached files.")
 	}
 	if len(j.view.Earlier) > 0 {
 		sum.Notes = append(sum.Notes, j.attemptsNote())
@@ -80,7 +83,7 @@ func (j *Job) facts() []string {
 	if state := last.JobState; last.State.Final() && state != "" && state != string(last.State) {
 		facts = append(facts, nameText(state)+" in Slurm")
 	}
-	nodes := len(last.Nodes) + last.SilentNodes()
+	nodes := max(len(last.Nodes), int(last.JobNodes.Or(0)))
 	facts = append(facts, countText(nodes, "node"), countText(len(last.Steps), "step"), "user "+user)
 	if last.Start.Known() {
 		facts = append(facts, "started "+last.Start.Time().Format("2006-01-02 15:04:05 UTC"))
@@ -126,6 +129,9 @@ func (j *Job) summariseStep(s *step) stepSummary {
 	}
 	if s.Launch != "" {
 		sum.Title = "Launch " + s.Launch
+	}
+	if s.Outcome.Flags.Has(record.FromSacct) {
+		sum.Facts = append(j.elapsedFact(s.Outcome), countText(s.Rows[0].Tasks, "task"))
 	}
 	if s.HoldsRanks {
 		sum.Facts = append(j.elapsedFact(s.Outcome), countText(len(s.Ranks), "task")+" with ranks inside")

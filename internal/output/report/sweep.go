@@ -20,13 +20,14 @@ type sweepReport struct {
 	*sweep.Sweep
 	id     string // of the array, or the name
 	byName bool
+	wholeness
 }
 
 func newSweepReport(s *sweep.Sweep, name string) *sweepReport {
 	if name != "" {
-		return &sweepReport{s, name, true}
+		return &sweepReport{Sweep: s, id: name, byName: true}
 	}
-	return &sweepReport{s, jobview.ArrayOf(s.Members[0].Job.Job), false}
+	return &sweepReport{Sweep: s, id: jobview.ArrayOf(s.Members[0].Job.Job)}
 }
 
 // measureWords says how to speak of a measure.
@@ -123,7 +124,7 @@ func (r *sweepReport) findings() (lines []string) {
 
 func (r *sweepReport) summarise() summary {
 	first := r.Members[0]
-	sum := summary{Title: "Array " + r.id, Name: nameText(first.Name()), State: r.State, Advice: r.adviceHeadline().headline}
+	sum := summary{Title: "Array " + r.id, Name: nameText(first.Name()), State: r.State, Notes: r.notes(), Advice: r.adviceHeadline().headline}
 	if r.byName {
 		sum.Title, sum.Name = "Jobs of one name", nameText(r.id)
 	}
@@ -208,6 +209,9 @@ func (r *sweepReport) neediest() (most *sweep.Member) {
 func (r *sweepReport) writeText(s screen) {
 	sum := r.summarise()
 	s.heading(sum.Title, sum.Name, sum.State, sum.Facts)
+	for _, note := range sum.Notes {
+		s.wrapped("  ", note)
+	}
 	fmt.Fprintln(s)
 	s.headline(headline{Label: "States", Value: r.statesText()})
 	s.headline(sum.Advice)

@@ -43,6 +43,7 @@ func idsOf(members []*sweep.Member) []string {
 
 func (r *sweepReport) line() reportLine {
 	line := newLine(r.Members[0].Job, r.All, r.adviceHeadline().caveats)
+	r.addTo(&line)
 	line.Job, line.State, line.Jobs = r.id, r.State, len(r.Members)
 	for _, m := range r.Members {
 		line.raisePeaks(m.Job)
