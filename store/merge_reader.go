@@ -29,7 +29,7 @@ func (f readerPart) findRuns(ctx context.Context, q record.Query, runs schema.Ru
 		hasSteps = true
 		runs.AddStep(&step)
 	}
-	if hasSteps { // a reader that keeps steps has one for each of its tasks, which may be very many
+	if hasSteps && len(all.Jobs) == 1 { // a reader that keeps steps has one for each of its tasks, which may be very many
 		return nil
 	}
 	for task, err := range f.Tasks(ctx, all) {

@@ -53,7 +53,8 @@ var realPrograms = []realProgram{
 		"git add piece* && git -c user.name=test -c user.email=test@example.org commit -qm pieces"},
 	{
 		name: "lammps", needs: "lmp", system: []string{"/usr/lib/*/liblammps*"},
-		line: "exec mpirun.openmpi -n 2 --oversubscribe --mca mpi_yield_when_idle 1 lmp -var cells 30 -var steps 5 -log none -screen none -in $P/melt.lammps",
+		excuse: "libraries at its start", // their pages count in larger pieces while other programs have them cached
+		line:   "exec mpirun.openmpi -n 2 --oversubscribe --mca mpi_yield_when_idle 1 lmp -var cells 30 -var steps 5 -log none -screen none -in $P/melt.lammps",
 	},
 	{name: "locked file", line: "exec $W lock=200 burn=100", prepare: "head -c 200M /dev/zero >mapped"},
 	{name: "mapped database", line: "exec $W map=200 lookups=10", prepare: "head -c 200M /dev/zero >mapped"},

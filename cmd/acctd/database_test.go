@@ -11,14 +11,15 @@ import (
 	"github.com/acctd/acctd/store"
 )
 
+var sqlServers = map[string]func(testing.TB, ...string) *testenv.SQL{
+	"PostgreSQL": testenv.StartPostgreSQL,
+	"MariaDB":    testenv.StartMariaDB,
+}
+
 // Two nodes deliver a job with one heavy rank. Each reading command must then say the same of the
 // database as of the nodes' own stores.
 func TestReadingTheDatabase(t *testing.T) {
-	servers := map[string]func(testing.TB, ...string) *testenv.SQL{
-		"PostgreSQL": testenv.StartPostgreSQL,
-		"MariaDB":    testenv.StartMariaDB,
-	}
-	for name, start := range servers {
+	for name, start := range sqlServers {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			url := start(t).URL

@@ -187,7 +187,7 @@ func TestListingUsageErrors(t *testing.T) {
 		}
 	}
 	stdout, stderr, status := s.try("", "tasks -j 1")
-	if status != 0 || stdout != "" || stderr != "acctd: no tasks found\n" {
+	if status != 0 || stdout != "" || !strings.HasPrefix(stderr, "acctd: no tasks found; this host has only its own records") {
 		t.Errorf("no match: status %d, %q, %q", status, stdout, stderr)
 	}
 }

@@ -37,8 +37,8 @@ func Open(ctx context.Context, url string) (*DB, error) {
 // Open connects a reader with the sink's login.
 func (s *Sink) Open(ctx context.Context) (*DB, error) { return open(ctx, s.server) }
 
-// Handle exists for acctd's own commands.
-func (db *DB) Handle() schema.Handle {
+// Handle exists for acctd's own commands. The type of its result is internal, and no release promises it.
+func (db *DB) Handle() any {
 	return schema.Handle{Source: db.source, DB: db.db, Explain: db.server.explain}
 }
 

@@ -32,7 +32,7 @@ type Database struct {
 }
 
 // On returns the database behind an open reader.
-func On(db *sqldb.DB) *Database { return &Database{db, db.Handle()} }
+func On(db *sqldb.DB) *Database { return &Database{db, db.Handle().(schema.Handle)} }
 
 // Open connects to the database at a URL.
 func Open(ctx context.Context, url string) (*Database, error) {
@@ -60,12 +60,9 @@ func (d *Database) get(ctx context.Context, statement string, args []any, target
 	return d.each(ctx, statement, args, func(rows *sql.Rows) error { return rows.Scan(targets...) })
 }
 
-func (d *Database) exec(ctx context.Context, statement string, args ...any) (int64, error) {
-	result, err := d.handle.DB.ExecContext(ctx, d.handle.Dialect.Bind(statement), args...)
-	if err != nil {
-		return 0, d.handle.Explain(err)
-	}
-	return result.RowsAffected()
+func (d *Database) exec(ctx context.Context, statement string, args ...any) error {
+	_, err := d.handle.DB.ExecContext(ctx, d.handle.Dialect.Bind(statement), args...)
+	return d.handle.Explain(err)
 }
 
 // nowMS is the server's clock as an expression. What is compared with it must not depend on any node's.

@@ -41,7 +41,7 @@ func (d *Database) Beat(ctx context.Context, h *Heartbeat) error {
 	for column := range strings.SplitSeq(columns, ",") {
 		sets = append(sets, column+"="+strings.Replace(offered, "$", column, 1))
 	}
-	_, err := d.exec(ctx, "INSERT INTO nodes (cluster,node,"+columns+") VALUES (?,?,"+values+")"+conflict+strings.Join(sets, ","),
+	err := d.exec(ctx, "INSERT INTO nodes (cluster,node,"+columns+") VALUES (?,?,"+values+")"+conflict+strings.Join(sets, ","),
 		h.Cluster, h.Node.Node, h.HeartbeatMS, h.Version, string(h.Peak), h.Tasks, h.Backlog, h.Losses, h.LastLoss.UnixMilli(),
 		h.Problem, h.Stopping)
 	return err

@@ -16,7 +16,7 @@ func (d *Database) Prune(ctx context.Context, before time.Time) (store.Pruned, e
 		if _, err := d.RollUp(ctx); err != nil {
 			return store.Pruned{}, err
 		}
-		if _, err := d.exec(ctx, "DELETE FROM nodes WHERE contact_ms<?", before.UnixMilli()); err != nil {
+		if err := d.exec(ctx, "DELETE FROM nodes WHERE contact_ms<?", before.UnixMilli()); err != nil {
 			return store.Pruned{}, err
 		}
 	}
@@ -62,12 +62,12 @@ func (d *Database) pruneHistories(ctx context.Context, before time.Time) error {
 			if dialect == schema.MariaDB { // which would scan all histories for that
 				statement = "DELETE h FROM " + table[2] + " JOIN " + table[0] + " h ON " + table[1] + "=id WHERE ended_at>=? AND ended_at<?"
 			}
-			if _, err := d.exec(ctx, statement, dialect.Time(done), dialect.Time(until)); err != nil {
+			if err := d.exec(ctx, statement, dialect.Time(done), dialect.Time(until)); err != nil {
 				return err
 			}
 		}
 		doneMS = until.UnixMilli().Or(0)
-		if _, err := d.exec(ctx, "UPDATE acctd_schema SET histories_before_ms=?", doneMS); err != nil {
+		if err := d.exec(ctx, "UPDATE acctd_schema SET histories_before_ms=?", doneMS); err != nil {
 			return err
 		}
 	}

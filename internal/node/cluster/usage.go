@@ -159,7 +159,7 @@ func (d *Database) RollUp(ctx context.Context) (written int, _ error) {
 		written += len(u.added)
 	}
 	// An import that was still open may commit older rows later. It lowers the mark itself then.
-	_, err = d.exec(ctx, "UPDATE acctd_schema SET rolled_up_ms=? WHERE COALESCE(rolled_up_ms,0)=? OR rolled_up_ms IS NULL",
+	err = d.exec(ctx, "UPDATE acctd_schema SET rolled_up_ms=? WHERE COALESCE(rolled_up_ms,0)=? OR rolled_up_ms IS NULL",
 		nowMS-longestCommit.Milliseconds(), markMS)
 	return written, err
 }

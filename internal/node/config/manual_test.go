@@ -38,8 +38,9 @@ func TestTheExample(t *testing.T) {
 	}
 	// These have no default that a file could spell.
 	got.Sinks = nil
-	got.Node = want.Node
-	for _, key := range []*string{&got.StateDir, &got.Socket, &got.LogFile, &got.OperatorGroup, &got.MetricsAddress} {
+	got.Node, got.KeepRecords, got.KeepHistories = want.Node, Duration{}, Duration{}
+	for _, key := range []*string{&got.StateDir, &got.Socket, &got.LogFile, &got.OperatorGroup, &got.MetricsAddress,
+		&got.DatabaseURLFile, &got.UpkeepURLFile} {
 		*key = ""
 	}
 	if !reflect.DeepEqual(got, want) {

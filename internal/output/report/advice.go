@@ -160,8 +160,8 @@ func (h *adviceText) warnOfMemory(memory *advice.Memory) {
 	if memory.LazyFree {
 		h.warn("It freed memory lazily (MADV_FREE), which counts until the kernel wants it back, so less may do.")
 	}
-	if mapped := memory.Parts.Mapped; mapped >= 64*units.MiB && mapped >= memory.Bytes/4 && memory.Basis != advice.Squeezed {
-		h.warn("If it passes over its mapped files only once, and locks none, less will do.")
+	if mapped := memory.Parts.Mapped; mapped >= 32*units.MiB && mapped >= memory.Bytes/4 && memory.Basis != advice.Squeezed {
+		h.warn("If it reads its mapped files only once, as with libraries at its start, and locks none, less will do.")
 	}
 	if memory.TogetherBytes > 0 {
 		h.warn("The ranks had their peaks at different times. If those can coincide, ask for %s.", memFlag(memory.TogetherBytes))
