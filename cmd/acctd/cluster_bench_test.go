@@ -4,6 +4,8 @@ import (
 	"database/sql"
 	"flag"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"testing"
@@ -49,6 +51,9 @@ func BenchmarkCluster(b *testing.B) {
 		FROM unnest(ARRAY['tasks', 'steps', 'job_usage']) AS name`).Scan(&sizes))
 	fmt.Printf("%s; the first roll-up took %.0f s\n", sizes, rollUp.Seconds())
 
+	// A child starts with the peak of its parent.
+	debug.FreeOSMemory()
+	schematest.Must(b, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
 	measure := func(name, line string, rows int) {
 		b.Run(name, func(b *testing.B) { measureCommand(b, s.args(line+" --db "+server.URL), rows) })
 	}
