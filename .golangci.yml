@@ -101,6 +101,11 @@ linters:
           files: ["${base-path}/internal/node/**", "${base-path}/cmd/**", "!$test"]
           deny:
             - {pkg: github.com/acctd/acctd/internal/dev, desc: "internal/dev is for tests and benchmarks"}
+        static:
+          files: ["!${base-path}/cmd/acctd-nvml/**", "!${base-path}/internal/base/devices/nvml/**", "!${base-path}/internal/dev/gpuload/**"]
+          deny:
+            - {pkg: github.com/ebitengine/purego, desc: it would make acctd dynamic}
+            - {pkg: github.com/acctd/acctd/internal/base/devices/nvml, desc: it would make acctd dynamic}
         cgroups:
           files: ["!${base-path}/gather/internal/hierarchy/**", "!${base-path}/internal/dev/testenv/**", "!$test"]
           deny:

@@ -13,8 +13,10 @@ import (
 
 	"github.com/acctd/acctd/gather/internal/commit"
 	"github.com/acctd/acctd/gather/internal/journal"
+	"github.com/acctd/acctd/internal/base/energy"
 	"github.com/acctd/acctd/internal/base/pidfd"
 	"github.com/acctd/acctd/internal/base/statedir"
+	"github.com/acctd/acctd/internal/base/sysfile"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler"
 	"github.com/acctd/acctd/store"
@@ -37,6 +39,7 @@ type Gatherer struct {
 	journals      journal.Dirs
 	tracker       peakTracker
 	sampler       *sampler.Sampler
+	energy        energy.Meter
 	checkSampling func() error // tries it once
 
 	// Each of these parts guards its own state.
@@ -83,6 +86,7 @@ func Open(ctx context.Context, options Options) (*Gatherer, error) {
 	g.sampler = sampler.New(sampler.Options{
 		Tracker: g.tracker.Tracker, MaxHeld: heldDescriptors(options.Tasks), NoSampling: options.NoSampling,
 	})
+	g.energy.Root = sysfile.Root()
 	g.checkSampling = sync.OnceValue(sampler.CheckSampling)
 	g.commits = commit.New(options.Store, g.log)
 	g.poller = newPoller(g)
@@ -130,6 +134,7 @@ func (g *Gatherer) Close() error {
 		step.records.checkpointAll(time.Now())
 		step.detach()
 	}
+	g.sampler.Close()
 	g.commits.Flush()
 	err := g.tracker.close(len(unfinished) > 0 || g.recoverer.leftRunning.Load())
 	g.host.moveBack()

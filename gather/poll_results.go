@@ -123,7 +123,24 @@ func (r *stepRecords) commitPoll(now time.Time, delay time.Duration, samples []r
 	if s.cgroups.kind == memoryCgroup {
 		total.MaxRSSBytes = total.MaxRSSBytes.Max(s.cgroups.stepMeter.latestReading().usage.MaxRSSBytes)
 	}
+	total.CPUEnergyJoules, _ = s.energy.Joules()
 	r.total = total
 	s.g.commits.AddPoll(r.poll(total, samples), delay)
 	return samples
+}
+
+// pollEnergy gives the step its share of what the node has used, by its tasks' latest CPU time.
+func (s *Step) pollEnergy(now time.Time) {
+	if s.energy == nil {
+		return
+	}
+	r := &s.records
+	r.mu.Lock()
+	cpuUS := r.finished.Counters.CPUUserUS.Add(r.finished.Counters.CPUSystemUS)
+	for _, t := range r.polledTasks() {
+		sample := t.meter.latestSample()
+		cpuUS = cpuUS.AddKnown(sample.CPUUserUS.Add(sample.CPUSystemUS))
+	}
+	r.mu.Unlock()
+	s.energy.Poll(now, cpuUS)
 }

@@ -162,6 +162,7 @@ func (p *poller) save(s *Step, now time.Time) {
 	if len(peaks) > 0 {
 		p.awaitBriefly(s.peaks.write(s.workers, s.journal, peaks))
 	}
+	s.pollEnergy(now)
 	p.samples = s.records.commitPoll(now, p.commitDelay(changed), p.samples[:0])
 
 	if p.g.log.Enabled(s.workers.ctx, slog.LevelDebug) { // the arguments alone would allocate

@@ -272,7 +272,7 @@ func (r *taskRanks) update(found *sampler.FoundRank, imposed record.State) *runn
 	}
 	row := &rank.Rank
 	described, usage := r.task.step.described.Load(), found.Usage
-	described.excuseWaiting(&usage)
+	described.amend(&usage)
 	if row.Waiting != usage.Waiting { // a hang is found from the rows
 		rank.refreshAt = time.Time{}
 	}

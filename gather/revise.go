@@ -24,9 +24,13 @@ func (s *Step) Revise(request record.Request, allocation record.Allocation) {
 	}
 }
 
-// excuseWaiting keeps a task or rank that its scheduler has suspended from counting as hung.
-func (d *description) excuseWaiting(usage *record.Usage) {
+// amend corrects a task's figures by what the scheduler knows. A task that is suspended does not hang, and one has
+// only the GPUs that its step was given.
+func (d *description) amend(usage *record.Usage) {
 	if d.SuspendedSince.Known() {
 		usage.Waiting, usage.WaitingSince = "", record.Time{}
+	}
+	if usage.AvailableGPUs.Known() && d.GPUs.Known() {
+		usage.AvailableGPUs = d.GPUs
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/acctd/acctd/gather/internal/journal"
+	"github.com/acctd/acctd/internal/base/energy"
 	"github.com/acctd/acctd/record"
 )
 
@@ -36,6 +37,7 @@ type Step struct {
 	history stepHistory
 	journal *journal.Journal
 	cgroups stepCgroups
+	energy  *energy.Share // nil for a step that was taken over, since nobody read the counters in between
 
 	// Each of these parts guards its own state.
 	life    *stepLifecycle

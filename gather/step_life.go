@@ -6,6 +6,7 @@ package gather
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
 	"github.com/acctd/acctd/gather/internal/journal"
@@ -32,6 +33,7 @@ func (g *Gatherer) Begin(ctx context.Context, spec StepSpec) (*Step, error) {
 		return nil, err
 	}
 	s.cgroups.openMeters(s, record.Usage{})
+	s.energy = g.energy.Open()
 	if err := g.steps.add(s); err != nil {
 		s.release((*hierarchy.Step).Discard)
 		return nil, err
@@ -62,6 +64,8 @@ func (s *Step) run() {
 		return
 	}
 	s.cgroups.finalPoll(s.g.slots)
+	s.pollEnergy(time.Now())
+	s.energy.Close()
 	final := s.records.finalRecord()
 	if !final.State.Valid() { // no task ran and no state was imposed, so there is nothing to record
 		s.release((*hierarchy.Step).Discard)
@@ -170,4 +174,5 @@ func (s *Step) stop() {
 	s.life.advance(stepStopped)
 	s.workers.stop()
 	s.cgroups.closeMeters()
+	s.energy.Close()
 }

@@ -121,7 +121,7 @@ func (r *stepRecords) finalRecord() record.Step {
 	if r.finished.Count > 0 {
 		total := r.finished.Counters
 		total.At = now
-		total.MaxRSSBytes = final.MaxRSSBytes
+		total.MaxRSSBytes, total.CPUEnergyJoules = final.MaxRSSBytes, final.CPUEnergyJoules
 		s.g.commits.AddPoll(r.poll(total, nil), commit.RecordDelay)
 	}
 	return final
@@ -168,6 +168,10 @@ func (r *stepRecords) sum(running []*Task) record.Step {
 	step.ID = s.id
 	step.Start = s.spec.Start
 	step.Tasks = r.finished.Count + len(running)
+	var shared bool
+	if step.CPUEnergyJoules, shared = s.energy.Joules(); shared {
+		step.Flags = step.Flags.With(record.EnergyShared)
+	}
 	if s.history != begunHere {
 		step.Flags = step.Flags.With(record.Recovered)
 	}

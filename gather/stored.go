@@ -115,6 +115,7 @@ func priorUsage(replay *journal.Replay, id string, row record.Usage, last record
 			*value = value.Max(*sampled)
 		}
 	}
+	usage.GPUList = row.GPUList
 	usage.CPUList, usage.Waiting, usage.WaitingSince = row.CPUList, row.Waiting, row.WaitingSince
 	// What came after those figures is not in them, so the peak has no upper bound and is not exact.
 	usage.MaxRSSHighBytes = record.Int{}

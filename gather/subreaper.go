@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/gather/internal/launch"
+	"github.com/acctd/acctd/internal/base/devices"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler"
 )
@@ -103,7 +104,7 @@ func (r *subreaper) sweepUnlessBusy() {
 // visitOrphans looks at each orphan once. The caller holds r.sweeping.
 func (r *subreaper) visitOrphans() {
 	for _, pid := range r.withoutOwnChildren(launch.Children()) {
-		if !launch.IsChild(pid) { // its launcher has reaped and forgotten it since it was listed
+		if devices.IsHelper(pid) || !launch.IsChild(pid) { // its launcher may have reaped and forgotten it since it was listed
 			continue
 		}
 		if r.orphans[pid] == nil {

@@ -84,7 +84,7 @@ func (t *Task) live() LiveTask {
 func (t *Task) runningRecord(from reading) record.Task {
 	rank, flags := t.state.rankAndFlags()
 	described := t.step.described.Load()
-	described.excuseWaiting(&from.usage)
+	described.amend(&from.usage)
 	return record.Task{
 		ID: t.id, StepKey: t.step.spec.StepKey, Rank: rank, Request: described.Request, Usage: from.usage,
 		Outcome: record.Outcome{State: record.Running, Start: t.start, Flags: flags.With(from.flags...)},

@@ -14,6 +14,7 @@ description: |
 umask: 0o022
 contents:
   - {src: acctd, dst: /usr/bin/acctd}
+  - {src: acctd-nvml, dst: /usr/bin/acctd-nvml}
   - {src: packaging/acctd-build-slurm-plugin, dst: /usr/sbin/acctd-build-slurm-plugin}
   - {src: packaging/acctd-job-summary, dst: /usr/sbin/acctd-job-summary}
   - {src: packaging/acctd.service, dst: /usr/lib/systemd/system/acctd.service}

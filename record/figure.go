@@ -35,6 +35,7 @@ const (
 	UnitBytes        Unit = "bytes"
 	UnitMicroseconds Unit = "microseconds"
 	UnitCount        Unit = "count"
+	UnitJoules       Unit = "joules"
 )
 
 // Kind says how a figure changes over time, and so how it combines.

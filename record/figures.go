@@ -27,6 +27,15 @@ type Usage struct {
 	MaxMappedBytes  Int  `json:"max_mapped_bytes"`
 	NeededCPUs      Int  `json:"needed_cpus"`
 
+	GPUMaxMemoryBytes Int     `json:"gpu_max_memory_bytes"`
+	GPUBusyUS         Int     `json:"gpu_busy_us"`
+	GPUThrottledUS    Int     `json:"gpu_throttled_us"`
+	GPUSizeBytes      Int     `json:"gpu_size_bytes"`
+	AvailableGPUs     Int     `json:"available_gpus"`
+	GPUEnergyJoules   Int     `json:"gpu_energy_joules"`
+	CPUEnergyJoules   Int     `json:"cpu_energy_joules"`
+	GPUList           GPUList `json:"gpu_list"` // that its processes were seen on
+
 	CPUList CPUList `json:"cpu_list"` // on which its busy threads were last allowed to run
 	// Waiting is as of the last poll before its end. Steps and jobs have none.
 	Waiting      Waiting `json:"waiting"`
@@ -61,6 +70,13 @@ type Sample struct {
 	SamplingErrorUS Int `json:"sampling_error_us"`
 	MaxThreads      Int `json:"max_threads"`
 	MaxNeededBytes  Int `json:"max_needed_bytes"`
+
+	GPUMemoryBytes    Int `json:"gpu_memory_bytes"`
+	GPUMaxMemoryBytes Int `json:"gpu_max_memory_bytes"`
+	GPUBusyUS         Int `json:"gpu_busy_us"`
+	GPUThrottledUS    Int `json:"gpu_throttled_us"`
+	GPUEnergyJoules   Int `json:"gpu_energy_joules"`
+	CPUEnergyJoules   Int `json:"cpu_energy_joules"`
 }
 
 // figures declares every figure once. A row belongs to the fields of Usage and Sample that have its
@@ -173,5 +189,37 @@ var figures = withFields([]Figure{
 	{
 		Key: "needed_cpus", Unit: UnitCount, Kind: KindPeak, Optional: true, Since: 4,
 		Help: "The fewest CPUs on which its threads would have taken at most 5% longer. It is known once it has ended.",
+	},
+	{
+		Key: "gpu_memory_bytes", Unit: UnitBytes, Kind: KindGauge, Optional: true, Slot: 21, Since: 6,
+		Help: "Memory on GPUs, as of the poll before.",
+	},
+	{
+		Key: "gpu_max_memory_bytes", Unit: UnitBytes, Kind: KindPeak, Optional: true, Slot: 22, Since: 6,
+		Help: "The peak of memory on all its GPUs. That of a step adds those of its tasks that ran together.",
+	},
+	{
+		Key: "gpu_busy_us", Unit: UnitMicroseconds, Kind: KindCounter, Optional: true, Slot: 23, Since: 6,
+		Help: "Time for which a GPU ran some kernel of its, summed over GPUs. It is sampled by the driver.",
+	},
+	{
+		Key: "gpu_throttled_us", Unit: UnitMicroseconds, Kind: KindCounter, Scope: ScopeNode, Optional: true, Slot: 24, Since: 6,
+		Help: "Time for which power or heat slowed down a GPU that it was on.",
+	},
+	{
+		Key: "gpu_size_bytes", Unit: UnitBytes, Kind: KindPeak, Scope: ScopeNode, Optional: true, Since: 6,
+		Help: "The memory that its GPUs have.",
+	},
+	{
+		Key: "available_gpus", Unit: UnitCount, Kind: KindPeak, Scope: ScopeNode, Optional: true, Since: 6,
+		Help: "The GPUs that Slurm gave its step on the node, or else the most that no other step was using.",
+	},
+	{
+		Key: "gpu_energy_joules", Unit: UnitJoules, Kind: KindCounter, Optional: true, Slot: 25, Since: 6,
+		Help: "Its part of what GPUs used while it was on them.",
+	},
+	{
+		Key: "cpu_energy_joules", Unit: UnitJoules, Kind: KindCounter, Optional: true, Slot: 26, Since: 6,
+		Help: "Its part of what the node's processors and memory used. Only steps and jobs have it.",
 	},
 })

@@ -50,20 +50,24 @@ type Flag string
 
 // The flags.
 const (
-	Leftovers   Flag = "leftovers"    // processes outlived the main one until the step ended
-	Unkillable  Flag = "unkillable"   // the cgroup did not empty by the deadline
-	CgroupLost  Flag = "cgroup_lost"  // the cgroup vanished or its counters fell; the last good figures stand
-	Recovered   Flag = "recovered"    // another process took over from the one that began the record
-	Swapped     Flag = "swapped"      // memory went to swap, so the true need is above the peak
-	IOPartial   Flag = "io_partial"   // some I/O was not counted, so the bytes are a minimum
-	CPUPartial  Flag = "cpu_partial"  // some processes took their CPU time with them, so it is a minimum
-	SharedLeft  Flag = "shared_left"  // shared memory outlived the step, and later steps may use it uncounted
-	NotMoved    Flag = "not_moved"    // a cgroup of its own was impossible, so it was measured where it was
-	PollMissed  Flag = "poll_missed"  // the final poll did not return in time; the last good figures stand
-	RanksMissed Flag = "ranks_missed" // a limit was reached, so some of its ranks or programs have no record
-	LazyFree    Flag = "lazy_free"    // some memory was freed lazily, and counts in the peaks although the kernel could take it
-	FromSacct   Flag = "from_sacct"   // it was imported from sacct, and its figures are Slurm's
-	EndUnseen   Flag = "end_unseen"   // its node lost track of it; the figures are those of its last RUNNING row
+	Leftovers    Flag = "leftovers"     // processes outlived the main one until the step ended
+	Unkillable   Flag = "unkillable"    // the cgroup did not empty by the deadline
+	CgroupLost   Flag = "cgroup_lost"   // the cgroup vanished or its counters fell; the last good figures stand
+	Recovered    Flag = "recovered"     // another process took over from the one that began the record
+	Swapped      Flag = "swapped"       // memory went to swap, so the true need is above the peak
+	IOPartial    Flag = "io_partial"    // some I/O was not counted, so the bytes are a minimum
+	CPUPartial   Flag = "cpu_partial"   // some processes took their CPU time with them, so it is a minimum
+	SharedLeft   Flag = "shared_left"   // shared memory outlived the step, and later steps may use it uncounted
+	NotMoved     Flag = "not_moved"     // a cgroup of its own was impossible, so it was measured where it was
+	PollMissed   Flag = "poll_missed"   // the final poll did not return in time; the last good figures stand
+	RanksMissed  Flag = "ranks_missed"  // a limit was reached, so some of its ranks or programs have no record
+	LazyFree     Flag = "lazy_free"     // some memory was freed lazily, and counts in the peaks although the kernel could take it
+	GPUSampled   Flag = "gpu_sampled"   // the peak of GPU memory may have been higher than the polls saw
+	GPUPartial   Flag = "gpu_partial"   // some use of a GPU was hidden, so its figures are a minimum
+	GPUShared    Flag = "gpu_shared"    // others used one of its GPUs too, so its energy there is a share
+	EnergyShared Flag = "energy_shared" // others used the node too, so its CPU energy is a share
+	FromSacct    Flag = "from_sacct"    // it was imported from sacct, and its figures are Slurm's
+	EndUnseen    Flag = "end_unseen"    // its node lost track of it; the figures are those of its last RUNNING row
 )
 
 // Flags is a sorted set of flags.

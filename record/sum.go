@@ -40,6 +40,7 @@ func sum(figures []Figure, parts []part) (Outcome, Usage) {
 		outcome = outcome.merge(parts[i].Outcome)
 		total.FirstOOMAt = total.FirstOOMAt.Min(parts[i].FirstOOMAt)
 		total.CPUList = total.CPUList.With(parts[i].CPUList)
+		total.GPUList = total.GPUList.With(parts[i].GPUList)
 	}
 	total.Waiting, total.WaitingSince = "", Time{}
 	waves := inWaves(parts)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/acctd/acctd/internal/base/devices"
 	"github.com/acctd/acctd/record"
 )
 
@@ -25,7 +26,9 @@ type Meter struct {
 	oomKills  *oomKills     // nil for a group, and without a memory cgroup
 	memory    *cgroupMemory // nil without a memory cgroup
 	needed    neededMemory
-	activity  *activity // nil for a group, and for a rank inside a task
+	activity  *activity     // nil for a group, and for a rank inside a task
+	gpus      *devices.Task // likewise, and on a node without any
+	gpuStep   devices.Step  // of a group
 
 	waiting     waitTimer
 	waitChanged bool // at the last poll
@@ -167,6 +170,9 @@ func (m *Meter) Close() {
 	m.releaseFiles()
 	m.cpu.close(&m.sampler.budget)
 	m.needed.close()
+	if m.gpus != nil {
+		m.gpus.Close()
+	}
 	if m.activity != nil {
 		m.activity.close()
 	}

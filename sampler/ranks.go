@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/acctd/acctd/internal/base/devices"
 	"github.com/acctd/acctd/internal/base/launchers"
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/sampler/internal/peak"
@@ -78,6 +79,7 @@ type RankFinder struct {
 
 	task       *activity                // nil if the target had no meter
 	activities map[string]*rankActivity // of the ranks that run, by their first processes
+	gpus       *rankGPUs                // nil on a node without any
 }
 
 // RankFinder returns a finder for a task. Call it after [Sampler.Meter], and before the task's program starts.
@@ -85,6 +87,9 @@ func (s *Sampler) RankFinder(target RankTarget) *RankFinder {
 	f := &RankFinder{source: &procfsRanks{sampler: s, target: target}, uid: target.UID}
 	if target.Meter != nil {
 		f.task = target.Meter.activity
+		if task := target.Meter.gpus; task != nil {
+			f.gpus = &rankGPUs{task, map[string]*devices.Rank{}, map[string]FoundRank{}}
+		}
 	}
 	if s.tracker != nil && target.MemoryInode != 0 {
 		kernel, followed := s.tracker.kernel, false
@@ -105,6 +110,9 @@ func (f *RankFinder) Poll(p RankPoll) []FoundRank {
 	ranks := f.source.poll(&p)
 	if f.task != nil {
 		f.addActivity(&p, ranks)
+	}
+	if f.gpus != nil {
+		ranks = f.gpus.add(&p, ranks)
 	}
 	return ranks
 }

@@ -18,6 +18,7 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/acctd/acctd/internal/base/devices"
 	"github.com/acctd/acctd/internal/base/launchers"
 	"github.com/acctd/acctd/internal/base/procfile"
 	"github.com/acctd/acctd/record"
@@ -64,6 +65,9 @@ type Sampler struct {
 	threads    threadSums
 	groupNeeds groupNeeds
 
+	gpus       *devices.Monitor
+	looseTasks devices.Step // stands for the step of every task that has no group
+
 	noSampling bool
 	timers     waits.Budget
 
@@ -89,6 +93,7 @@ func New(options Options) *Sampler {
 		id, _ := procfile.Read("sys/kernel/random/boot_id")
 		return string(id)
 	})
+	s.gpus = newGPUMonitor()
 	s.noSampling = options.NoSampling
 	s.timers.Left.Store(int64(max(minTimers, timersPerCPU*runtime.NumCPU())))
 	s.oomKills.host = s.host

@@ -13,5 +13,6 @@ func sourceTypes() []sourceType {
 		{open: openCgroupMemory},
 		{open: openProcfsMemory},
 		{open: openNeededMemory},
+		{open: openGPUs, whileIdle: true},
 	}
 }

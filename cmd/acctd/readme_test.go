@@ -52,7 +52,7 @@ func TestReadmeCommands(t *testing.T) {
 const readmeOutlier = `Job demo step 0 \(heat\): 4 ranks on 1 node\n( +!.*\n)* +! rank 2 on n1 `
 
 var readmeOutputs = map[string]string{
-	"go install ./cmd/acctd ./docs/guides/heat": `\A(go: downloading .*\n)*\z`,
+	"go install ./cmd/... ./docs/guides/heat": `\A(go: downloading .*\n)*\z`,
 	"acctd doctor":                                        `peak memory +(exact|estimate|procfs)`,
 	"acctd tasks -j demo":                                 `(demo +0 +[0-3] +n1 +COMPLETED .*\n){4}`,
 	"acctd outliers -j demo":                              readmeOutlier,
@@ -117,7 +117,7 @@ func TestGuideCommands(t *testing.T) {
 	testenv.NeedProgram(t, "jq")
 	testenv.NeedTracker(t)
 	user := newNewcomer(t)
-	user.run(t, "go install ./cmd/acctd ./docs/guides/heat")
+	user.run(t, "go install ./cmd/... ./docs/guides/heat")
 	testenv.Need(t, strings.Contains(user.run(t, "acctd doctor"), "peak memory  exact"), "a cgroup for exact peaks")
 	for _, g := range []guide{
 		{name: "killed", claims: []string{

@@ -42,6 +42,7 @@ func newRoot() *cobra.Command {
 	for _, command := range []func(*globals) *cobra.Command{
 		newRanks,
 		newPrograms,
+		newGPUs,
 		newHistory,
 		newTasks,
 		newSteps,

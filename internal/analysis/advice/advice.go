@@ -13,11 +13,12 @@ type Advice struct {
 	Memory *Memory
 	CPUs   *CPUs
 	Time   *Time
+	GPUs   record.Int // for each node
 }
 
 // For returns the advice for a job, given the diagnoses of some or all of its steps.
 func For(job *jobview.Job, steps []diagnosis.Step) Advice {
-	return Advice{Memory: memoryFor(job, steps), CPUs: cpusFor(job), Time: timeFor(job)}
+	return Advice{Memory: memoryFor(job, steps), CPUs: cpusFor(job), Time: timeFor(job), GPUs: gpusFor(job)}
 }
 
 // Request is what to ask for, so that one job or several run well.
@@ -26,6 +27,7 @@ type Request struct {
 	MemPerCPUBytes record.Int // known if the jobs asked in those terms
 	CPUsPerTask    record.Int
 	TimeMS         record.Int
+	GPUsPerNode    record.Int
 }
 
 // Advised is a job with its advice.
@@ -44,6 +46,7 @@ func Cover(jobs ...Advised) Request {
 		if job.CPUs != nil {
 			all.CPUsPerTask = all.CPUsPerTask.Max(record.Known(job.CPUs.PerTask))
 		}
+		all.GPUsPerNode = all.GPUsPerNode.Max(job.GPUs)
 		if job.Time != nil {
 			all.TimeMS = all.TimeMS.Max(record.Known(job.Time.MS))
 		}

@@ -16,17 +16,19 @@ import (
 type Job struct {
 	CPU    CPUUse
 	Memory MemoryUse
+	GPU    *GPUUse // nil if it had none
 }
 
 // OfJob diagnoses a job. It needs no history.
 func OfJob(job *jobview.Job) Job {
-	return Job{CPU: cpuUse(job), Memory: memoryUse(job)}
+	return Job{CPU: cpuUse(job), Memory: memoryUse(job), GPU: OfGPUs(job)}
 }
 
 // Step is what the records and the history show of one step.
 type Step struct {
-	OOMKill *OOMKill // nil if nothing was killed
-	Growth  *Growth  // nil if no memory grew steadily
+	OOMKill   *OOMKill   // nil if nothing was killed
+	Growth    *Growth    // nil if no memory grew steadily
+	GPUGrowth *GPUGrowth // likewise
 	// EqualCPUTime says that the ranks used about the same CPU time. Their work may still differ,
 	// because an MPI rank that waits also spins.
 	EqualCPUTime bool
@@ -42,11 +44,12 @@ type HistoryExtent struct {
 // OfStep diagnoses one step of a job. It reads the history of each rank once, and keeps none of it.
 func OfStep(ctx context.Context, histories outlier.Histories, job *jobview.Job, step *jobview.Step) (Step, error) {
 	var extent HistoryExtent
-	kills, trend := newOOMFinder(step), newGrowthFinder(step)
+	kills, trend, gpuTrend := newOOMFinder(step), newGrowthFinder(step), gpuGrowthFinder{}
 	err := step.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
 		extent.LastSample = extent.LastSample.Max(samples[len(samples)-1].At)
 		extent.MostSamples = max(extent.MostSamples, len(samples))
-		memory := residentMemory(samples)
+		memory := memoryIn(samples, func(s *record.Sample) record.Int { return s.RSSBytes })
+		gpuTrend.add(step.Ranks[i], samples)
 		kills.add(step.Ranks[i], memory)
 		trend.add(step.Ranks[i], memory)
 	})
@@ -57,17 +60,17 @@ func OfStep(ctx context.Context, histories outlier.Histories, job *jobview.Job, 
 	if growth != nil {
 		growth.OnNodeWithKill = kills.explains(growth.Node)
 	}
-	return Step{OOMKill: kills.result(), Growth: growth, EqualCPUTime: equalCPUTime(step), History: extent}, nil
+	return Step{OOMKill: kills.result(), Growth: growth, GPUGrowth: gpuTrend.result(), EqualCPUTime: equalCPUTime(step), History: extent}, nil
 }
 
 // memoryAt is a rank's resident memory at a time, in Unix milliseconds.
 type memoryAt struct{ ms, bytes int64 }
 
-// residentMemory returns the memory in the samples that have any.
-func residentMemory(samples []record.Sample) []memoryAt {
+// memoryIn returns one kind of memory in the samples that have any.
+func memoryIn(samples []record.Sample, kind func(*record.Sample) record.Int) []memoryAt {
 	memory := make([]memoryAt, 0, len(samples))
 	for i := range samples {
-		if bytes := samples[i].RSSBytes.Or(0); bytes > 0 {
+		if bytes := kind(&samples[i]).Or(0); bytes > 0 {
 			memory = append(memory, memoryAt{millis(samples[i].At), bytes})
 		}
 	}

@@ -19,6 +19,7 @@ const (
 	IOWait         Cause = "io_wait"
 	MemoryPressure Cause = "memory_pressure"
 	Stopped        Cause = "stopped"
+	SharedGPU      Cause = "shared_gpu"
 )
 
 // MarshalJSON writes the cause or null.
@@ -38,6 +39,9 @@ type Evidence struct {
 	Sharers []int64
 	Crowded bool
 	Threads int64 // that were ready to run in that rank, on average
+
+	GPU      string // one that the ranks share
+	IdleGPUs int64  // on its node
 
 	Waiting       record.Waiting // how the ranks wait
 	OthersWaiting bool           // the other ranks spin in MPI

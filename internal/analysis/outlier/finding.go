@@ -99,7 +99,7 @@ func (s *Step) findOn(ctx context.Context, metrics []Metric, histories Histories
 	troubled = append(troubled, s.findHangs(troubles, now)...)
 	findings = slices.DeleteFunc(findings, func(f Finding) bool { return s.outlasted(&f, troubles) })
 	s.explain(findings, troubles)
-	findings = append(findings, troubled...)
+	findings = slices.Concat(findings, troubled, s.findSharedGPUs())
 	for i := range findings {
 		if f := &findings[i]; f.Since.Known() && s.Start.Known() {
 			f.SinceMS = record.Known(max(millis(f.Since)-millis(s.Start), 0))

@@ -15,6 +15,11 @@ const (
 	OOM     = "oom"
 	Work    = "work"
 
+	GPUBusy      = "gpu_busy"
+	GPUMemory    = "gpu_memory"
+	GPUThrottled = "gpu_throttled"
+	GPUSharers   = "gpu_sharers"
+
 	RunDelay      = "run_delay"
 	ThrottledTime = "throttled"
 	IOStall       = "io_stall"
@@ -31,11 +36,15 @@ var metrics = []Metric{
 		Key: CPU, floor: 250_000, source: sumOf(figure("cpu_user_us"), figure("cpu_system_us")),
 		bound: minimumIf(record.CPUPartial),
 	},
+	{Key: GPUBusy, floor: 2_000_000, source: sumOf(figure("gpu_busy_us")), bound: minimumIf(record.GPUPartial)},
+	{Key: GPUMemory, floor: 256 * units.MiB, source: sumOf(figure("gpu_max_memory_bytes")), bound: minimumIf(record.GPUPartial)},
+	{Key: GPUThrottled, floor: 5_000_000, source: sumOf(figure("gpu_throttled_us"))},
 	{Key: "read", floor: 16 * units.MiB, source: sumOf(figure("read_bytes")), bound: minimumIf(record.IOPartial)},
 	{Key: "write", floor: 16 * units.MiB, source: sumOf(figure("write_bytes")), bound: minimumIf(record.IOPartial)},
 	{Key: Elapsed, floor: 1_000_000, source: elapsedTime()},
 	{Key: OOM, source: sumOf(figure("oom_kills")), byItself: true},
 	{Key: WaitingTime, source: source{unit: record.UnitMicroseconds}, byItself: true},
+	{Key: GPUSharers, source: source{unit: record.UnitCount}, byItself: true},
 	{Key: RunDelay, source: sumOf(figure("run_delay_us")), byItself: true},
 	{Key: ThrottledTime, source: sumOf(figure("throttled_us")), byItself: true},
 	{Key: IOStall, source: sumOf(figure("io_stall_us")), byItself: true},

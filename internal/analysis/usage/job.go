@@ -170,6 +170,9 @@ func nodeOf(attempt *jobview.Attempt, sum *record.Job) Node {
 	node := Node{Name: sum.Node, Amounts: Amounts{
 		CPUs: sum.CPUs, CPUUS: record.Known(0), MemBytes: sum.MemLimitBytes, NeededBytes: jobview.NeededBytes(&sum.Usage), GPUs: sum.GPUs,
 	}}
+	if !sum.Flags.Has(record.GPUPartial) { // a minimum would pass for idleness
+		node.GPUBusyUS = sum.GPUBusyUS
+	}
 	for _, step := range attempt.Steps {
 		row := step.RowOn(sum.Node)
 		switch {

@@ -43,6 +43,8 @@ func (c *cell) value(d Dialect) any {
 		return textOrNull(string(*field))
 	case *record.CPUList:
 		return textOrNull(string(*field))
+	case *record.GPUList:
+		return textOrNull(string(*field))
 	case *record.Waiting:
 		return textOrNull(string(*field))
 	case *record.Flags:
@@ -123,6 +125,8 @@ func (c *cell) Scan(src any) error {
 		*field = record.Source(text)
 	case *record.CPUList:
 		*field = record.CPUList(text)
+	case *record.GPUList:
+		*field = record.GPUList(text)
 	case *record.Waiting:
 		*field = record.Waiting(text)
 	case *record.Flags:

@@ -130,7 +130,7 @@ func laterStepCells(s *record.Step) []cell {
 }
 
 func usageCells(u *record.Usage) []cell {
-	cells := make([]cell, 0, len(recordedFigures)+7)
+	cells := make([]cell, 0, len(recordedFigures)+8)
 	for i := range recordedFigures {
 		f := &recordedFigures[i]
 		cells = append(cells, cell{name: f.Key, field: f.InUsage(u), since: f.Since})
@@ -139,6 +139,7 @@ func usageCells(u *record.Usage) []cell {
 		column("max_rss_low_bytes", &u.MaxRSSLowBytes), column("max_rss_high_bytes", &u.MaxRSSHighBytes),
 		column("max_rss_source", &u.MaxRSSSource), column("first_oom_at", &u.FirstOOMAt),
 		cell{"cpu_list", &u.CPUList, 2}, cell{"waiting", &u.Waiting, 2}, cell{"waiting_since", &u.WaitingSince, 2},
+		cell{"gpu_list", &u.GPUList, 6},
 	)
 }
 

@@ -29,7 +29,7 @@ func Examine(ctx context.Context, locator *locate.Locator) (iter.Seq[Result], er
 		return nil, err
 	}
 	return func(yield func(Result) bool) {
-		for _, run := range []check{checkHost, checkDaemon, checkConfig, checkSinks, checkSlurm} {
+		for _, run := range []check{checkHost, checkDevices, checkDaemon, checkConfig, checkSinks, checkSlurm} {
 			for _, result := range run(ctx, locator) {
 				if !yield(result) {
 					return

@@ -188,6 +188,10 @@ func (b *builder) setField(key listing.Key[record.Task], value cell) (err error)
 		err = setChoice(field, strings.ToLower(text), valid, "exact, estimate or procfs")
 	case *record.Waiting:
 		err = setChoice(field, strings.ToLower(text), record.Waiting.Valid, "stopped, asleep or spinning")
+	case *record.GPUList:
+		if *field = ""; !meansNull(text) {
+			*field = field.With(record.GPUList(text))
+		}
 	case *record.CPUList:
 		// Spreadsheets make a date of "1-3", and the rest of such a row is still good.
 		*field = record.CPUListOf(record.CPUList(text).CPUs())

@@ -155,11 +155,14 @@ func (r *result) elapsed() string {
 	return Figure(span.ElapsedMS(), SpanOfMS, Unknown)
 }
 
-// flags also shows OOM kills and later attempts, which are too rare to have columns of their own.
+// flags also shows OOM kills, GPUs and later attempts, which are too rare to have columns of their own.
 func (r *result) flags() string {
 	notes := flagNames(r.Flags)
 	if r.OOMKills.Or(0) > 0 {
 		notes = append(notes, "oom_kills="+r.OOMKills.String())
+	}
+	if r.GPUList != "" {
+		notes = append(notes, "gpu_memory="+gpuPeak(r.GPUMaxMemoryBytes, r.Flags), "gpu_busy="+Figure(r.GPUBusyUS, units.Span, Unknown))
 	}
 	if r.attempt > 1 {
 		notes = append(notes, "attempt="+strconv.Itoa(r.attempt))

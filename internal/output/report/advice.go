@@ -49,7 +49,7 @@ func (h *adviceText) warn(format string, args ...any) {
 	h.caveats = append(h.caveats, h.Notes[len(h.Notes)-1])
 }
 
-// requestText writes flags that sbatch takes. So does `acctd run`, but for those of CPUs.
+// requestText writes flags that sbatch takes. So does `acctd run`, but for those of CPUs and GPUs.
 func requestText(r advice.Request) string {
 	memory := listing.Figure(r.MemBytes, memFlag, "")
 	if perCPU, known := r.MemPerCPUBytes.Get(); known {
@@ -57,7 +57,8 @@ func requestText(r advice.Request) string {
 	}
 	cpus := listing.Figure(r.CPUsPerTask, func(n int64) string { return fmt.Sprint("--cpus-per-task ", n) }, "")
 	time := listing.Figure(r.TimeMS, func(ms int64) string { return "--time " + units.Clock((ms+999)/1000) }, "")
-	return cmp.Or(joinWords(memory, cpus, time), unknownText)
+	gpus := listing.Figure(r.GPUsPerNode, func(n int64) string { return fmt.Sprint("--gpus-per-node ", n) }, "")
+	return cmp.Or(joinWords(memory, cpus, gpus, time), unknownText)
 }
 
 func memFlag(bytes int64) string { return "--mem " + sizeArgument(bytes) }

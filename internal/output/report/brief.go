@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/acctd/acctd/internal/analysis/advice"
 	"github.com/acctd/acctd/internal/analysis/jobview"
@@ -33,9 +34,11 @@ func (j *Job) writeBrief(s screen) {
 		s.wrapped("  ", note)
 	}
 	next.Notes = next.caveats
-	for _, h := range []headline{{Label: sum.CPU.Label, Value: sum.CPU.Value}, {Label: sum.Memory.Label, Value: sum.Memory.Value}, next.headline} {
+	for _, h := range append([]headline{sum.CPU, sum.Memory}, sum.Devices...) {
+		h.Notes = slices.DeleteFunc(h.Notes, func(note string) bool { return note[0] != '!' })
 		s.headline(h)
 	}
+	s.headline(next.headline)
 	var findings []string
 	for _, step := range sum.Steps {
 		findings = append(findings, step.Findings...)

@@ -25,6 +25,8 @@ func troubleSentence(f *outlier.Finding) string {
 	switch {
 	case f.Metric.Key == outlier.WaitingTime:
 		return hangSentence(f)
+	case f.Cause == outlier.SharedGPU:
+		return sharedGPUSentence(f)
 	case f.Cause == outlier.MemoryPressure:
 		return who + " waited for memory to be reclaimed or read back " + share + "; raise the memory limit"
 	case f.Cause == outlier.IOWait:

@@ -142,10 +142,13 @@ type valueScale struct {
 }
 
 func scaleFor(metric string, highest float64) valueScale {
-	if metric == outlier.CPU {
-		return valueScale{title: "Busy CPUs per rank", unit: 1, leastTop: 0.1, negligible: 0.02}
+	title := map[string]string{
+		outlier.MaxRSS: "Memory", outlier.CPU: "Busy CPUs", outlier.GPUMemory: "GPU memory", outlier.GPUBusy: "Busy GPUs",
+	}[metric] + " per rank"
+	if metric == outlier.CPU || metric == outlier.GPUBusy {
+		return valueScale{title: title, unit: 1, leastTop: 0.1, negligible: 0.02}
 	}
-	scale := valueScale{title: "Memory per rank", negligible: float32(4 * units.MiB)}
+	scale := valueScale{title: title, negligible: float32(4 * units.MiB)}
 	scale.unit, scale.unitName = float64(units.MiB), " MiB"
 	if highest >= float64(2*units.GiB) {
 		scale.unit, scale.unitName = float64(units.GiB), " GiB"
@@ -154,7 +157,7 @@ func scaleFor(metric string, highest float64) valueScale {
 	return scale
 }
 
-// newChart draws the grid of the metric MaxRSS or CPU. It returns false if no cell is known.
+// newChart draws the grid of one of [chartMetrics]. It returns false if no cell is known.
 func newChart(s *step, metric string, g *grid) (chart, bool) {
 	q := g.quantiles(nil, 0, 0.1, 0.5, 0.9, 1)
 	lowest, highest := q[0], q[4]

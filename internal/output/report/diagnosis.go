@@ -103,6 +103,7 @@ func (s *step) diagnosisLines() []string {
 		oomKillText(s.diagnosis.OOMKill, rankNoun(s.Step)),
 		growthBeforeKillText(s.diagnosis.OOMKill, rankNoun(s.Step)),
 		growthText(s.diagnosis.Growth, rankNoun(s.Step), !s.Outcome.State.Final()),
+		gpuGrowthText(s.diagnosis.GPUGrowth, rankNoun(s.Step)),
 	}
 	return slices.DeleteFunc(lines, func(line string) bool { return line == "" })
 }

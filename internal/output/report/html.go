@@ -77,7 +77,7 @@ func HTML(ctx context.Context, w io.Writer, histories outlier.Histories, reports
 
 func (j *Job) page(ctx context.Context, histories outlier.Histories, columns rankColumns) (articlePage, error) {
 	part := articlePage{summary: j.summarise()}
-	part.Headlines = []headline{part.CPU, part.Memory}
+	part.Headlines = append([]headline{part.CPU, part.Memory}, part.Devices...)
 	for i, s := range j.shown {
 		if s.HoldsRanks { // its launches have the charts
 			part.Details = append(part.Details, stepPage{stepSummary: part.Steps[i]})
@@ -93,16 +93,15 @@ func (j *Job) page(ctx context.Context, histories outlier.Histories, columns ran
 }
 
 func (s *step) charts(ctx context.Context, histories outlier.Histories) ([]chart, error) {
-	memory, cpu, err := readTimeline(ctx, histories, s)
-	if err != nil || memory == nil {
+	grids, err := readTimeline(ctx, histories, s)
+	if err != nil {
 		return nil, err
 	}
 	var charts []chart
-	if c, known := newChart(s, outlier.MaxRSS, memory); known {
-		charts = append(charts, c)
-	}
-	if c, known := newChart(s, outlier.CPU, cpu); known {
-		charts = append(charts, c)
+	for i, grid := range grids {
+		if c, known := newChart(s, chartMetrics[i], grid); known {
+			charts = append(charts, c)
+		}
 	}
 	return charts, nil
 }

@@ -25,6 +25,7 @@ type reportLine struct {
 	// For a sweep, these are the highest of any member.
 	ElapsedMS      record.Int `json:"elapsed_ms"`
 	CPUPercent     record.Int `json:"cpu_percent"`
+	GPUPercent     record.Int `json:"gpu_percent"`
 	MaxRSSBytes    record.Int `json:"max_rss_bytes"`
 	MaxNeededBytes record.Int `json:"max_needed_bytes"`
 
@@ -39,6 +40,7 @@ type requestLine struct {
 	MemPerCPUBytes record.Int `json:"mem_per_cpu_bytes"`
 	CPUsPerTask    record.Int `json:"cpus_per_task"`
 	TimeMS         record.Int `json:"time_ms"`
+	GPUsPerNode    record.Int `json:"gpus_per_node"`
 }
 
 type adviceLine struct {
@@ -82,6 +84,9 @@ func (j *Job) line() reportLine {
 	j.addTo(&line)
 	line.raisePeaks(j.view)
 	line.CPUPercent = j.diagnosis.CPU.Percent
+	if use := j.diagnosis.GPU; use != nil {
+		line.GPUPercent = use.Percent
+	}
 	for _, step := range j.view.Last.StepsAndLaunches() {
 		for _, finding := range step.Findings {
 			line.Findings = append(line.Findings, findingLine{finding, Sentence(step.Step, &finding)})

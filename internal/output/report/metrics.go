@@ -40,10 +40,22 @@ var allMetricWords = []metricWords{
 		key: outlier.Elapsed, noun: "elapsed time", column: "Elapsed",
 		past: "ran", perfect: "has run", afterMedian: "time",
 	},
+	{
+		key: outlier.GPUBusy, noun: "GPU time", column: "GPU time",
+		past: "used", perfect: "has used", afterMedian: "GPU time", afterValue: "of GPU time", hideTrivial: true,
+	},
+	{
+		key: outlier.GPUMemory, noun: "GPU memory", column: "GPU memory",
+		past: "held", perfect: "has held", afterMedian: "GPU memory", afterValue: "of GPU memory", hideTrivial: true,
+	},
+	{
+		key: outlier.GPUThrottled, noun: "GPU throttled", column: "GPU throttled", past: "had", perfect: "has had",
+		afterMedian: "time on a GPU that power or heat slowed down", afterValue: "on a GPU that power or heat slowed down", hideTrivial: true,
+	},
 	{key: "read", noun: "bytes read", column: "Read", past: "read", perfect: "has read", hideTrivial: true},
 	{key: "write", noun: "bytes written", column: "Written", past: "wrote", perfect: "has written", hideTrivial: true},
 	{key: outlier.OOM, column: "OOM kills"}, // killSentence has its own words
-	{key: outlier.WaitingTime}, {key: outlier.ThrottledTime}, {key: outlier.IOStall}, {key: outlier.MemoryStall},
+	{key: outlier.GPUSharers}, {key: outlier.WaitingTime}, {key: outlier.ThrottledTime}, {key: outlier.IOStall}, {key: outlier.MemoryStall},
 }
 
 // wordsFor returns a metric's row. A test makes sure that there is one.

@@ -17,6 +17,7 @@ type summary struct {
 	Facts               []string
 	Notes               []string
 	CPU, Memory, Advice headline
+	Devices             []headline
 	Steps               []stepSummary
 }
 
@@ -50,7 +51,7 @@ func (j *Job) summarise() summary {
 	last := &j.view.Last
 	sum := summary{
 		Title: "Job " + last.Job, Name: nameText(last.Nodes[0].Name), State: last.State, Facts: j.facts(), Notes: j.notes(),
-		CPU: j.cpuHeadline(), Memory: j.memoryHeadline(), Advice: j.adviceHeadline().headline,
+		CPU: j.cpuHeadline(), Memory: j.memoryHeadline(), Advice: j.adviceHeadline().headline, Devices: j.deviceHeadlines(),
 	}
 	if last.Flags.Has(record.FromSacct) {
 		sum.Notes = append(sum.Notes, "These figures are Slurm's, imported from sacct. Its MaxRSS is sampled, and may count cached files.")

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/acctd/acctd/internal/output/listing"
@@ -55,7 +56,7 @@ func (s screen) job(sum summary) {
 		s.wrapped("  ", note)
 	}
 	fmt.Fprintln(s)
-	for _, h := range []headline{sum.CPU, sum.Memory, sum.Advice} {
+	for _, h := range slices.Concat([]headline{sum.CPU, sum.Memory}, sum.Devices, []headline{sum.Advice}) {
 		s.headline(h)
 	}
 	lastVerdict := ""

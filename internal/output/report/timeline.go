@@ -64,20 +64,41 @@ func (g *grid) quantiles(members []int, shares ...float64) [][]float32 {
 	return lines
 }
 
-// readTimeline returns the ranks' bytes of memory and busy CPUs over time, or nil if the step has
-// too little history to draw.
-func readTimeline(ctx context.Context, histories outlier.Histories, s *step) (memory, cpu *grid, err error) {
+// chartMetrics has a pair of memory and busy time for the CPUs, and one for the GPUs.
+var chartMetrics = [...]string{outlier.MaxRSS, outlier.CPU, outlier.GPUMemory, outlier.GPUBusy}
+
+// readTimeline returns a grid for each of those that the step used, or nil if it has too little history to draw.
+func readTimeline(ctx context.Context, histories outlier.Histories, s *step) ([]*grid, error) {
 	span := millis(s.diagnosis.History.LastSample) - millis(s.Start)
 	if s.diagnosis.History.MostSamples < 3 || span <= 0 {
-		return nil, nil, nil
+		return nil, nil
 	}
-	memory, cpu = newGrid(len(s.Ranks), span), newGrid(len(s.Ranks), span)
-	err = s.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
-		held, used := rankCurves(s.Start, s.Ranks[i], samples)
-		held.highest(memory.row(i), memory.periodMS)
-		used.rate(cpu.row(i), cpu.periodMS)
+	grids := []*grid{newGrid(len(s.Ranks), span), newGrid(len(s.Ranks), span)}
+	if slices.ContainsFunc(s.Ranks, func(rank *outlier.Rank) bool { return rank.GPUList != "" }) {
+		grids = append(grids, newGrid(len(s.Ranks), span), newGrid(len(s.Ranks), span))
+	}
+	return grids, s.EachHistory(ctx, histories, func(i int, samples []record.Sample) {
+		for at := 0; at < len(grids); at += 2 {
+			if at > 0 {
+				samples = onGPUs(samples)
+			}
+			held, used := rankCurves(s.Start, s.Ranks[i], samples)
+			held.highest(grids[at].row(i), grids[at].periodMS)
+			used.rate(grids[at+1].row(i), grids[at+1].periodMS)
+		}
 	})
-	return memory, cpu, err
+}
+
+// onGPUs returns samples that have the GPUs' figures in the places of the CPUs'.
+func onGPUs(samples []record.Sample) []record.Sample {
+	moved := make([]record.Sample, len(samples))
+	for i := range samples {
+		s := &samples[i]
+		moved[i] = record.Sample{
+			At: s.At, RSSBytes: s.GPUMemoryBytes, MaxRSSBytes: s.GPUMaxMemoryBytes, CPUUserUS: s.GPUBusyUS, CPUSystemUS: record.Known(0),
+		}
+	}
+	return moved
 }
 
 // rankCurves returns a rank's bytes of memory and its CPU time, over the time since its step started.

@@ -27,12 +27,16 @@ func (o Order) Valid() bool { return o == ByRank || o == ByMemory || o == ByCPU 
 
 const nameWidth = 20
 
-func columns() []listing.Column {
+func columns(withGPUs bool) []listing.Column {
 	var all []listing.Column
 	for _, title := range []string{"JOB", "STEP", "RANK", "USER", "NAME"} {
 		all = append(all, listing.Column{Title: title})
 	}
-	for _, title := range []string{"ELAPSED", "CPU%", "CPU TIME", "RSS", "MAX RSS", "READ", "WRITTEN", "OOM"} {
+	titles := []string{"ELAPSED", "CPU%", "CPU TIME", "RSS", "MAX RSS", "READ", "WRITTEN", "OOM"}
+	if withGPUs {
+		titles = append(titles, "GPU%", "GPU MEM")
+	}
+	for _, title := range titles {
 		all = append(all, listing.Column{Title: title, Right: true})
 	}
 	return all
@@ -40,8 +44,9 @@ func columns() []listing.Column {
 
 // Table turns running steps into lines of text. It remembers their last samples, to show CPU use since then.
 type Table struct {
-	Order Order
-	rates map[string]cpuRate // by the id of a step or task
+	Order    Order
+	rates    map[string]cpuRate // by the id of a step or task
+	gpuRates map[string]cpuRate // likewise, for the steps that use a GPU
 }
 
 // cpuRate is the CPU use of a step or task between its last two samples.
@@ -69,7 +74,7 @@ func (r cpuRate) next(start record.Time, now record.Sample) cpuRate {
 func (t *Table) Lines(steps []Step, now time.Time, maxLines int) []string {
 	slices.SortFunc(steps, func(a, b Step) int { return a.Step.Compare(&b.Step) })
 	t.updateRates(steps)
-	aligner := listing.NewAligner(columns())
+	aligner := listing.NewAligner(columns(len(t.gpuRates) > 0))
 	rows := [][]string{aligner.Titles()}
 	perStep := ranksThatFit(steps, maxLines)
 	for i := range steps {
@@ -97,7 +102,20 @@ func (t *Table) updateRates(steps []Step) {
 			rates[task.Task.ID] = t.rates[task.Task.ID].next(task.Task.Start, task.Now)
 		}
 	}
-	t.rates = rates
+	gpuRates := map[string]cpuRate{}
+	addGPU := func(id string, start record.Time, now *record.Sample) {
+		gpuRates[id] = t.gpuRates[id].next(start, record.Sample{At: now.At, CPUUserUS: now.GPUBusyUS, CPUSystemUS: record.Known(0)})
+	}
+	for _, live := range steps {
+		if live.Step.GPUList == "" {
+			continue
+		}
+		addGPU(live.Step.ID, live.Step.Start, &live.Now)
+		for _, task := range live.Tasks {
+			addGPU(task.Task.ID, task.Task.Start, &task.Now)
+		}
+	}
+	t.rates, t.gpuRates = rates, gpuRates
 }
 
 // stepRows returns the row of a step, and at most maxRows rows for its tasks. If the tasks do not all
@@ -108,7 +126,12 @@ func (t *Table) stepRows(live *Step, now time.Time, maxRows int) [][]string {
 	row := func(id, rank, name string, start record.Time, usage record.Usage, sample record.Sample) []string {
 		name = listing.Cut(listing.Text(cmp.Or(name, step.Name)), nameWidth)
 		who := []string{listing.Text(step.Job), listing.Text(step.Step), rank, user, name}
-		return append(who, figureCells(now.Sub(start.Time()), t.rates[id].percent, usage, sample)...)
+		cells := append(who, figureCells(now.Sub(start.Time()), t.rates[id].percent, usage, sample)...)
+		if len(t.gpuRates) > 0 {
+			percent := cmp.Or(t.gpuRates[id].percent.String(), listing.Unknown)
+			cells = append(cells, percent, listing.Figure(sample.GPUMemoryBytes, units.Size, listing.Unknown))
+		}
+		return cells
 	}
 	rows := [][]string{row(step.ID, "all", step.Name, step.Start, step.Usage, live.Now)}
 	t.sort(live.Tasks)

@@ -74,6 +74,26 @@ type Rank struct {
 	Wrapped bool // acctd exec has made a task of it
 }
 
+// NoteExits has the kernel remember, from now on, in which task and rank recent processes have exited.
+func (t *Tracker) NoteExits() {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.header != nil {
+		atomic.CompareAndSwapUint64(&t.header.NotesExits, 0, 1)
+	}
+}
+
+// Exited reports whether a process has lately exited in a task, and the number of its rank or 0.
+func (t *Tracker) Exited(task uint64, pid int) (rank uint64, inTask bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.header == nil {
+		return 0, false
+	}
+	exit := t.header.Exits[pid%len(t.header.Exits)]
+	return uint64(exit.Rank), exit.Task == task && int(exit.Tgid) == pid
+}
+
 // RanksBegun counts the ranks of the whole host. It costs no system call.
 func (t *Tracker) RanksBegun() uint64 {
 	t.mu.RLock()

@@ -44,7 +44,8 @@ type bpfHeader struct {
 	Tested     uint64
 	Maps       [6]uint32
 	Links      [6]uint32
-	Padding    [8]uint64
+	NotesExits uint64
+	Padding    [7]uint64
 	RanksBegun uint64
 	Shares     [1024]struct {
 		_        structs.HostLayout
@@ -53,6 +54,12 @@ type bpfHeader struct {
 		Programs int64
 	}
 	Generations [4096]uint32
+	Exits       [4096]struct {
+		_    structs.HostLayout
+		Task uint64
+		Tgid uint32
+		Rank uint32
+	}
 }
 
 type bpfMapper struct {
@@ -175,6 +182,7 @@ const (
 	bpfSizeMAX_CONTACT     bpfSize = 80
 	bpfSizePROGRAM_NAME    bpfSize = 16
 	bpfSizeSHARES          bpfSize = 1024
+	bpfSizeEXITS           bpfSize = 4096
 	bpfSizeGENERATION_BITS bpfSize = 12
 )
 

@@ -26,6 +26,7 @@ enum size {
 	PROGRAM_NAME = 16,
 
 	SHARES = 1024,
+	EXITS = 4096,
 	GENERATION_BITS = 12,
 };
 
@@ -197,17 +198,25 @@ struct thread {
 	struct used counted; // what has been added to its rank and program, or to earlier ones
 };
 
+// A process that has exited in a task. A GPU's driver may have a record of it, which has only the pid.
+struct exit {
+	u64 task;
+	u32 tgid, rank;
+};
+
 // The memory that the programs and all collectors map. Page faults only read it.
 struct header {
 	u64 epoch;  // changes with the set of entries, which makes each CPU look its cgroup up again
 	u64 tested; // one plus the hook's index, once the tracker may be joined
 	// The ids by which a collector that joins finds the rest.
 	u32 maps[6], links[6];
-	u64 padding[8];
+	u64 notes_exits; // nonzero on a node with GPUs
+	u64 padding[7];
 
 	u64 ranks_begun; // on the whole host, so that a poll sees at once that there is no new one
 	struct share shares[SHARES];
 	u32 generations[1 << GENERATION_BITS]; // see thread_mark
+	struct exit exits[EXITS];              // by the low bits of the pid
 } host;
 
 struct {

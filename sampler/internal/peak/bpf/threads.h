@@ -211,6 +211,9 @@ static __always_inline int follow_exit(void)
 	struct task_struct *exiting = (void *)address;
 	if (!BPF_CORE_READ(exiting, signal, live.counter))
 		forget_mapper(run_id);
+	u32 tgid = bpf_get_current_pid_tgid() >> 32;
+	if (host.notes_exits)
+		host.exits[tgid & (EXITS - 1)] = (struct exit){run->task, tgid, run->rank};
 	struct rank *rank = find_rank(run->task, run->rank);
 	if (!rank)
 		return 0;
