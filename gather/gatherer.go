@@ -39,6 +39,7 @@ type Gatherer struct {
 	journals      journal.Dirs
 	tracker       peakTracker
 	sampler       *sampler.Sampler
+	lastEnd       atomic.Pointer[time.Time] // of a step; nil before the first
 	energy        energy.Meter
 	checkSampling func() error // tries it once
 
@@ -107,6 +108,7 @@ func (g *Gatherer) keepFiles(ctx context.Context) {
 		for _, s := range g.steps.all() {
 			s.journal.Restore()
 		}
+		g.restTracker()
 		_ = g.options.Store.Repair(ctx) // a fault that lasts shows in the next commit
 	}
 }

@@ -146,6 +146,7 @@ func (s *Step) release(remove func(*hierarchy.Step) error) {
 		}
 		s.journal.Close()
 	}
+	s.g.lastEnd.Store(new(time.Now()))
 	s.g.steps.remove(s)
 	close(s.life.done)
 }

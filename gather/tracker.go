@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/acctd/acctd/gather/internal/hierarchy"
 	"github.com/acctd/acctd/gather/internal/launch"
@@ -111,4 +112,12 @@ func holdBallast(cgroup *hierarchy.Step, bytes int) (release func() error, err e
 		return nil, errors.Join(err, child.Discard())
 	}
 	return child.Discard, nil
+}
+
+// restTracker spares an idle node the cost of the tracker. It waits a little, since one step often follows another.
+func (g *Gatherer) restTracker() {
+	const idleFor = 5 * time.Second
+	if end := g.lastEnd.Load(); g.tracker.loaded() && len(g.steps.all()) == 0 && (end == nil || time.Since(*end) > idleFor) {
+		g.tracker.Rest()
+	}
 }

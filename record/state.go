@@ -128,7 +128,7 @@ func (o Outcome) ElapsedMS() Int {
 	if !o.Start.Known() || !o.End.Known() {
 		return Int{}
 	}
-	return Known(max(o.End.ms.n-o.Start.ms.n, 0))
+	return Known(max(o.End.ms.Or(0)-o.Start.ms.Or(0), 0))
 }
 
 // merge widens o to cover other: the whole span, the prevailing state and the highest status.

@@ -24,7 +24,7 @@ func At(t time.Time) Time {
 func AtUnixMilli(ms Int) Time { return Time{ms} }
 
 // Known reports whether the instant is known.
-func (t Time) Known() bool { return t.ms.known }
+func (t Time) Known() bool { return t.ms.Known() }
 
 // UnixMilli returns the milliseconds since the Unix epoch.
 func (t Time) UnixMilli() Int { return t.ms }
@@ -34,7 +34,7 @@ func (t Time) Time() time.Time {
 	if !t.Known() {
 		return time.Time{}
 	}
-	return time.UnixMilli(t.ms.n).UTC()
+	return time.UnixMilli(t.ms.Or(0)).UTC()
 }
 
 // Min returns the earlier of the instants that are known.

@@ -30,6 +30,7 @@ type Meter struct {
 	gpus      *devices.Task // likewise, and on a node without any
 	gpuStep   devices.Step  // of a group
 
+	quick       quickPolls
 	waiting     waitTimer
 	waitChanged bool // at the last poll
 
@@ -58,7 +59,7 @@ func (s *Sampler) newMeter(target Target, isRank bool) *Meter {
 	m.cpu.init(&m.dirs, target, &s.budget)
 	for _, sourceType := range s.sourceTypes {
 		if opened := sourceType.open(m, target); opened != nil {
-			m.sources = append(m.sources, scheduledSource{source: opened, whileIdle: sourceType.whileIdle})
+			m.sources = append(m.sources, scheduledSource{source: opened, whileIdle: sourceType.whileIdle, onlyFull: sourceType.onlyFull})
 		}
 	}
 	return m

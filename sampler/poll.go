@@ -61,6 +61,7 @@ func (m *Meter) takeSample(p poll) record.Sample {
 	case p.detailed:
 		m.nextDetailed = p.now.Add(detailInterval)
 	}
+	p.quick = !m.cpu.idle && m.mayBeQuick(&p)
 	before, sampleBefore := m.usage, m.sample
 	m.readSources(&p, skipIdle)
 	m.keepFromFalling(&before, &sampleBefore)

@@ -18,7 +18,7 @@ func openPressure(m *Meter, target Target) source {
 	return pressure{&m.dirs.unified}
 }
 
-func (pressure) interval(age time.Duration) time.Duration { return min(age, detailInterval) }
+func (pressure) interval(age time.Duration) time.Duration { return min(3*age, detailInterval) }
 
 func (s pressure) read(p poll) bool {
 	if !s.dir.open() {

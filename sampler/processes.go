@@ -119,6 +119,9 @@ func (s *processSource) readProcesses(p *poll) (listed bool) {
 		s.findDescendants()
 		return true
 	}
+	if p.quick && s.cpu.dir != nil && s.task.readIOIfUnchanged(s.procs.pids, s.sampler, p.buffer) {
+		return true
+	}
 	listed = s.procs.read(p.detailed, s.sampler.host.self, p.buffer)
 	onlyIONeeded := listed && s.cpu.dir != nil && s.hasMemoryCgroup && !p.final
 	if !onlyIONeeded || !s.task.readIOIfUnchanged(s.procs.pids, s.sampler, p.buffer) {

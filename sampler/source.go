@@ -14,6 +14,8 @@ type sourceType struct {
 	// whileIdle is for figures that move while the task uses no CPU, such as those of a device. Other
 	// sources are left unread for up to five minutes then, unless the task's memory changes.
 	whileIdle bool
+	// onlyFull is for figures that a quick poll leaves as they are.
+	onlyFull bool
 	// readZombie, if it is not nil, adds to exit what is lost once the process pid is reaped. It runs
 	// in the parent of that process, which may have no meter. The source gets exit as an [exitObserver].
 	readZombie func(pid int, exit *Exit)
@@ -58,6 +60,7 @@ type poll struct {
 	now      time.Time
 	detailed bool // also look at what seldom changes, such as swap and nested cgroups
 	final    bool
+	quick    bool // the processes are the same, and their memory has not grown; see quick_poll.go
 	buffer   *buffer
 	usage    *record.Usage // holds the figures so far
 	sample   *record.Sample
@@ -67,6 +70,7 @@ type poll struct {
 type scheduledSource struct {
 	source
 	whileIdle bool
+	onlyFull  bool
 	behind    bool // the task has run since the source was last read
 	next      time.Time
 }
@@ -74,7 +78,7 @@ type scheduledSource struct {
 // due reports whether a poll should read the source. With skipIdle, the task has used no CPU since the
 // last poll, and nothing else calls for reading it.
 func (s *scheduledSource) due(p *poll, skipIdle bool) bool {
-	if skipIdle && !s.whileIdle && !s.behind {
+	if skipIdle && !s.whileIdle && (!s.behind || s.onlyFull) || p.quick && s.onlyFull {
 		return false
 	}
 	return p.final || !p.now.Before(s.next)

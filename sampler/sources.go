@@ -9,10 +9,10 @@ func sourceTypes() []sourceType {
 		{open: openRunDelay, readZombie: readZombieRunDelay, whileIdle: true},
 		{open: openActivity},
 		{open: openThrottling, whileIdle: true},
-		{open: openOOMKills},
-		{open: openCgroupMemory},
+		{open: openOOMKills, onlyFull: true},
+		{open: openCgroupMemory, onlyFull: true},
 		{open: openProcfsMemory},
-		{open: openNeededMemory},
+		{open: openNeededMemory, onlyFull: true},
 		{open: openGPUs, whileIdle: true},
 	}
 }

@@ -71,6 +71,9 @@ func (t *Tracker) Pinned() bool { return t.kernel.Pinned() }
 // recovery, which may still read them.
 func (t *Tracker) Sweep() (int, error) { return t.kernel.Sweep() }
 
+// Rest detaches the hook that page faults pay for, if no cgroup is tracked. The next meter attaches it again.
+func (t *Tracker) Rest() { t.kernel.Rest() }
+
 // Close lets go of the tracker. The last user removes it, unless it is pinned and still tracks a
 // cgroup that exists. Meters that are still open fall back to estimates.
 func (t *Tracker) Close() error { return t.kernel.Close() }

@@ -49,6 +49,8 @@ type waitTimer struct {
 
 	stopped     bool
 	checkedAtUS record.Int // its CPU time when that was read; no process stops or goes on without using some
+	nextCheck   time.Time
+	still       bool // it used no CPU between the last two polls
 	state       record.Waiting
 	since       record.Time
 }
@@ -70,7 +72,7 @@ func (w *waitTimer) observe(now time.Time, usage *record.Usage, h *host, pids []
 		w.asleep.add(now, usedUS, asleepShare*passedUS)
 		w.spins.add(now, usedUS-float64(waitedUS-w.waitedUS), min(spinningWorkShare*usedUS, spinningWorkCPUs*passedUS))
 	}
-	w.last, w.cpuUS, w.waitedUS = now, cpuUS, waitedUS
+	w.last, w.still, w.cpuUS, w.waitedUS = now, cpuUS == w.cpuUS, cpuUS, waitedUS
 
 	before := w.state
 	w.state, w.since = w.judge(now, usage, h, pids)
@@ -101,8 +103,9 @@ func (w *waitTimer) judge(now time.Time, usage *record.Usage, h *host, pids []in
 		}
 		return "", record.Time{}
 	}
-	if w.checkedAtUS != record.Known(w.cpuUS) {
-		w.checkedAtUS, w.stopped = record.Known(w.cpuUS), anyStopped(h, pids)
+	// One that wakes at every poll is looked at seldom, since it can be stopped only in part.
+	if w.checkedAtUS != record.Known(w.cpuUS) && (w.still || w.stopped || !now.Before(w.nextCheck)) {
+		w.checkedAtUS, w.stopped, w.nextCheck = record.Known(w.cpuUS), anyStopped(h, pids), now.Add(detailInterval)
 	}
 	switch {
 	case w.stopped:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -184,7 +185,12 @@ func (w *worker) pass(ctx context.Context) (passResult, error) {
 		return caughtUp, err
 	}
 	batch, memo := w.makeBatch(&changes)
+	var reading sync.WaitGroup
+	if limit := min(2*w.limit, w.policy.maxBatch); changes.To < head {
+		reading.Go(func() { w.feed.ReadAhead(ctx, changes.To, head, limit) })
+	}
 	setAside, err := w.write(ctx, batch)
+	reading.Wait()
 	if err != nil {
 		return caughtUp, err
 	}

@@ -32,6 +32,7 @@ type Position int64
 // Feed is one sink's durable cursor. What it has not passed is neither pruned nor, within the
 // backlog limit, thinned. Status may be called at any time; the other methods serve one goroutine.
 type Feed struct {
+	ahead   *readAhead // nil unless ReadAhead has prepared the next changes
 	store   *Store
 	kind    Kind
 	name    string
@@ -124,14 +125,44 @@ func (f *Feed) Next(ctx context.Context, limit int) (Changes, error) {
 	if unsaved := f.unsavedPast(c.From); unsaved != nil {
 		c.From, c.Memo = unsaved.to, unsaved.memo
 	}
+	ahead := f.ahead
+	f.ahead = nil
 	switch {
 	case err != nil, c.From == c.To:
-	case f.kind == Polls:
-		err = f.nextPolls(ctx, max(limit, 1), &c)
+	case ahead != nil && ahead.From == c.From && ahead.generation == f.generation && ahead.limit <= limit:
+		ahead.Memo, f.dueOnceDelivered = c.Memo, ahead.due
+		return ahead.Changes, nil
 	default:
-		err = f.nextRecords(ctx, max(limit, 1), &c)
+		err = f.read(ctx, limit, &c)
 	}
 	return c, err
+}
+
+// read fills c with the changes from c.From, up to c.To at most.
+func (f *Feed) read(ctx context.Context, limit int, c *Changes) error {
+	if f.kind == Polls {
+		return f.nextPolls(ctx, max(limit, 1), c)
+	}
+	return f.nextRecords(ctx, max(limit, 1), c)
+}
+
+// readAhead is what Next may return once the cursor has reached it.
+type readAhead struct {
+	Changes
+	generation int64
+	limit      int
+	due        map[string]int64 // its dueOnceDelivered
+}
+
+// ReadAhead prepares the next call of Next, for a cursor that will have moved to from. It is for the time in which a
+// server takes the changes before that. Call it for a backlog only, and never beside another method of the feed.
+func (f *Feed) ReadAhead(ctx context.Context, from, head Position, limit int) {
+	ahead := &readAhead{Changes{From: from, To: head}, f.generation, limit, nil}
+	current := f.dueOnceDelivered
+	if f.read(ctx, limit, &ahead.Changes) == nil { // else Next meets the same error
+		f.ahead = ahead
+	}
+	ahead.due, f.dueOnceDelivered = f.dueOnceDelivered, current
 }
 
 // readRow reads the cursor, the head, and any further columns of the feed's row f.

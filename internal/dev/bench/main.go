@@ -14,9 +14,12 @@ import (
 	"github.com/acctd/acctd/internal/dev/flood"
 )
 
+var pairs = flag.Int("pairs", 100, "how often each of the apps runs with and without acctd")
+
 func main() {
 	window := flag.Duration("window", 30*time.Second, "how long polls are measured; 30 s holds all periodic work once")
-	tasks := flag.String("tasks", "256,1024,4096", "the sizes for scale")
+	tasks := flag.String("tasks", "256,2560", "the sizes for scale")
+	flag.DurationVar(&warmUp, "warm-up", warmUp, "the age of the tasks at the start of that window")
 	flag.Parse()
 	if err := run(flag.Arg(0), *window, *tasks); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -38,6 +41,16 @@ func run(section string, window time.Duration, tasks string) error {
 			sizes = append(sizes, n)
 		}
 		return benchScale(window, sizes)
+	case "apps":
+		return benchApps(*pairs)
+	case "site":
+		return benchSite(window)
+	case "timed":
+		return runTimed(flag.Arg(1))
+	case "spinner":
+		return runSpinner(window)
+	case "stream":
+		return runStream()
 	case "start":
 		return benchStart()
 	case "launch":

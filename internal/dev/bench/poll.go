@@ -11,7 +11,7 @@ import (
 )
 
 // warmUp keeps the launch and the first polls, which open files, out of the window.
-const warmUp = 6 * time.Second
+var warmUp = 6 * time.Second
 
 // collector is a collector whose cost is measured.
 type collector struct {
@@ -91,35 +91,43 @@ func slurmVersion() string {
 
 func benchPoll(window time.Duration) error {
 	const tasks = 64
-	slurm := &collector{start: func() (*job, error) { return startSlurm(tasks, sleeping) }}
-	idle := current.polling(tasks, sleeping, record.Exact)
-	busy := current.polling(tasks, active, record.Exact)
-	estimated := current.polling(tasks, active, record.Estimate)
-	bare, err := sideBySide(window, tasks, slurm, idle, busy, estimated)
-	if err != nil {
-		return err
-	}
 	fmt.Printf("poll: µs of the whole collector's CPU per task per poll, %d tasks at 1 s for %v\n", tasks, window)
-	const row = "  %-34s %7.1f   %s\n"
-	fmt.Printf(row, "sleeping, "+slurmVersion(), slurm.us, "")
-	fmt.Printf(row, "sleeping, acctd", idle.us, "over Slurm: "+verdict(idle.us/slurm.us, 0.1))
-	fmt.Printf(row, "active, floor", bare.us, fmt.Sprintf("%.1f if read again at once", bare.hotUS))
-	fmt.Printf(row, "active, acctd", busy.us, "over the floor: "+verdict(busy.us/bare.us, 3))
-	fmt.Printf(row, "active, acctd --peak estimate", estimated.us, "over the floor: "+verdict(estimated.us/bare.us, 3))
+	for _, c := range []struct {
+		name, work string
+		target     float64
+	}{{"active", active, 0.2}, {"sleeping", sleeping, 0.05}} {
+		slurm := &collector{start: func() (*job, error) { return startSlurm(tasks, c.work) }}
+		exact, before := current.polling(tasks, c.work, record.Exact), released.polling(tasks, c.work, record.Exact)
+		estimated := current.polling(tasks, c.work, record.Estimate)
+		bare, err := sideBySide(window, tasks, slurm, exact, before, estimated)
+		if err != nil {
+			return err
+		}
+		row := func(who string, us float64) {
+			fmt.Printf("  %-34s %7.1f   over Slurm: %s\n", c.name+", "+who, us, verdict(us/slurm.us, c.target))
+		}
+		fmt.Printf("  %-34s %7.1f\n", c.name+", "+slurmVersion(), slurm.us)
+		row("acctd", exact.us)
+		row("acctd --peak estimate", estimated.us)
+		row("the release", before.us)
+		if c.work == active {
+			row("reading four files", bare.us)
+		}
+	}
 	return nil
 }
 
 func benchScale(window time.Duration, sizes []int) error {
 	fmt.Printf("scale: µs of the whole collector's CPU per task per poll, at 1 s for %v, and its peak memory\n", window)
 	fmt.Printf("  %5s %9s %7s %6s  %-26s %s\n", "tasks", "sleeping", "active", "floor", "active over floor", "MiB")
-	peaks := make([]float64, len(sizes))
+	peaks, activeUS := make([]float64, len(sizes)), make([]float64, len(sizes))
 	for i, tasks := range sizes {
 		idle, busy := current.polling(tasks, sleeping, record.Exact), current.polling(tasks, active, record.Exact)
 		bare, err := sideBySide(window, tasks, idle, busy)
 		if err != nil {
 			return err
 		}
-		peaks[i] = max(idle.peakBytes, busy.peakBytes)
+		peaks[i], activeUS[i] = max(idle.peakBytes, busy.peakBytes), busy.us
 		const baseTasks, baseMiB, moreKiB = 256, 40, 16
 		allowed := baseMiB + float64(max(tasks-baseTasks, 0))*moreKiB/1024
 		fmt.Printf("  %5d %9.1f %7.1f %6.1f  %-26s %s\n", tasks, idle.us, busy.us, bare.us,
@@ -128,6 +136,7 @@ func benchScale(window time.Duration, sizes []int) error {
 	if last := len(sizes) - 1; sizes[last] > sizes[0] {
 		each := (peaks[last] - peaks[0]) / float64(sizes[last]-sizes[0]) / 1024
 		fmt.Printf("  KiB for each task from %d to %d: %s\n", sizes[0], sizes[last], verdict(each, 16))
+		fmt.Printf("  an active poll at %d over one at %d: %s\n", sizes[last], sizes[0], verdict(activeUS[last]/activeUS[0], 1.5))
 	}
 	return nil
 }

@@ -22,19 +22,13 @@ func printPair(what string, release, build float64) {
 }
 
 func comparePolls(window time.Duration) error {
-	const tasks = 64
-	for _, work := range []string{sleeping, active} {
-		before, now := released.polling(tasks, work, record.Exact), current.polling(tasks, work, record.Exact)
-		if _, err := sideBySide(window, tasks, before, now); err != nil {
-			return err
-		}
-		name := "a sleeping"
-		if work == active {
-			name = "an active"
-		}
-		printPair("poll of "+name+" task, µs", before.us, now.us)
-		printPair("  the collector's memory, MiB", before.peakBytes/(1<<20), now.peakBytes/(1<<20))
+	const tasks = 256
+	before, now := released.polling(tasks, active, record.Exact), current.polling(tasks, active, record.Exact)
+	if _, err := sideBySide(window, tasks, before, now); err != nil {
+		return err
 	}
+	printPair("poll of one of 256 active tasks, µs", before.us, now.us)
+	printPair("  the collector's peak memory, MiB; target 0.7", before.peakBytes/(1<<20), now.peakBytes/(1<<20))
 	return nil
 }
 
@@ -93,6 +87,7 @@ func compareDaemons() (err error) {
 		daemons[i] = daemon
 		defer func() { err = errors.Join(err, daemon.stop(record.Exact)) }()
 	}
+	var bare timings
 	var wrappers [2]timings
 	var daemonMS [2][]float64
 	err = inTurns(func(i int, b build) error {
@@ -104,13 +99,15 @@ func compareDaemons() (err error) {
 		time.Sleep(300 * time.Millisecond) // for the last commit
 		after, errAfter := daemons[i].cpu()
 		daemonMS[i] = append(daemonMS[i], (after-before).Seconds()*1e3)
-		return errors.Join(errBefore, errRun, errAfter)
+		return errors.Join(errBefore, errRun, errAfter, bare.run(exec.Command("sh", "-c", script, "sh", "true")))
 	})
 	if err != nil {
 		return err
 	}
 	printPair("acctd exec -- true, ms of the daemon's CPU", median(daemonMS[0])/tasks, median(daemonMS[1])/tasks)
 	printPair("  ms of the wrapper's CPU", median(wrappers[0].cpu)/tasks, median(wrappers[1].cpu)/tasks)
+	overBare := func(i int) float64 { return (median(daemonMS[i]) + median(wrappers[i].cpu)) / median(bare.cpu) }
+	printPair("  both over a bare launch; target 8", overBare(0), overBare(1))
 	return nil
 }
 

@@ -90,7 +90,7 @@ func benchLaunch() error {
 		}
 		cpu := median(ours[i].cpu)
 		fmt.Printf(row, "acctd run -n 512 --peak "+source+" -- true", cpu,
-			"over xargs: "+verdict(cpu/median(xargs.cpu), 2))
+			"over xargs: "+verdict(cpu/median(xargs.cpu), 1.5))
 	}
 	return nil
 }

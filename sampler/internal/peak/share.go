@@ -17,12 +17,12 @@ import (
 // without sharing.
 const maxWait = 10 * time.Second
 
-// joinOrLoad lets one of the collectors that start together load the tracker, while the others wait.
+// joinOrMake lets one of the collectors that start together load the tracker, while the others wait.
 //
 // Each makes a marker, which is a tiny BPF map with the tracker's name. The one whose marker has the
 // lowest id loads.
 // Unlike a lock file, that works across containers, needs no directory, and dies with its holder.
-func joinOrLoad(ctx context.Context, o Options, name string, pin *pin) (*Tracker, error) {
+func joinOrMake(ctx context.Context, name string, pin *pin, load func(alone bool) (*Tracker, error)) (*Tracker, error) {
 	if t := join(name, pin); t != nil {
 		return t, nil
 	}
@@ -50,7 +50,7 @@ func joinOrLoad(ctx context.Context, o Options, name string, pin *pin) (*Tracker
 			return nil, err
 		}
 		if first == own.id || waiting.Err() != nil {
-			return loadTested(o, name)
+			return load(first == own.id)
 		}
 		await(waiting, func() bool { return describeID(unix.BPF_MAP_GET_FD_BY_ID, first, &mapInfo{}) != nil })
 	}

@@ -37,8 +37,9 @@ func (o Options) withDefaults() Options {
 // Tracker is one collector's handle on the host's tracker. Its methods may be called concurrently, and
 // after Close they find no entries.
 type Tracker struct {
-	hook Hook
-	name string
+	hook    Hook
+	name    string
+	pinRoot string
 	// refusal is why the kernel did not take the programs as they were at first. Only their loader knows it.
 	refusal   error
 	variables launchers.Table
@@ -48,6 +49,7 @@ type Tracker struct {
 	processLinks []link.Link  // of processPrograms; empty if the kernel refused those
 	pin          *pin         // nil if the tracker lives only while somebody has it open
 	maps         []int        // descriptors, in the order of mapNames
+	rest         *resting     // nil while the hook is attached
 	header       *header
 	slots        []slot
 
@@ -63,12 +65,12 @@ func Open(ctx context.Context, o Options) (*Tracker, error) {
 	o = o.withDefaults()
 	name := layoutName(o)
 	pin := usePin(ctx, o.PinRoot, name)
-	t, err := joinOrLoad(ctx, o, name, pin)
+	t, err := joinOrMake(ctx, name, pin, func(bool) (*Tracker, error) { return loadTested(o, name) })
 	if err != nil {
 		pin.leave(func() bool { return !pin.exists() })
 		return nil, err
 	}
-	t.pin = pin
+	t.pin, t.pinRoot = pin, o.PinRoot
 	t.variables = launchers.NewTable()
 	pin.hold(t.link, t.processLinks)
 	return t, nil
@@ -103,13 +105,17 @@ func (t *Tracker) mapSlots() (err error) {
 }
 
 // Hook returns the hook to which the program is attached.
-func (t *Tracker) Hook() Hook { return t.hook }
+func (t *Tracker) Hook() Hook {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.hook
+}
 
 // Pinned reports whether the tracker would outlive the death of all its users.
 func (t *Tracker) Pinned() bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.pin.exists()
+	return t.pin.exists() || t.rest != nil && t.rest.pinned
 }
 
 // Close lets go of the tracker. The last user removes it, unless it still has an entry for a cgroup
@@ -139,6 +145,9 @@ func (t *Tracker) close(unneeded func() bool) error {
 func (t *Tracker) release() (err error) {
 	if t.link != nil {
 		err = t.link.Close()
+	}
+	if t.rest != nil {
+		err, t.rest = t.rest.program.Close(), nil
 	}
 	for _, l := range t.processLinks {
 		err = errors.Join(err, l.Close())

@@ -27,15 +27,16 @@ type bpfCounter struct {
 }
 
 type bpfEntry struct {
-	_          structs.HostLayout
-	Total      bpfCounter
-	Shared     bpfCounter
-	Slack      bpfCounter
-	Registered uint64
-	Late       uint64
-	Swapped    uint64
-	Mark       uint64
-	Needed     int64
+	_             structs.HostLayout
+	Total         bpfCounter
+	Needed        int64
+	Registered    uint64
+	Shared        bpfCounter
+	Slack         bpfCounter
+	Late          uint64
+	Swapped       uint64
+	Mark          uint64
+	ThreadChanges int64
 }
 
 type bpfHeader struct {

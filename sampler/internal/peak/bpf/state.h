@@ -46,13 +46,17 @@ struct counter {
 
 // The memory of one registered cgroup, descendants included, or of one rank.
 struct entry {
-	struct counter total, shared;
+	// Most publications touch only these three.
+	struct counter total;
+	s64 needed;     // the peak of total plus the pages of a mapper; 0 outside watched tasks
+	u64 registered; // the epoch of registration; slots claimed before it belong to an earlier entry
+
+	struct counter shared;
 	struct counter slack; // the sum of the allowances of the slots that publish here
-	u64 registered;       // the epoch of registration; slots claimed before it belong to an earlier entry
 	u64 late;             // nonzero if the cgroup may have held memory at registration
 	u64 swapped;          // nonzero once a page has entered the swap cache
 	u64 mark;             // of a late cgroup: the most that it had been charged by its first change; 0 until then
-	s64 needed;           // the peak of total plus the pages of a mapper; 0 outside watched tasks
+	s64 thread_changes;   // of a watched task
 };
 
 // The process of a task or rank that has the most pages in mapped files and page tables. Processes often map

@@ -86,6 +86,9 @@ VERIFIED_ONCE int count_members(u64 run_id, s64 change, s64 live_change)
 	struct task *task = find_task(id);
 	if (task)
 		ADD(task->threads, change);
+	struct entry *entry = find_entry(id);
+	if (entry)
+		ADD(entry->thread_changes, 1);
 	struct rank *rank = find_rank(id, run->rank);
 	if (rank) {
 		ADD(rank->threads, change);
