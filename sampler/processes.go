@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +25,7 @@ type processSource struct {
 	task    taskProcesses
 	storage storageCounter
 	missed  missedUsage
+	nextIO  time.Time // before this, quick polls take the I/O counters to stand still
 
 	// cpuBeforeUS is the CPU time that the main process had used when it was first followed. It is
 	// unknown if that could not be read.
@@ -104,6 +106,11 @@ func (s *processSource) read(p poll) bool {
 	if p.final {
 		s.checkCompleteness(p.usage, total)
 	}
+	if total.read != p.usage.ReadBytes || total.written != p.usage.WriteBytes {
+		s.nextIO = time.Time{}
+	} else if !p.now.Before(s.nextIO) {
+		s.nextIO = p.now.Add(quietIOInterval)
+	}
 	p.usage.ReadBytes, p.usage.WriteBytes = total.read, total.written
 	if !s.hasMemoryCgroup {
 		p.usage.MajorFaults = total.majorFaults
@@ -119,7 +126,7 @@ func (s *processSource) readProcesses(p *poll) (listed bool) {
 		s.findDescendants()
 		return true
 	}
-	if p.quick && s.cpu.dir != nil && s.task.readIOIfUnchanged(s.procs.pids, s.sampler, p.buffer) {
+	if p.quick && s.cpu.dir != nil && (p.now.Before(s.nextIO) || s.task.readIOIfUnchanged(s.procs.pids, s.sampler, p.buffer)) {
 		return true
 	}
 	listed = s.procs.read(p.detailed, s.sampler.host.self, p.buffer)

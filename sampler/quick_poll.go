@@ -15,6 +15,8 @@ const (
 	quickFrom = 4 * time.Second
 	// fullInterval is the longest time between two full polls of an active task. Its cache and its major faults lag by that.
 	fullInterval = 15 * time.Second
+	// quietIOInterval is how late the first I/O after a pause may show.
+	quietIOInterval = 4500 * time.Millisecond
 )
 
 // quickPolls is what the tracker said at the last full poll.
@@ -34,7 +36,7 @@ func (m *Meter) mayBeQuick(p *poll) bool {
 	sameThreads := m.group || tracked.ThreadChanges != 0 && tracked.ThreadChanges == q.last.ThreadChanges
 	if !ok || p.detailed || !p.now.Before(q.nextFull) || !sameThreads || tracked.Swapped != q.last.Swapped ||
 		differs(tracked.Peak, q.last.Peak) || differs(tracked.Needed, q.last.Needed) {
-		q.last, q.nextFull = tracked, p.now.Add(min(age, fullInterval))
+		q.last, q.nextFull = tracked, p.now.Add(min(3*age, fullInterval))
 		return false
 	}
 	if differs(tracked.Total, q.last.Total) || differs(tracked.Shared, q.last.Shared) {

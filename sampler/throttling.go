@@ -95,7 +95,7 @@ func openThrottling(m *Meter, target Target) source {
 
 func (s *throttlingSource) interval(age time.Duration) time.Duration {
 	if len(s.quotas) == 0 {
-		return min(7*age, idleInterval)
+		return min(60*age, idleInterval)
 	}
 	return min(age, detailInterval)
 }

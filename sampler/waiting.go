@@ -4,7 +4,11 @@ package sampler
 // So a record says since when its task or rank has done no work.
 
 import (
+	"bytes"
+	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/acctd/acctd/record"
 )
@@ -118,10 +122,16 @@ func (w *waitTimer) judge(now time.Time, usage *record.Usage, h *host, pids []in
 
 func anyStopped(h *host, pids []int) bool {
 	for _, pid := range pids[max(len(pids)-maxStateReads, 0):] {
-		if proc, err := h.proc(pid); err == nil {
-			if stat, _ := proc.Stat(); stat.State == "T" || stat.State == "t" {
-				return true
-			}
+		// The state follows the name, which may hold any byte. Parsing the whole file would cost several polls.
+		var text [512]byte
+		fd, err := unix.Open(h.procRoot+"/"+strconv.Itoa(pid)+"/stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			continue
+		}
+		n, _ := unix.Read(fd, text[:])
+		_ = unix.Close(fd)
+		if at := bytes.LastIndexByte(text[:max(n, 0)], ')') + 2; at > 1 && at < n && (text[at] == 'T' || text[at] == 't') {
+			return true
 		}
 	}
 	return false

@@ -2,6 +2,7 @@ package commit
 
 import (
 	"context"
+	"slices"
 
 	"github.com/acctd/acctd/record"
 	"github.com/acctd/acctd/store"
@@ -71,6 +72,10 @@ func putRow[Row any](b *batch, rows *[]Row, id string, state record.State, row R
 // come one at a time and without a total, and consecutive ones are merged into one poll.
 func (b *batch) putPoll(poll record.Poll) {
 	from := len(b.samples)
+	if more := len(poll.Tasks); from+more > cap(b.samples) && poll.Total.At.Known() {
+		// Periodic polls will go on coming, and growing in small steps would leave much garbage.
+		b.samples = slices.Grow(b.samples, min(60*more, fullBatchSamples+more))
+	}
 	b.samples = append(b.samples, poll.Tasks...)
 	if last := len(b.Polls) - 1; last >= 0 && canMerge(&b.Polls[last], &poll) {
 		from -= len(b.Polls[last].Tasks)
