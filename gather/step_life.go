@@ -26,6 +26,7 @@ func (g *Gatherer) Begin(ctx context.Context, spec StepSpec) (*Step, error) {
 		}
 		g.journals.Lost(fmt.Sprintf("a step of job %s has no journal, and would not outlive a crash: %v", spec.Job, err))
 	}
+	j.Expect(g.options.Tasks)
 	s := newStep(g, spec, j)
 	if s.cgroups, err = makeCgroups(s); err != nil {
 		s.workers.stop()

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// minSlack is how much a journal grows between rewrites, beyond doubling. That is about 50 tasks.
-	minSlack = 128 << 10
+	// minSlack is how much a journal grows between rewrites, beyond doubling. That is about 100 tasks.
+	minSlack = 384 << 10
 	// draftSuffix follows a journal's name in that of its next version.
 	draftSuffix = ".new"
 )
@@ -141,4 +141,13 @@ func writeWhole(path string, entries []Entry, durable bool) (_ *os.File, size in
 		return nil, 0, errors.Join(err, os.Remove(draft), filelock.Close(file))
 	}
 	return file, size, nil
+}
+
+// Expect puts the first rewrite off until so many tasks have finished, for a step that will have no more.
+func (j *Journal) Expect(tasks int) {
+	if j != nil {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.slack += tasks * minSlack / 100
+	}
 }
