@@ -105,12 +105,42 @@ func runStream() error {
 	return nil
 }
 
+// compareIdleDaemon has a program that is no task take turns with and without a daemon that has none.
+func compareIdleDaemon(script string) error {
+	var took [2]timings
+	for turn := range 12 {
+		stop := func() error { return nil }
+		if turn%2 == 1 {
+			dir, err := os.MkdirTemp(".", "state")
+			if err != nil {
+				return err
+			}
+			daemon, err := current.startDaemon(dir, "--peak", "exact")
+			if err != nil {
+				return err
+			}
+			stop = func() error { return daemon.stop(record.Exact) }
+		}
+		time.Sleep(2500 * time.Millisecond) // by then it has detached its hook
+		var err error
+		for range 15 {
+			err = errors.Join(err, took[turn%2].run(exec.Command("sh", "-c", script)))
+		}
+		if err := errors.Join(err, stop()); err != nil {
+			return err
+		}
+	}
+	fmt.Printf("  page faults beside an idle daemon: %+.1f%%, between the medians of %d runs\n",
+		100*(median(took[1].cpu)/median(took[0].cpu)-1), len(took[0].cpu))
+	return nil
+}
+
 // benchSite needs neither Slurm nor a box, and fills every CPU.
 func benchSite(window time.Duration) error {
 	cpus := runtime.NumCPU()
 	fmt.Printf("site: what acctd costs on these %d CPUs\n", cpus)
 	faults := "exec ./workload" + strings.Repeat(" anon=16 free", 4)
-	if err := compareProgram("page faults on every CPU", faults, cpus, 60); err != nil {
+	if err := errors.Join(compareProgram("page faults on every CPU", faults, cpus, 60), compareIdleDaemon(faults)); err != nil {
 		return err
 	}
 	dir, err := os.MkdirTemp(".", "state")
