@@ -115,7 +115,7 @@ func compareIdleDaemon(script string) error {
 			if err != nil {
 				return err
 			}
-			daemon, err := current.startDaemon(dir, "--peak", "exact")
+			daemon, err := current.startDaemon(dir)
 			if err != nil {
 				return err
 			}
