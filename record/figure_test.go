@@ -10,7 +10,7 @@ import (
 )
 
 func TestEachRowOfTheTableIsWhole(t *testing.T) {
-	suffixes := map[Unit]string{UnitBytes: "_bytes", UnitMicroseconds: "_us", UnitCount: ""}
+	suffixes := map[Unit]string{UnitBytes: "_bytes", UnitMicroseconds: "_us", UnitJoules: "_joules", UnitCount: ""}
 	keys, slots := map[string]bool{}, map[int]string{}
 	for _, f := range Figures() {
 		inUsage, inSample := f.InUsage(new(Usage)) != nil, f.InSample(new(Sample)) != nil

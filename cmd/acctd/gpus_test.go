@@ -115,7 +115,7 @@ func TestHungDriverCostsNoOtherFigure(t *testing.T) {
 // TestRealGPU changes no setting of the device. It needs one that nothing else keeps busy.
 func TestRealGPU(t *testing.T) {
 	if _, err := os.Stat("/dev/nvidiactl"); err != nil {
-		t.Skip("needs an NVIDIA GPU")
+		t.Skip("needs an NVIDIA GPU") //nolint:forbidigo // CI has none
 	}
 	testenv.NVMLHelper(t)
 	s := newStateDir(t)

@@ -77,7 +77,8 @@ func (t *Task) Poll(now time.Time, final bool, pids []int, usage *record.Usage, 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	t.claim()
-	t.before, t.pids = t.pids, append(t.before[:0], pids...)
+	t.before, t.pids = t.pids, t.before
+	t.pids = append(t.pids[:0], pids...)
 	t.claim()
 	keepsRecords := slices.ContainsFunc(m.makers, func(k *maker) bool { return k.accounts || k.readAt.Before(m.since) })
 	switch {

@@ -28,7 +28,7 @@ func runTimed(script string) error {
 }
 
 // runSpinner prints the longest gap in each second of spinning, in microseconds.
-func runSpinner(window time.Duration) error {
+func runSpinner(window time.Duration) {
 	began := time.Now()
 	gaps := make([]time.Duration, window/time.Second)
 	for last, now := time.Duration(0), time.Since(began); now < window.Truncate(time.Second); last, now = now, time.Since(began) {
@@ -37,7 +37,6 @@ func runSpinner(window time.Duration) error {
 	for _, gap := range gaps {
 		fmt.Println(gap.Microseconds())
 	}
-	return nil
 }
 
 // printed runs this program as some ranks, bare or under acctd, and returns the numbers that they print.
@@ -94,7 +93,7 @@ func benchApps(pairs int) error {
 }
 
 // runStream passes over more memory than any cache holds.
-func runStream() error {
+func runStream() {
 	numbers := make([]int64, 8<<20)
 	for range 32 {
 		for i := range numbers {
@@ -102,7 +101,6 @@ func runStream() error {
 		}
 	}
 	runtime.KeepAlive(numbers)
-	return nil
 }
 
 // compareIdleDaemon has a program that is no task take turns with and without a daemon that has none.

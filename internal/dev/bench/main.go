@@ -48,9 +48,11 @@ func run(section string, window time.Duration, tasks string) error {
 	case "timed":
 		return runTimed(flag.Arg(1))
 	case "spinner":
-		return runSpinner(window)
+		runSpinner(window)
+		return nil
 	case "stream":
-		return runStream()
+		runStream()
+		return nil
 	case "start":
 		return benchStart()
 	case "launch":

@@ -125,8 +125,8 @@ func (t *Table) stepRows(live *Step, now time.Time, maxRows int) [][]string {
 	user := listing.Text(cmp.Or(step.User, strconv.FormatUint(uint64(step.UID), 10)))
 	row := func(id, rank, name string, start record.Time, usage record.Usage, sample record.Sample) []string {
 		name = listing.Cut(listing.Text(cmp.Or(name, step.Name)), nameWidth)
-		who := []string{listing.Text(step.Job), listing.Text(step.Step), rank, user, name}
-		cells := append(who, figureCells(now.Sub(start.Time()), t.rates[id].percent, usage, sample)...)
+		cells := []string{listing.Text(step.Job), listing.Text(step.Step), rank, user, name}
+		cells = append(cells, figureCells(now.Sub(start.Time()), t.rates[id].percent, usage, sample)...)
 		if len(t.gpuRates) > 0 {
 			percent := cmp.Or(t.gpuRates[id].percent.String(), listing.Unknown)
 			cells = append(cells, percent, listing.Figure(sample.GPUMemoryBytes, units.Size, listing.Unknown))

@@ -97,6 +97,7 @@ func (p *pin) hold(hook link.Link, others []link.Link) {
 	for i, l := range others {
 		path := p.path() + strconv.Itoa(i)
 		_ = unix.Unlink(path) // it may be of a tracker whose hook could not be pinned
+		_ = l.Unpin()         // else the library takes a pin from before a rest to be there still
 		_ = l.Pin(path)
 	}
 	_ = hook.Pin(p.path())

@@ -82,6 +82,27 @@ func TestGuestPinOutlivesKilledUser(t *testing.T) {
 	wantRemoved(t, o, heir)
 }
 
+func TestGuestPinIsWholeAfterARest(t *testing.T) {
+	o, task := pinned(t), testenv.NewCgroup(t)
+	id, first := idOf(t, task), open(t, o)
+	first.Rest()
+	if len(pins(o)) != 0 {
+		t.Fatalf("a resting tracker has left %v", pins(o))
+	}
+	if _, err := first.Register(id, false); err != nil {
+		t.Fatal(err)
+	}
+	if err := first.Detach(); err != nil {
+		t.Fatal(err)
+	}
+	run(t, task, "anon=16")
+	o.SelfTest = func(*Tracker) error { t.Error("loaded a second tracker"); return nil }
+	heir := open(t, o)
+	wantPeak(t, heir, id, 16*mib)
+	heir.Forget(id)
+	wantRemoved(t, o, heir)
+}
+
 func TestGuestPinStaysUntilTheLastOfMany(t *testing.T) {
 	o := pinned(t)
 	var selfTests atomic.Int64

@@ -12,9 +12,7 @@ import (
 func TestHookIsAttachedOnlyWhileItIsNeeded(t *testing.T) {
 	o := private(t)
 	users := []*Tracker{open(t, o), open(t, o), open(t, o)}
-	if users[0].Hook() == Kprobe {
-		t.Skip("a kprobe never rests")
-	}
+	testenv.Need(t, users[0].Hook() != Kprobe, "a hook that can rest, which a kprobe cannot")
 	for round := range 3 {
 		for _, user := range users {
 			user.Rest()

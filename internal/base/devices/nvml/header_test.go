@@ -15,9 +15,7 @@ import (
 // The compiler compares our structures and numbers, and the functions of the library that the tests use, with NVIDIA's header.
 func TestAgainstNVIDIAsHeader(t *testing.T) {
 	header := os.Getenv("ACCTD_TEST_NVML_HEADER")
-	if header == "" {
-		t.Skip("needs the path of nvml.h in ACCTD_TEST_NVML_HEADER, which .ci/run test sets")
-	}
+	testenv.Need(t, header != "", "the path of nvml.h in ACCTD_TEST_NVML_HEADER, which .ci/run test sets")
 	source := "#include <stddef.h>\n"
 	assert := func(expression string, want any) {
 		source += fmt.Sprintf("_Static_assert(%s == %d, %[1]q);\n", expression, want)

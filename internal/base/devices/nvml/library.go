@@ -59,6 +59,7 @@ type (
 		_                                 [5]uint32
 	}
 	memoryInfo struct{ total, free, used uint64 }
+	//nolint:unused // a test compares each field with the header
 	fieldValue struct {
 		fieldID, scopeID       uint32
 		timestamp, latencyUsec int64

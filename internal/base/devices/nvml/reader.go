@@ -51,7 +51,7 @@ func (r *Reader) Read(request gpu.Request) ([]gpu.Device, error) {
 // Close implements [gpu.Reader].
 func (r *Reader) Close() {
 	if r.lib != nil {
-		r.lib.shutdown.call()
+		_ = r.lib.shutdown.call()
 	}
 	*r = Reader{}
 }
@@ -100,7 +100,7 @@ func (d *device) read(request gpu.Request) gpu.Device {
 		return out
 	}
 	var mig, pending uint32
-	d.lib.migMode.call(d.handle, uintptr(unsafe.Pointer(&mig)), uintptr(unsafe.Pointer(&pending)))
+	_ = d.lib.migMode.call(d.handle, uintptr(unsafe.Pointer(&mig)), uintptr(unsafe.Pointer(&pending))) // it fails without MIG
 	if mig == 0 {
 		d.addBusyTime(processes[:len(processes)-clients], now)
 	}
