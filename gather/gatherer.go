@@ -104,7 +104,8 @@ func Open(ctx context.Context, options Options) (*Gatherer, error) {
 
 // keepFiles brings back the journals and the store if they are deleted, for as long as the gatherer is open.
 func (g *Gatherer) keepFiles(ctx context.Context) {
-	for sleep(ctx, statedir.CheckInterval) == nil {
+	// It keeps time with the polls, so that both share one wake of the process.
+	for sleep(ctx, statedir.CheckInterval-time.Since(g.poller.epoch)%statedir.CheckInterval) == nil {
 		for _, s := range g.steps.all() {
 			s.journal.Restore()
 		}

@@ -112,7 +112,8 @@ func (a *activity) look(pid int, p *poll, interval time.Duration) {
 	}
 	process.round = a.round
 	facts := process.facts
-	due := !p.now.Before(process.nextSurvey)
+	// A process with one thread has little to tell until its memory or its threads change.
+	due := !p.now.Before(process.nextSurvey) && (!p.quick || facts.threads > 1)
 	if process.waits != nil {
 		process.waits.Read()
 		due = process.needsTimers(p.now) || due

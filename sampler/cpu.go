@@ -125,7 +125,7 @@ func (c *cpuCounter) read(usage *record.Usage, exit *Exit, into *buffer) (still 
 	}
 	c.last, c.seen = counter, true
 	if c.v1 {
-		text, _ := c.dir.read(&c.splitFile, "cpuacct.stat", into)
+		text, _ := c.dir.readCounter(&c.splitFile, "cpuacct.stat", into)
 		stat.user, stat.system = valueOf(text, "user").Or(0), valueOf(text, "system").Or(0)
 	}
 	if stat.user+stat.system == 0 {
@@ -141,9 +141,9 @@ func (c *cpuCounter) read(usage *record.Usage, exit *Exit, into *buffer) (still 
 
 func (c *cpuCounter) readText(into *buffer) ([]byte, bool) {
 	if c.v1 {
-		return c.dir.read(&c.totalFile, "cpuacct.usage", into)
+		return c.dir.readCounter(&c.totalFile, "cpuacct.usage", into)
 	}
-	return c.dir.read(&c.totalFile, "cpu.stat", into)
+	return c.dir.readCounter(&c.totalFile, "cpu.stat", into)
 }
 
 func (c *cpuCounter) parse(text []byte) (stat cpuStat, counter uint64, ok bool) {

@@ -145,6 +145,17 @@ func (d *directory) read(f *file, name string, into *buffer) ([]byte, bool) {
 	return text, err == nil
 }
 
+// readCounter is read for a CPU counter.
+func (d *directory) readCounter(f *file, name string, into *buffer) ([]byte, bool) {
+	fd, ok := d.openFile(f, name, unix.O_RDONLY)
+	if !ok {
+		return nil, false
+	}
+	text, err := preadCounter(fd, into[:])
+	d.done(f, fd, err)
+	return text, err == nil
+}
+
 // readOnce is read for a file that is needed too seldom to be held, and that may be missing.
 func (d *directory) readOnce(name string, into *buffer) []byte {
 	text, _ := d.read(new(file), name, into)

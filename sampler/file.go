@@ -90,6 +90,16 @@ func pread(fd int, into []byte) ([]byte, error) {
 	}
 }
 
+// preadCounter is pread for a file that the kernel renders without waiting for any process. Go's scheduler is not told of
+// the call, since that would wake its monitor thread, which adds a sixth to the cost of a poll.
+func preadCounter(fd int, into []byte) ([]byte, error) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_PREAD64, uintptr(fd), uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)), 0, 0, 0)
+	if errno != 0 {
+		return pread(fd, into)
+	}
+	return into[:n], nil
+}
+
 // openAt follows no symbolic link, since users can change a delegated cgroup under a root collector.
 // Unlike unix.Openat, it does not allocate.
 func openAt(dir int, name string, flags int) (int, error) {

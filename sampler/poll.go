@@ -128,13 +128,13 @@ func (m *Meter) readSources(p *poll, skipIdle bool) {
 			s.behind = s.behind || !m.cpu.idle
 			continue
 		}
-		s.behind = false
-		s.next = time.Time{}
+		s.behind, s.settled, s.next = false, false, time.Time{}
+		before := m.usage
 		if !s.read(*p) {
 			continue
 		}
 		if interval := s.interval(age); interval > 0 {
-			s.next = p.now.Add(interval)
+			s.next, s.settled = p.now.Add(interval), m.cpu.idle && m.usage == before
 		}
 	}
 }

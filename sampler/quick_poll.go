@@ -13,8 +13,6 @@ import (
 const (
 	// quickFrom is the age from which a task's polls may be quick.
 	quickFrom = 4 * time.Second
-	// fullInterval is the longest time between two full polls of an active task. Its cache and its major faults lag by that.
-	fullInterval = 15 * time.Second
 	// quietIOInterval is how late the first I/O after a pause may show.
 	quietIOInterval = 4500 * time.Millisecond
 )
@@ -22,7 +20,7 @@ const (
 // quickPolls is what the tracker said at the last full poll.
 type quickPolls struct {
 	last     peak.Snapshot
-	nextFull time.Time
+	nextFull time.Time // for a young task; every detailed poll is full too
 }
 
 // mayBeQuick reports whether the poll can do without those files, and then writes what the tracker knows.
@@ -36,7 +34,7 @@ func (m *Meter) mayBeQuick(p *poll) bool {
 	sameThreads := m.group || tracked.ThreadChanges != 0 && tracked.ThreadChanges == q.last.ThreadChanges
 	if !ok || p.detailed || !p.now.Before(q.nextFull) || !sameThreads || tracked.Swapped != q.last.Swapped ||
 		differs(tracked.Peak, q.last.Peak) || differs(tracked.Needed, q.last.Needed) {
-		q.last, q.nextFull = tracked, p.now.Add(min(3*age, fullInterval))
+		q.last, q.nextFull = tracked, p.now.Add(3*age)
 		return false
 	}
 	if differs(tracked.Total, q.last.Total) || differs(tracked.Shared, q.last.Shared) {

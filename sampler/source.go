@@ -72,14 +72,17 @@ type scheduledSource struct {
 	whileIdle bool
 	onlyFull  bool
 	behind    bool // the task has run since the source was last read
+	settled   bool // it is read only now and then, and the last read found the task idle and nothing new
 	next      time.Time
 }
 
 // due reports whether a poll should read the source. With skipIdle, the task has used no CPU since the
 // last poll, and nothing else calls for reading it.
 func (s *scheduledSource) due(p *poll, skipIdle bool) bool {
-	if skipIdle && !s.whileIdle && (!s.behind || s.onlyFull) || p.quick && s.onlyFull {
+	mayMove := s.whileIdle && !s.settled || s.behind && !s.onlyFull
+	if skipIdle && !mayMove || p.quick && (s.onlyFull || !s.next.IsZero()) {
 		return false
 	}
-	return p.final || !p.now.Before(s.next)
+	// Reads that share a poll cost less, since they share open directories and warm caches.
+	return p.final || !p.now.Before(s.next) || p.detailed && s.next.Sub(p.now) < detailInterval/2
 }

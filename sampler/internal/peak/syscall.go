@@ -21,13 +21,18 @@ func bpf[Attr any](command uintptr, attr *Attr) (int, error) {
 
 // element looks up, stores or deletes an entry, or with BPF_MAP_GET_NEXT_KEY finds the next key.
 func element[Key, Value any](command uintptr, fd int, key *Key, value *Value, flags uint64) error {
-	_, err := bpf(command, &struct {
+	attr := struct {
 		fd, _ uint32
 		key   *Key
 		value *Value
 		flags uint64
-	}{fd: uint32(fd), key: key, value: value, flags: flags})
-	return err
+	}{fd: uint32(fd), key: key, value: value, flags: flags}
+	// These never wait, so Go's scheduler need not know. Telling it would wake its monitor thread at every poll.
+	_, _, errno := unix.RawSyscall(unix.SYS_BPF, command, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr))
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 func lookUp[Key, Value any](t *Tracker, which int, key Key, value *Value) bool {
