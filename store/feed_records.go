@@ -31,6 +31,9 @@ func (f *Feed) nextRecords(ctx context.Context, limit int, c *Changes) (err erro
 	maps.DeleteFunc(f.due, func(_ string, dueMS int64) bool { return dueMS <= nowMS })
 	f.dueOnceDelivered = map[string]int64{}
 	c.To = c.From
+	if head-c.From >= Position(limit) { // a backlog, which is mostly tasks
+		c.Tasks = make([]record.Task, 0, min(limit, 8*feedPage))
+	}
 	pageEnd := forEachTable("SELECT seq FROM {table} WHERE seq>?1 AND seq<=?2", " UNION ALL ") +
 		" ORDER BY seq LIMIT 1 OFFSET ?3"
 	for samples := 0; c.To < head && samples < maxChangedSamples && c.Records() < limit; {
@@ -44,7 +47,7 @@ func (f *Feed) nextRecords(ctx context.Context, limit int, c *Changes) (err erro
 		if err := c.addChanged(ctx, db, from, c.To); err != nil {
 			return err
 		}
-		var due []record.History
+		due := make([]record.History, 0, len(c.Tasks)+len(c.Ranks)-len(before.Tasks)-len(before.Ranks))
 		for i := len(before.Tasks); i < len(c.Tasks); i++ {
 			due = f.appendIfDue(due, &c.Tasks[i], "", nowMS)
 		}
@@ -89,6 +92,12 @@ func (b *Batch) addChanged(ctx context.Context, db *database, from, to Position)
 
 func appendChanged[T any](ctx context.Context, all []T, db *database, table *schema.Table[T],
 	from, to Position) ([]T, error) {
+	// Compiling the full query takes longer than to find that it has no rows.
+	var first Position
+	err := db.get(ctx, "SELECT seq FROM "+table.Name()+" WHERE seq>? AND seq<=? LIMIT 1", []any{from, to}, &first)
+	if err != nil || first == 0 {
+		return all, err
+	}
 	statement := "SELECT seq," + table.Columns() + " FROM " + table.Name() + " WHERE seq>? AND seq<=? ORDER BY seq"
 	return appendRows(ctx, all, db, table, statement, []any{from, to})
 }

@@ -129,7 +129,9 @@ func BenchmarkDrain(b *testing.B) {
 		b.Run(fmt.Sprintf("%s/%s/%.0f", c.server, c.schema, samples), func(b *testing.B) {
 			server := c.start(b, false)
 			delivery, _ := backlog(b, Options{URL: server.URL, Database: testenv.InfluxDatabase, Gzip: true, Schema: c.schema}, c.seconds)
+			serverStart := server.CPUSeconds()
 			wall, cpu, heap := drain(b, delivery)
+			b.ReportMetric((server.CPUSeconds()-serverStart)*1e6/samples, "server-µs/sample")
 			if !server.Victoria {
 				query := map[Schema]string{Acctd: "SELECT count(rss_bytes) FROM acctd_task", Slurm: "SELECT count(value) FROM RSS"}[c.schema]
 				if got := server.Query(b, query)[0].Values[0][1]; got != samples {

@@ -165,18 +165,24 @@ func (s *Sink) insertAll(ctx context.Context, batch sinks.Batch) error {
 
 var errBadTime = errors.New("a time is outside the years 1 to 9999")
 
-// The most rows in a statement. Histories are some 10 KB each.
+// The most rows in a statement. Histories are some 10 KB each, and MariaDB limits the size of a statement. PostgreSQL
+// takes longer to plan one than to write dozens of rows.
 const (
-	recordRows  = 256
-	historyRows = 64
+	recordRows   = 256
+	historyRows  = 64
+	postgresRows = 1024
 )
 
 func insert[T any](ctx context.Context, conn *sql.Conn, d schema.Dialect, rows []T, most int,
 	upsert func(schema.Dialect, int) string, appendValues func([]any, schema.Dialect, *T) []any) error {
+	if d == schema.PostgreSQL {
+		most = postgresRows
+	}
 	var values []any
 	for some := range slices.Chunk(rows, most) {
-		values = values[:0]
-		for i := range some {
+		values = appendValues(values[:0], d, &some[0])
+		values = slices.Grow(values, len(values)*(len(some)-1))
+		for i := 1; i < len(some); i++ {
 			values = appendValues(values, d, &some[i])
 		}
 		if slices.ContainsFunc(values, isBadTime) {

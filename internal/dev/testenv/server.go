@@ -146,3 +146,14 @@ func (s *Server) signal(signal syscall.Signal) {
 	}
 	_ = s.cmd.Process.Signal(signal)
 }
+
+// CPUSeconds returns the CPU time that the server and its children have used.
+func (s *Server) CPUSeconds() (seconds float64) {
+	all, _ := procfs.AllProcs()
+	for _, process := range all {
+		if stat, err := process.Stat(); err == nil && (stat.PID == s.cmd.Process.Pid || stat.PPID == s.cmd.Process.Pid) {
+			seconds += stat.CPUTime() + float64(stat.CUTime+stat.CSTime)/100
+		}
+	}
+	return seconds
+}

@@ -17,7 +17,6 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 	_ "github.com/jackc/pgx/v5/stdlib" // registers "pgx"
-	"github.com/prometheus/procfs"
 )
 
 // What [StartPostgreSQL] and [StartMariaDB] set up: an empty database, and a user who may do anything.
@@ -144,17 +143,6 @@ func (s *SQL) answers(tb testing.TB) func() bool {
 		defer cancel()
 		return system.PingContext(ctx) == nil
 	}
-}
-
-// CPUSeconds returns the CPU time that the server and its children have used.
-func (s *SQL) CPUSeconds() (seconds float64) {
-	all, _ := procfs.AllProcs()
-	for _, process := range all {
-		if stat, err := process.Stat(); err == nil && (stat.PID == s.cmd.Process.Pid || stat.PPID == s.cmd.Process.Pid) {
-			seconds += stat.CPUTime() + float64(stat.CUTime+stat.CSTime)/100
-		}
-	}
-	return seconds
 }
 
 // URLFor returns the URL by which a user reaches a database.
