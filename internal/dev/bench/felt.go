@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/acctd/acctd/record"
 )
 
@@ -56,30 +58,54 @@ func printed(stateDir string, ranks int, args ...string) (numbers []float64, err
 	return numbers, err
 }
 
-// compareProgram has a program take turns with and without acctd, and prints the mean slowdown with its interval of 95%.
+// slowdown collects pairs of times, without and with acctd.
+type slowdown struct {
+	sum, squares float64 // of the logarithms of the ratios
+	bare         []float64
+}
+
+// measure has each go first in every other pair.
+func (s *slowdown) measure(pairs int, timeOf func(withAcctd bool) (float64, error)) (err error) {
+	for pair := range pairs {
+		var took [2]float64
+		for turn := range 2 {
+			with := (pair + turn) % 2
+			if took[with], err = timeOf(with == 1); err != nil {
+				return err
+			}
+		}
+		ratio := math.Log(took[1] / took[0])
+		s.sum, s.squares, s.bare = s.sum+ratio, s.squares+ratio*ratio, append(s.bare, took[0])
+	}
+	return nil
+}
+
+// print gives the mean with its interval of 95%.
+func (s *slowdown) print(name string) {
+	n := float64(len(s.bare))
+	margin := 2 * math.Sqrt((s.squares-s.sum*s.sum/n)/(n-1)/n)
+	fmt.Printf("  %-36s %5.0f ms   %+.1f%% ± %.1f\n", name, median(s.bare), 100*math.Expm1(s.sum/n), 100*margin)
+}
+
+// compareProgram has a program take turns with and without acctd.
 func compareProgram(name, script string, ranks, pairs int) error {
 	dir, err := os.MkdirTemp(".", "state")
 	if err != nil {
 		return err
 	}
-	var sum, squares float64
-	var bare []float64
-	for pair := range pairs {
-		var took [2]float64
-		for turn := range 2 {
-			with := (pair + turn) % 2
-			all, err := printed([]string{"", dir}[with], ranks, "timed", script)
-			if err != nil {
-				return err
-			}
-			took[with] = slices.Max(all)
+	var s slowdown
+	err = s.measure(pairs, func(withAcctd bool) (float64, error) {
+		stateDir := ""
+		if withAcctd {
+			stateDir = dir
 		}
-		ratio := math.Log(took[1] / took[0])
-		sum, squares, bare = sum+ratio, squares+ratio*ratio, append(bare, took[0])
+		all, err := printed(stateDir, ranks, "timed", script)
+		return slices.Max(append(all, 0)), err
+	})
+	if err != nil {
+		return err
 	}
-	n := float64(pairs)
-	margin := 2 * math.Sqrt((squares-sum*sum/n)/(n-1)/n)
-	fmt.Printf("  %-28s %5.0f ms   %+.1f%% ± %.1f\n", name, median(bare), 100*math.Expm1(sum/n), 100*margin)
+	s.print(name)
 	return checkRecords(dir, pairs*ranks, record.Exact)
 }
 
@@ -104,32 +130,67 @@ func runStream() {
 }
 
 // compareIdleDaemon has a program that is no task take turns with and without a daemon that has none.
-func compareIdleDaemon(script string) error {
-	var took [2]timings
-	for turn := range 12 {
-		stop := func() error { return nil }
-		if turn%2 == 1 {
-			dir, err := os.MkdirTemp(".", "state")
-			if err != nil {
-				return err
+func compareIdleDaemon(script string, pairs int) error {
+	dir, err := os.MkdirTemp(".", "state")
+	if err != nil {
+		return err
+	}
+	var s slowdown
+	err = s.measure(pairs, func(withAcctd bool) (_ float64, err error) {
+		if withAcctd {
+			daemon, failed := current.startDaemon(dir)
+			if failed != nil {
+				return 0, failed
 			}
-			daemon, err := current.startDaemon(dir)
-			if err != nil {
-				return err
+			defer func() { err = errors.Join(err, daemon.stop(record.Exact)) }()
+		}
+		var took timings
+		for began := time.Now(); err == nil && len(took.cpu) < 11; {
+			err = took.run(exec.Command("sh", "-c", script))
+			if time.Since(began) < 2300*time.Millisecond { // by then it has detached its hook
+				took = timings{}
 			}
-			stop = func() error { return daemon.stop(record.Exact) }
 		}
-		time.Sleep(2500 * time.Millisecond) // by then it has detached its hook
-		var err error
-		for range 15 {
-			err = errors.Join(err, took[turn%2].run(exec.Command("sh", "-c", script)))
+		if err != nil {
+			return 0, err
 		}
-		if err := errors.Join(err, stop()); err != nil {
-			return err
+		return median(took.cpu), nil
+	})
+	if err == nil {
+		s.print("page faults beside an idle daemon")
+	}
+	return err
+}
+
+// comparePauses keeps a spinning rank and its collector on one CPU, as on a full node, so that each poll interrupts it.
+func comparePauses(window time.Duration) error {
+	dir, err := os.MkdirTemp(".", "state")
+	if err != nil {
+		return err
+	}
+	runtime.LockOSThread() // children inherit the CPUs of the thread that starts them
+	defer runtime.UnlockOSThread()
+	var all, one unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &all); err != nil {
+		return err
+	}
+	for cpu := 0; one.Count() == 0; cpu++ {
+		if all.IsSet(cpu) {
+			one.Set(cpu)
 		}
 	}
-	fmt.Printf("  page faults beside an idle daemon: %+.1f%%, between the medians of %d runs\n",
-		100*(median(took[1].cpu)/median(took[0].cpu)-1), len(took[0].cpu))
+	if err := unix.SchedSetaffinity(0, &one); err != nil {
+		return err
+	}
+	defer func() { _ = unix.SchedSetaffinity(0, &all) }()
+	for i, stateDir := range []string{"", dir} {
+		gaps, err := printed(stateDir, 1, "-window", window.String(), "spinner")
+		if err != nil {
+			return err
+		}
+		fmt.Printf("  a spinning rank's longest pause in a second, %-7s acctd: median %.0f µs, at most %.0f µs\n",
+			[]string{"without", "with"}[i], median(gaps), slices.Max(gaps))
+	}
 	return nil
 }
 
@@ -138,20 +199,9 @@ func benchSite(window time.Duration) error {
 	cpus := runtime.NumCPU()
 	fmt.Printf("site: what acctd costs on these %d CPUs\n", cpus)
 	faults := "exec ./workload" + strings.Repeat(" anon=16 free", 4)
-	if err := errors.Join(compareProgram("page faults on every CPU", faults, cpus, 60), compareIdleDaemon(faults)); err != nil {
-		return err
-	}
-	dir, err := os.MkdirTemp(".", "state")
+	err := errors.Join(compareProgram("page faults on every CPU", faults, cpus, 60), compareIdleDaemon(faults, 20), comparePauses(window))
 	if err != nil {
 		return err
-	}
-	for i, stateDir := range []string{"", dir} {
-		gaps, err := printed(stateDir, cpus, "-window", window.String(), "spinner")
-		if err != nil {
-			return err
-		}
-		fmt.Printf("  a spinning rank's longest pause in a second, %-7s acctd: median %.0f µs, at most %.0f µs\n",
-			[]string{"without", "with"}[i], median(gaps), slices.Max(gaps))
 	}
 	busy, err := current.startJob(cpus, active, "--peak", "exact")
 	if err != nil {
