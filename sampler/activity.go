@@ -31,7 +31,8 @@ type watchedProcess struct {
 	round                 int // the last read that found it in the task
 	firstSeen, nextSurvey time.Time
 	lastSurvey            time.Time
-	retries               int // surveys out of turn since the samples last sufficed
+	mayHaveChanged        bool // some poll since then was not quick
+	retries               int  // surveys out of turn since the samples last sufficed
 	threads               threadSurvey
 	waits                 *waits.Process // nil if sampling is off
 }
@@ -113,7 +114,8 @@ func (a *activity) look(pid int, p *poll, interval time.Duration) {
 	process.round = a.round
 	facts := process.facts
 	// A process with one thread has little to tell until its memory or its threads change.
-	due := !p.now.Before(process.nextSurvey) && (!p.quick || facts.threads > 1)
+	process.mayHaveChanged = process.mayHaveChanged || !p.quick
+	due := !p.now.Before(process.nextSurvey) && (process.mayHaveChanged || facts.threads > 1)
 	if process.waits != nil {
 		process.waits.Read()
 		due = process.needsTimers(p.now) || due
@@ -166,7 +168,7 @@ func (a *activity) survey(process *watchedProcess, facts *processFacts, now time
 	}
 	threads.take(a.sampler.host.procRoot, process.pid, since)
 	facts.loads = threads.loads
-	process.lastSurvey = now
+	process.lastSurvey, process.mayHaveChanged = now, false
 	process.nextSurvey = now.Add(max(min(age, detailInterval), threads.cost()))
 	facts.threads = max(int64(len(threads.ranNS)), 1)
 	if cpus := threads.allowedCPUs(process.pid); cpus != "" && (len(threads.busy) > 0 || !facts.busy) {

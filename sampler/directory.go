@@ -145,7 +145,7 @@ func (d *directory) read(f *file, name string, into *buffer) ([]byte, bool) {
 	return text, err == nil
 }
 
-// readCounter is read for a CPU counter.
+// readCounter is read for a file that [preadCounter] may read.
 func (d *directory) readCounter(f *file, name string, into *buffer) ([]byte, bool) {
 	fd, ok := d.openFile(f, name, unix.O_RDONLY)
 	if !ok {

@@ -66,10 +66,14 @@ func (m *memoryFiles) readCharged(into *buffer) (ok, rose bool) {
 }
 
 func readCurrent(dir *directory, v1 bool, into *buffer) record.Int {
+	return number(dir.readOnce(currentFileName(v1), into))
+}
+
+func currentFileName(v1 bool) string {
 	if v1 {
-		return number(dir.readOnce("memory.usage_in_bytes", into))
+		return "memory.usage_in_bytes"
 	}
-	return number(dir.readOnce("memory.current", into))
+	return "memory.current"
 }
 
 // chargedResident works out resident memory from the charge, which is never stale. memory.stat can be,

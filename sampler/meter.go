@@ -182,6 +182,7 @@ func (m *Meter) Close() {
 // releaseFiles closes all descriptors but the CPU counter's.
 func (m *Meter) releaseFiles() {
 	m.cpu.splitFile.release(&m.sampler.budget)
+	m.quick.chargeFile.release(&m.sampler.budget)
 	for i := range m.sources {
 		if source, ok := m.sources[i].source.(fileHolder); ok {
 			source.releaseFiles()

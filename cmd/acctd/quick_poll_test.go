@@ -33,3 +33,30 @@ func TestQuickPollsSeeWhatChanges(t *testing.T) {
 		rest = rest[at:]
 	}
 }
+
+// Neither phase moves the resident memory, and both lie between two polls that are full for the task's age.
+func TestQuickPollsMissNoPhase(t *testing.T) {
+	t.Parallel()
+	testenv.NewCgroup(t)
+	testenv.NeedTracker(t)
+	s := newStateDir(t)
+	s.runProgram("run --job 1 --interval 200ms --", testenv.NeedProgram(t, "python3"), "-c", `
+import fcntl, os, threading, time
+def pulse(seconds):
+    for _ in range(20 * seconds): time.sleep(0.05)
+pulse(7)
+threads = [threading.Thread(target=pulse, args=(10,)) for _ in range(2)]
+for thread in threads: thread.start()
+pulse(1)
+block, pipes = bytes(1 << 20), [os.pipe() for _ in range(48)]
+for _, end in pipes:
+    fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, len(block))
+    os.write(end, block)
+pulse(5)
+for ends in pipes: list(map(os.close, ends))
+`)
+	task := listed[record.Task](s, "tasks")[0]
+	if beside := task.MaxNeededBytes.Or(0) - task.MaxRSSBytes.Or(0); beside < 40*units.MiB || task.MaxThreads != record.Known(3) {
+		t.Errorf("%s threads, and %d bytes beside the resident ones; want 3 and the 48 MiB of the pipes", task.MaxThreads, beside)
+	}
+}

@@ -94,7 +94,7 @@ type Snapshot struct {
 	MarkFromHook     bool  // the hook read the mark, so Before and High hold though no file bounds the past
 	Gap              bool  // see Start
 	Swapped          bool  // some of it has gone to swap; Linux 5.10 does not tell
-	ThreadChanges    int64 // rises with each fork, exec and exit in a watched task
+	Changes          int64 // rises with each fork, exec and exit in a watched task, and as it maps files
 	Updated          bool  // the hook has reported at least one change
 }
 
@@ -151,21 +151,21 @@ func snapshot(published, e *entry, withSlots bool, start Start) Snapshot {
 		needed = e.Needed*page + start.Total
 	}
 	return Snapshot{
-		Needed:        needed,
-		ThreadChanges: e.ThreadChanges,
-		Total:         e.Total.Now*page + start.Total,
-		Shared:        e.Shared.Now*page + start.Shared,
-		Error:         slack*page + min(start.Error, start.Most),
-		Peak:          e.Total.Peak*page + start.Total,
-		SharedPeak:    e.Shared.Peak*page + start.Shared,
-		Low:           max(low, 0)*page + startLow,
-		High:          upper,
-		Unseen:        upper - high*page - start.Total,
-		Before:        start.Most,
-		MarkFromHook:  start.NoMark && e.Mark != 0,
-		Gap:           start.Gap,
-		Swapped:       e.Swapped != 0,
-		Updated:       slack > 0,
+		Needed:       needed,
+		Changes:      e.Changes,
+		Total:        e.Total.Now*page + start.Total,
+		Shared:       e.Shared.Now*page + start.Shared,
+		Error:        slack*page + min(start.Error, start.Most),
+		Peak:         e.Total.Peak*page + start.Total,
+		SharedPeak:   e.Shared.Peak*page + start.Shared,
+		Low:          max(low, 0)*page + startLow,
+		High:         upper,
+		Unseen:       upper - high*page - start.Total,
+		Before:       start.Most,
+		MarkFromHook: start.NoMark && e.Mark != 0,
+		Gap:          start.Gap,
+		Swapped:      e.Swapped != 0,
+		Updated:      slack > 0,
 	}
 }
 

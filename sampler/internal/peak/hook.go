@@ -2,6 +2,7 @@ package peak
 
 import (
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/features"
 	"github.com/cilium/ebpf/link"
 )
 
@@ -36,4 +37,11 @@ func (h Hook) attach(program *ebpf.Program) (link.Link, error) {
 		return link.Kprobe(hookedFunction, program, nil)
 	}
 	return link.AttachTracing(link.TracingOptions{Program: program})
+}
+
+// canReattach reports whether a program can be attached here again once it has been detached.
+func (h Hook) canReattach() bool {
+	const linux513 = 5<<16 | 13<<8
+	version, _ := features.LinuxVersionCode()
+	return h != Kprobe && version >= linux513
 }

@@ -6,6 +6,7 @@ package peak
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/cilium/ebpf"
 )
@@ -14,6 +15,7 @@ import (
 type resting struct {
 	program *ebpf.Program
 	pinned  bool // it was, and will be again
+	failed  bool // the last try to wake did
 }
 
 // Rest lets go of the memory hook until the next [Tracker.Register], unless some cgroup is tracked. The hook stays
@@ -21,7 +23,7 @@ type resting struct {
 func (t *Tracker) Rest() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.header == nil || t.rest != nil || t.hook == Kprobe || len(t.keys()) > 0 {
+	if t.header == nil || t.rest != nil || !t.hook.canReattach() || len(t.keys()) > 0 {
 		return
 	}
 	info, err := t.link.Info()
@@ -32,7 +34,7 @@ func (t *Tracker) Rest() {
 	if err != nil {
 		return
 	}
-	t.rest = &resting{program, t.pin.exists()}
+	t.rest = &resting{program: program, pinned: t.pin.exists()}
 	t.pin.leave(func() bool { return len(t.keys()) == 0 })
 	_ = t.link.Close()
 	t.pin, t.link = nil, nil
@@ -45,16 +47,29 @@ func (t *Tracker) wake() error {
 	if t.rest == nil || t.header == nil {
 		return nil
 	}
-	ctx := context.Background()
+	limit := 2 * maxWait
+	if t.rest.failed { // else each task of a step would wait anew for a collector that is stuck
+		limit = 20 * time.Millisecond
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
 	pin := usePin(ctx, t.pinRoot, t.name)
 	other, err := joinOrMake(ctx, t.name, pin, func(alone bool) (_ *Tracker, err error) {
 		if !alone { // two links of one program would count each page twice
 			return nil, errors.New("another collector is stuck in loading the tracker")
 		}
+		// Entries that are here now are a dead collector's, and have missed all changes since its hook went.
+		for _, key := range t.keys() {
+			if key&startKey == 0 {
+				t.unwatch(key)
+			}
+			remove(t, entriesMap, key)
+		}
 		t.link, err = t.hook.attach(t.rest.program)
 		return nil, err
 	})
 	if err != nil {
+		t.rest.failed = true
 		pin.leave(func() bool { return !pin.exists() })
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 func TestHookIsAttachedOnlyWhileItIsNeeded(t *testing.T) {
 	o := private(t)
 	users := []*Tracker{open(t, o), open(t, o), open(t, o)}
-	testenv.Need(t, users[0].Hook() != Kprobe, "a hook that can rest, which a kprobe cannot")
+	testenv.Need(t, users[0].Hook().canReattach(), "a hook that can rest")
 	for round := range 3 {
 		for _, user := range users {
 			user.Rest()
@@ -42,6 +42,24 @@ func TestHookIsAttachedOnlyWhileItIsNeeded(t *testing.T) {
 			wantPeak(t, user, id, 8*mib)
 		}
 		users[0].Forget(id)
+	}
+}
+
+func TestWakeDropsWhatWentUntracked(t *testing.T) {
+	o := private(t)
+	rester, other := open(t, o), open(t, o)
+	testenv.Need(t, rester.Hook().canReattach(), "a hook that can rest")
+	rester.Rest()
+	id := idOf(t, testenv.NewCgroup(t))
+	if _, err := other.Register(id, false); err != nil {
+		t.Fatal(err)
+	}
+	if err := other.Detach(); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Await(t, "the hook to go", func() bool { return attached(t, o) == 0 })
+	if created, err := rester.Register(id, true); err != nil || !created {
+		t.Errorf("Register = %v, %v, as if the cgroup had been tracked all along", created, err)
 	}
 }
 

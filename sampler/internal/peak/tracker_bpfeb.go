@@ -27,16 +27,16 @@ type bpfCounter struct {
 }
 
 type bpfEntry struct {
-	_             structs.HostLayout
-	Total         bpfCounter
-	Needed        int64
-	Registered    uint64
-	Shared        bpfCounter
-	Slack         bpfCounter
-	Late          uint64
-	Swapped       uint64
-	Mark          uint64
-	ThreadChanges int64
+	_          structs.HostLayout
+	Total      bpfCounter
+	Needed     int64
+	Registered uint64
+	Shared     bpfCounter
+	Slack      bpfCounter
+	Late       uint64
+	Swapped    uint64
+	Mark       uint64
+	Changes    int64
 }
 
 type bpfHeader struct {

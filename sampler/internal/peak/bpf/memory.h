@@ -180,6 +180,7 @@ VERIFIED_ONCE int count_mapping(s64 pages)
 	claim_for_current(cpu, slot);
 	if (!slot->run)
 		return 0;
+	note_change(slot->task);
 	look_at_mapper(cpu);
 	return publish(cpu, slot->allowance, slot->advance);
 }

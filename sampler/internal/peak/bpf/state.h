@@ -56,7 +56,7 @@ struct entry {
 	u64 late;             // nonzero if the cgroup may have held memory at registration
 	u64 swapped;          // nonzero once a page has entered the swap cache
 	u64 mark;             // of a late cgroup: the most that it had been charged by its first change; 0 until then
-	s64 thread_changes;   // of a watched task
+	s64 changes;          // see note_change
 };
 
 // The process of a task or rank that has the most pages in mapped files and page tables. Processes often map
@@ -253,6 +253,14 @@ static __always_inline struct slot *slot_of(u32 cpu) { return bpf_map_lookup_ele
 static __always_inline struct entry *find_entry(u64 id) { return bpf_map_lookup_elem(&entries, &id); }
 static __always_inline struct task *find_task(u64 id) { return bpf_map_lookup_elem(&tasks, &id); }
 static __always_inline struct run *find_run(u64 id) { return bpf_map_lookup_elem(&runs, &id); }
+
+// note_change tells the collector that the threads or the mappings of a watched task are worth another look.
+static __always_inline void note_change(u64 task)
+{
+	struct entry *entry = find_entry(task);
+	if (entry)
+		ADD(entry->changes, 1);
+}
 
 static __always_inline struct rank *find_rank(u64 task, u32 number)
 {

@@ -86,9 +86,7 @@ VERIFIED_ONCE int count_members(u64 run_id, s64 change, s64 live_change)
 	struct task *task = find_task(id);
 	if (task)
 		ADD(task->threads, change);
-	struct entry *entry = find_entry(id);
-	if (entry)
-		ADD(entry->thread_changes, 1);
+	note_change(id);
 	struct rank *rank = find_rank(id, run->rank);
 	if (rank) {
 		ADD(rank->threads, change);
@@ -211,6 +209,7 @@ static __always_inline int follow_exit(void)
 	if (!run)
 		return 0;
 	count_thread(address, run_id);
+	note_change(run->task);
 	struct task_struct *exiting = (void *)address;
 	if (!BPF_CORE_READ(exiting, signal, live.counter))
 		forget_mapper(run_id);
