@@ -95,6 +95,7 @@ func fillStore(t *testing.T, state string, c config.Config) {
 			step.JobPeak = record.JobPeak{JobCgroup: "8846", JobMaxRSSBytes: peak, JobMaxRSSLowBytes: peak, JobMaxRSSHighBytes: peak, JobMaxRSSSource: record.Exact}
 		})
 	}
+	commit(launchInside(tasksOf("40", "0", 1, 1, 50)[0]))
 	_, err = s.Prune(t.Context(), store.Retention{})
 	must(t, err)
 
@@ -143,5 +144,31 @@ func fillStore(t *testing.T, state string, c config.Config) {
 	last := schematest.Poll(running, 402)
 	last.JobRaw, last.Tasks[0].Final, last.Tasks[1].ReadBytes = "43", true, record.Int{}
 	commit(store.Batch{Tasks: tasksOf("43", "0", 1, 1, 400), Polls: []record.Poll{last}})
+	commit(launchInside(tasksOf("45", "0", 1, 1, 500)[0]))
 	must(t, errors.Join(s.Close(), os.Remove(filepath.Join(s.Dir(), "create.lock"))))
+}
+
+// launchInside returns a task of a Slurm job with GPUs, and the two ranks and the program that were found in it.
+func launchInside(task record.Task) store.Batch {
+	task.CPUList, task.GPUList = record.CPUListOf([]int{0, 1, 4}), "GPU-5c89852c-d268-c3f3-1b07-005d5ae1dc3f"
+	task.Waiting, task.WaitingSince = record.Spinning, task.Start
+	step := record.SumTasks([]record.Task{task})
+	step.GPUs, step.JobAllocation = record.Known(1), record.JobAllocation{
+		QOS: "normal", Submit: schematest.At(0), JobStart: task.Start,
+		JobNodes: record.Known(1), JobNodeList: task.Node, JobCPUs: task.CPUs, JobMemBytes: task.MemLimitBytes,
+	}
+	within := record.Reference(task.ID)
+	batch := store.Batch{Tasks: []record.Task{task}, Steps: []record.Step{step}, Programs: []record.Program{{
+		ID: within.ProgramID(task.Name), StepKey: task.StepKey, Within: within, TaskRank: task.Rank, Name: task.Name,
+		Runs: record.Known(2), MaxRSSBytes: task.MaxRSSBytes, MaxRSSSource: record.Exact, Start: task.Start, End: task.End,
+	}}}
+	ranks := []record.Task{task, task}
+	for i := range ranks {
+		ranks[i].ID, ranks[i].Rank = within.RankID(fmt.Sprint(100+i, "@7")), record.Known(int64(i))
+		batch.Ranks = append(batch.Ranks, record.Rank{Task: ranks[i], Within: within, Launch: "ompi-1"})
+	}
+	poll := schematest.Poll(ranks, int(task.Start.Time().Sub(schematest.At(0).Time()).Seconds())+1)
+	poll.Launch, poll.Total = "ompi-1", record.Sample{}
+	batch.Polls = []record.Poll{poll}
+	return batch
 }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -37,8 +38,15 @@ func TestEveryReleaseOpensWhole(t *testing.T) {
 	for _, folder := range folders {
 		t.Run(folder.Name(), func(t *testing.T) {
 			r := release(filepath.Join(releasesDir(t), folder.Name()))
+			unread, _ := filepath.Glob(r.golden("*"))
+			defer func() {
+				if len(unread) > 0 {
+					t.Errorf("nothing was read for %v", unread)
+				}
+			}()
 			r.read(t, func(name string, got []byte) {
 				t.Helper()
+				unread = slices.DeleteFunc(unread, func(path string) bool { return path == r.golden(name) })
 				want, err := os.ReadFile(r.golden(name))
 				must(t, err)
 				if err := linesHold(got, want); err != nil {
@@ -64,6 +72,11 @@ func (r release) read(t *testing.T, show func(name string, got []byte)) {
 		reader, err := store.OpenAll(t.Context(), state)
 		must(t, err)
 		show("histories", lines(t, schematest.Collect(t, reader.History(t.Context(), record.Query{}))...))
+		if ranks := schematest.Collect(t, reader.History(t.Context(), record.Query{FoundRanks: true})); len(ranks) > 0 { // 1.0.0 has none
+			show("rank-histories", lines(t, ranks...))
+			show("ranks", list(t, state, "ranks"))
+			show("programs", list(t, state, "programs"))
+		}
 		must(t, reader.Close())
 	}
 	listings() // as another node reads it, which migrates nothing
@@ -164,11 +177,13 @@ func deliverBacklog(t *testing.T, from *store.Store, c config.Config) (out []byt
 		var got sinks.Batch
 		status, err := deliver(t, from, table, func(b sinks.Batch) error {
 			got.Tasks, got.Steps = append(got.Tasks, b.Tasks...), append(got.Steps, b.Steps...)
-			got.Samples = append(got.Samples, b.Samples...)
+			got.Ranks, got.Programs = append(got.Ranks, b.Ranks...), append(got.Programs, b.Programs...)
+			got.Samples = slices.Concat(got.Samples, b.Samples, b.RankSamples)
 			return nil
 		})
 		must(t, err)
-		out = bytes.Join([][]byte{out, lines(t, status), lines(t, got.Tasks...), lines(t, got.Steps...), lines(t, got.Samples...)}, nil)
+		out = slices.Concat(out, lines(t, status), lines(t, got.Tasks...), lines(t, got.Steps...),
+			lines(t, got.Ranks...), lines(t, got.Programs...), lines(t, got.Samples...))
 	}
 	return out
 }

@@ -85,6 +85,7 @@ func TestGuestPinOutlivesKilledUser(t *testing.T) {
 func TestGuestPinIsWholeAfterARest(t *testing.T) {
 	o, task := pinned(t), testenv.NewCgroup(t)
 	id, first := idOf(t, task), open(t, o)
+	testenv.Need(t, first.Hook().canReattach(), "a hook that can rest")
 	first.Rest()
 	if len(pins(o)) != 0 {
 		t.Fatalf("a resting tracker has left %v", pins(o))
