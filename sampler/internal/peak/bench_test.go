@@ -23,7 +23,9 @@ import (
 func BenchmarkOverhead(b *testing.B) {
 	faults := append([]string{testenv.Workload(b)}, strings.Fields(strings.Repeat("anon=16 free ", 4))...)
 	compute := []string{testenv.NeedProgram(b, "awk"), "BEGIN { for (i = 0; i < 2500000; i++) sum += i * i }"}
+	compile := []string{testenv.NeedProgram(b, "cc"), "-O2", "-c", "-o", "/dev/null", testenv.Root(b) + "/testdata/workload/workload.c"}
 	b.Run("faults", func(b *testing.B) { measureOverhead(b, faults) })
+	b.Run("compile", func(b *testing.B) { measureOverhead(b, compile) })
 	b.Run("compute", func(b *testing.B) { measureOverhead(b, compute) })
 }
 
