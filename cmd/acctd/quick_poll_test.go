@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -39,8 +40,13 @@ func TestQuickPollsMissNoPhase(t *testing.T) {
 	t.Parallel()
 	testenv.NewCgroup(t)
 	testenv.NeedTracker(t)
+	// What is on the PATH may be a script, whose processes would count among the threads.
+	python, err := exec.Command(testenv.NeedProgram(t, "python3"), "-c", "import sys; print(sys.executable, end='')").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
 	s := newStateDir(t)
-	s.runProgram("run --job 1 --interval 200ms --", testenv.NeedProgram(t, "python3"), "-c", `
+	s.runProgram("run --job 1 --interval 200ms --", string(python), "-c", `
 import fcntl, os, threading, time
 def pulse(seconds):
     for _ in range(20 * seconds): time.sleep(0.05)

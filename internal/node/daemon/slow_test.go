@@ -74,9 +74,15 @@ func TestTimeInsideMPINamesTheRankWithMoreWork(t *testing.T) {
 			t.Parallel()
 			n := newMPINode(t, c.compiler)
 			n.wantTrueWaits("j", n.run("acctd run -q --job j -- "+c.launcher+" ./uneven 12 70 1 3"))
-			want(t, "ranks with more work", fmt.Sprint(ranksWith("more_work", n.findings("-j j"))), "[1]")
-			wantText(t, n.run("acctd report -j j"), "rank 1 on n1 computed", "Load balance is", "sooner", "in MPI")
-			ranks, task := n.ranks("-j j"), n.onlyTask("j")
+			ranks, task, findings, report := n.ranks("-j j"), n.onlyTask("j"), n.findings("-j j"), n.run("acctd report -j j")
+			wantText(t, report, "rank 1 on n1 computed")
+			// A rank that yields its CPU to other tests spends no time in MPI, and looks like one that was only held back.
+			if slices.Contains(ranksWith("shared_cpu", findings), 0) && 10*ranks[0].MPIUS.Or(0) < ranks[0].CPUUS().Or(0) {
+				wantText(t, report, "waited for a CPU")
+			} else {
+				want(t, "ranks with more work", fmt.Sprint(ranksWith("more_work", findings)), "[1]")
+				wantText(t, report, "Load balance is", "sooner", "in MPI")
+			}
 			if both := ranks[0].MPIUS.Add(ranks[1].MPIUS).Or(0); math.Abs(float64(task.MPIUS.Or(-1e9)-both)) > 300_000 {
 				t.Errorf("the task has %v µs in MPI, and its ranks %d", task.MPIUS, both)
 			}
