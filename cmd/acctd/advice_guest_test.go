@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -29,6 +30,14 @@ func TestGuestV2ReservedHugePages(t *testing.T) {
 		t.Logf("%s: advised %s", name, units.Size(advice.MemBytes))
 		if most := map[bool]int64{false: 32, true: 292}[charged]; advice.MemBytes > most*units.MiB {
 			t.Errorf("%s: over %d MiB", name, most)
+		}
+		// This kernel kills some runs whose writes do not fit in the limit, so the test does as the caveat says.
+		warned := strings.Contains(strings.Join(advice.Caveats, " "), "It wrote 100 MiB")
+		if warned != (name == "polled") {
+			t.Errorf("%s: the caveats are %q", name, advice.Caveats)
+		}
+		if warned {
+			advice.MemBytes += 100 * units.MiB
 		}
 		if again := tr.under(false, fmt.Sprintf("--mem %dB", advice.MemBytes)); again.State != record.Completed {
 			t.Errorf("%s: %s", name, again.State)

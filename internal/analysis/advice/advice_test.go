@@ -122,3 +122,15 @@ func TestRequest(t *testing.T) {
 		}
 	}
 }
+
+// The headroom for 800 MiB is 96 MiB.
+func TestWritesThatExceedTheHeadroomAreNamed(t *testing.T) {
+	for written, want := range map[record.Int]int64{{}: 0, record.Known(96 * units.MiB): 0, record.Known(97 * units.MiB): 97 * units.MiB} {
+		var node record.Job
+		node.State, node.Peak, node.WriteBytes = record.Completed, analysistest.ExactPeak(800*units.MiB), written
+		got := For(&jobview.Job{Last: jobview.Attempt{Outcome: node.Outcome, Nodes: []record.Job{node}}}, nil).Memory
+		if got.WrittenBytes != want || got.Bytes != 896*units.MiB {
+			t.Errorf("after writing %v bytes: %d are named, and %d advised", written, got.WrittenBytes, got.Bytes)
+		}
+	}
+}

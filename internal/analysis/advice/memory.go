@@ -28,6 +28,8 @@ type Memory struct {
 	TogetherBytes int64
 	OnlyMaxRSS    bool // the records do not say what else a limit had to cover
 	LazyFree      bool
+	// WrittenBytes is the most that a node wrote, of those whose writes would not fit in the headroom. Else it is 0.
+	WrittenBytes int64
 }
 
 // Parts is what a need was made of. The first two are peaks of their own, which may have come at different times.
@@ -76,6 +78,11 @@ func memoryFor(job *jobview.Job, steps []diagnosis.Step) *Memory {
 	advice.coverSteps(&job.Last)
 	if together := withHeadroom(peaksTogether(&job.Last)); together > advice.Bytes+advice.Bytes/4 {
 		advice.TogetherBytes = together
+	}
+	for _, node := range nodes {
+		if written := node.WriteBytes.Or(0); written > advice.Bytes-jobview.NeededBytes(&node.Usage).Or(0) {
+			advice.WrittenBytes = max(advice.WrittenBytes, written)
+		}
 	}
 	high, bounded := upperBound(nodes).Get()
 	switch {

@@ -161,8 +161,12 @@ func (h *adviceText) warnOfMemory(memory *advice.Memory) {
 	if memory.LazyFree {
 		h.warn("It freed memory lazily (MADV_FREE), which counts until the kernel wants it back, so less may do.")
 	}
-	if mapped := memory.Parts.Mapped; mapped >= 32*units.MiB && mapped >= memory.Bytes/4 && memory.Basis != advice.Squeezed {
+	if mapped := memory.Parts.Mapped; mapped >= 24*units.MiB && mapped >= memory.Bytes/5 && memory.Basis != advice.Squeezed {
 		h.warn("If it reads its mapped files only once, as with libraries at its start, and locks none, less will do.")
+	}
+	if memory.WrittenBytes > 0 {
+		h.warn("It wrote %s. Linux 6.12 can kill a job whose writes to files fill a tight limit; there, add up to that much.",
+			units.Size(memory.WrittenBytes))
 	}
 	if memory.TogetherBytes > 0 {
 		h.warn("The ranks had their peaks at different times. If those can coincide, ask for %s.", memFlag(memory.TogetherBytes))
