@@ -234,13 +234,21 @@ func (c *cluster) release() int {
 
 func (c *cluster) checkNoCgroupLeft() {
 	c.Helper()
+	var left []string
+	defer func() {
+		for _, dir := range left {
+			threads, _ := os.ReadFile(filepath.Join(dir, "tasks"))
+			c.Logf("%s is left, with the threads %q", dir, threads)
+		}
+	}()
 	c.await("Slurm to remove all cgroups of jobs", func() bool {
-		left := false
-		_ = filepath.WalkDir("/sys/fs/cgroup", func(_ string, entry os.DirEntry, _ error) error {
-			kind, _, _ := strings.Cut(entry.Name(), "_")
-			left = left || entry.IsDir() && (kind == "job" || kind == "step" || kind == "task")
+		left = nil
+		_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry os.DirEntry, _ error) error {
+			if kind, _, _ := strings.Cut(entry.Name(), "_"); entry.IsDir() && (kind == "job" || kind == "step" || kind == "task") {
+				left = append(left, path)
+			}
 			return nil
 		})
-		return !left
+		return len(left) == 0
 	})
 }
