@@ -85,7 +85,7 @@ func (m mix) run() {
 
 	m.preempt()
 	for _, job := range m.blocked(6) {
-		m.do("scontrol", "update", "JobId="+job, "EndTime=now+1")
+		m.do("scontrol", "update", "JobId="+job, "EndTime=now+5")
 	}
 	m.do("scancel", m.blocked(8)...)
 	m.requeue(m.blocked(6)...)

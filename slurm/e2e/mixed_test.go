@@ -64,7 +64,7 @@ func (c *cluster) startWave(jobs map[string]ending) wave {
 // only every 30 s.
 func (w wave) end(c *cluster) {
 	for _, job := range w["timeout"] {
-		c.do("scontrol", "update", "JobId="+job, "EndTime=now+1")
+		c.do("scontrol", "update", "JobId="+job, "EndTime=now+5")
 	}
 	for _, job := range w["step cancelled"] {
 		c.do("scancel", job+".0")
