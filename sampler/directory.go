@@ -136,22 +136,26 @@ func (d *directory) done(f *file, fd int, err error) {
 
 // read returns the text of f, and whether it could be read.
 func (d *directory) read(f *file, name string, into *buffer) ([]byte, bool) {
-	fd, ok := d.openFile(f, name, unix.O_RDONLY)
-	if !ok {
-		return nil, false
-	}
-	text, err := pread(fd, into[:])
-	d.done(f, fd, err)
-	return text, err == nil
+	return d.readFile(f, name, into, false)
 }
 
 // readCounter is read for a file that [preadCounter] may read.
 func (d *directory) readCounter(f *file, name string, into *buffer) ([]byte, bool) {
+	return d.readFile(f, name, into, true)
+}
+
+// readFile takes a flag and not a function, with which every buffer would move to the heap.
+func (d *directory) readFile(f *file, name string, into *buffer, counter bool) (text []byte, ok bool) {
 	fd, ok := d.openFile(f, name, unix.O_RDONLY)
 	if !ok {
 		return nil, false
 	}
-	text, err := preadCounter(fd, into[:])
+	var err error
+	if counter {
+		text, err = preadCounter(fd, into[:])
+	} else {
+		text, err = pread(fd, into[:])
+	}
 	d.done(f, fd, err)
 	return text, err == nil
 }

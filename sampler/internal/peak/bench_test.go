@@ -16,12 +16,17 @@ import (
 	"github.com/acctd/acctd/internal/dev/testenv"
 )
 
+var (
+	faultLoop    = strings.Fields(strings.Repeat("anon=16 free ", 4)) // arguments of the workload
+	returnAtOnce = asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}
+)
+
 // BenchmarkOverhead reports how much more CPU time a program takes with the tracker attached: as a task
 // below a tracked step and job, and when none of the three is tracked. The floor is the cost of an eBPF
 // program that returns at once, and the noise is the difference between two runs without any. Each round
 // runs all cases in a random order, and the figures are medians over the rounds. Use -benchtime 100x or more.
 func BenchmarkOverhead(b *testing.B) {
-	faults := append([]string{testenv.Workload(b)}, strings.Fields(strings.Repeat("anon=16 free ", 4))...)
+	faults := append([]string{testenv.Workload(b)}, faultLoop...)
 	compute := []string{testenv.NeedProgram(b, "awk"), "BEGIN { for (i = 0; i < 2500000; i++) sum += i * i }"}
 	compile := []string{testenv.NeedProgram(b, "cc"), "-O2", "-c", "-o", "/dev/null", testenv.Root(b) + "/testdata/workload/workload.c"}
 	b.Run("faults", func(b *testing.B) { measureOverhead(b, faults) })
@@ -90,7 +95,7 @@ func takePrograms(b *testing.B, tracker *Tracker) (whole, empty *ebpf.Program) {
 		b.Fatal(err)
 	}
 	spec := all.Programs[tracker.hook.program()]
-	spec.Instructions = asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}
+	spec.Instructions = returnAtOnce
 	if empty, err = ebpf.NewProgram(spec); err != nil {
 		b.Fatal(err)
 	}

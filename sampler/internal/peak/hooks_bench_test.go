@@ -4,11 +4,9 @@ import (
 	"math/rand/v2"
 	"os/exec"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 
 	"github.com/acctd/acctd/internal/dev/testenv"
@@ -47,7 +45,7 @@ func loadCandidates(b *testing.B) (loaded []*candidate) {
 		{name: "kprobe", spec: ebpf.ProgramSpec{Type: ebpf.Kprobe}, target: change},
 		{name: "rss_stat", spec: tracepoint, target: "rss_stat"},
 	} {
-		c.spec.License, c.spec.Instructions = "Dual MIT/GPL", asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}
+		c.spec.License, c.spec.Instructions = "Dual MIT/GPL", returnAtOnce
 		if c.spec.Type == ebpf.Tracing {
 			c.spec.AttachTo = c.target
 		}
@@ -80,7 +78,7 @@ func BenchmarkHooks(b *testing.B) {
 			}
 			defer attached.Close()
 		}
-		return float64(timeWith(b, "", nil, exec.Command(workload, strings.Fields(strings.Repeat("anon=16 free ", 4))...)))
+		return float64(timeWith(b, "", nil, exec.Command(workload, faultLoop...)))
 	}
 	candidates := loadCandidates(b)
 	for b.Loop() {
