@@ -48,6 +48,11 @@ func (n *node) task(step *Step, pids ...int) *task {
 // read has the devices read once more, however long that takes.
 func (n *node) read() {
 	n.mu.Lock()
+	for n.makers[0].reading { // if that read failed, it would cancel this one
+		n.mu.Unlock()
+		time.Sleep(time.Millisecond)
+		n.mu.Lock()
+	}
 	n.ask()
 	done := n.makers[0].done
 	n.mu.Unlock()
